@@ -1,0 +1,50 @@
+"""Reproducible experiments on handwritten digits."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from digitlab.core.errors import DigitlabError, FitWarning
+    from digitlab.data.dataset import Dataset
+    from digitlab.data.readers import load_dataset
+    from digitlab.models.committee import Committee
+    from digitlab.models.mlp import MLP
+    from digitlab.models.naive_bayes import NaiveBayes
+    from digitlab.models.one_vs_all import OneVsAll
+    from digitlab.models.rnn import RNN
+    from digitlab.models.storage import load_model, save_model
+
+__all__ = [
+    "MLP",
+    "RNN",
+    "Committee",
+    "Dataset",
+    "DigitlabError",
+    "FitWarning",
+    "NaiveBayes",
+    "OneVsAll",
+    "load_dataset",
+    "load_model",
+    "save_model",
+]
+
+# Imported on first use, so that a stage or `digitlab --help` pays only for what it needs.
+_HOMES = {
+    "Committee": "models.committee",
+    "Dataset": "data.dataset",
+    "DigitlabError": "core.errors",
+    "FitWarning": "core.errors",
+    "MLP": "models.mlp",
+    "NaiveBayes": "models.naive_bayes",
+    "OneVsAll": "models.one_vs_all",
+    "RNN": "models.rnn",
+    "load_dataset": "data.readers",
+    "load_model": "models.storage",
+    "save_model": "models.storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'digitlab' has no attribute {name!r}")
+    return getattr(import_module(f"digitlab.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, files, settings, seeds and the machine's resources."""

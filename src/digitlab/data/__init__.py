@@ -1,0 +1,1 @@
+"""Datasets, subsets, splits and pictures. Knows no learner."""

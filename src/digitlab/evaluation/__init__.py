@@ -1,0 +1,1 @@
+"""Scores of held-out predictions, and tests of the difference between two models."""

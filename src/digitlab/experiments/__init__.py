@@ -1,0 +1,1 @@
+"""Thin layers over git and DVC: init, sweep, compare and verify."""

@@ -1,0 +1,1 @@
+"""The learners. They take arrays and know no files, but for `storage`."""

@@ -1,0 +1,1 @@
+"""Tuned inner loops that all learners share. docs/performance.md explains their design."""
