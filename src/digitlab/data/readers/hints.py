@@ -1,0 +1,21 @@
+"""What a user can say about a dataset that its files leave open."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from digitlab.core.errors import DigitlabError
+from digitlab.core.settings import Count, Positive
+
+
+@dataclass(frozen=True)
+class Hints:
+    """Each is worked out from the files when it is None."""
+
+    label_column: str | None = None  # first, last, none, or a name in the header
+    orientation: Literal["rows", "columns"] | None = None  # how an image is unrolled
+    shape: tuple[Count, Count] | None = None  # height, width
+    pixel_range: Positive | tuple[float, float] | None = None  # full ink, or paper and full ink
+
+    def __post_init__(self) -> None:
+        if isinstance(self.pixel_range, tuple) and self.pixel_range[0] == self.pixel_range[1]:
+            raise DigitlabError("pixel_range: the two ends are equal. Give [low, high].")
