@@ -46,12 +46,13 @@ def read_source(path: str | Path, hints: Hints, labelled: bool | None = None) ->
     path = Path(expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     with reading(path):
         path.stat()
-    if files := image_files(path) if path.is_dir() else [path] * (not is_picture(path)):
-        parts = [part for file in files for part in _read_file(file, hints)]
-    else:
+    if is_picture(path) or is_picture_folder(path):
         from digitlab.data.readers import folders
 
         parts = folders.read(path, hints)
+    else:
+        files = image_files(path) if path.is_dir() else [path]
+        parts = [part for file in files for part in _read_file(file, hints)]
     with reading(path):
         return assemble(parts, hints, labelled)
 
@@ -62,8 +63,8 @@ def _read_file(file: Path, hints: Hints) -> list[Part]:
     with reading(file):
         own_hints = replace(hints, label_column="none") if label_file else hints
         parts: list[Part] = _reader(file).read(file, own_hints)
-        if len(parts) > 1:
-            return parts
+    if len(parts) > 1:
+        return parts
     part = replace(parts[0], is_test=names_test_part(file.name))
     if label_file is None:
         return [part]

@@ -28,6 +28,17 @@ def reading(file: Path) -> Iterator[None]:
             raise DigitlabError(f"{error.strerror or error}. Check the path.") from error
 
 
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Around a library's parser: on a damaged file, those raise errors of every kind."""
+    try:
+        yield
+    except DigitlabError:
+        raise
+    except Exception as error:
+        raise damaged(str(error) or type(error).__name__) from error
+
+
 def damaged(detail: object) -> DigitlabError:
     return DigitlabError(f"the file is cut off or damaged ({detail}). Fetch or save it again.")
 

@@ -11,7 +11,7 @@ from digitlab.data.readers.parts import names_test_part
 _PICTURE = re.compile(r".*\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[bgpn]m)", re.I)
 _DATA = re.compile(r".*(idx\d.*|ubyte.*|\.(idx|csv|tsv|txt|dat|data|mat|np[yz]|gz))", re.I)
 _CLUTTER = re.compile(
-    r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|.*\.(dvc|md)|(readme|licen[cs]e)(\.\w+)?"
+    r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|.*\.(dvc|md)|(readme|licen[cs]e)(\.txt)?"
     r"|.*(submission|mapping).*\.(csv|txt)(\.gz)?",
     re.I,
 )
@@ -45,7 +45,9 @@ def is_picture(path: Path) -> bool:
 
 def is_picture_folder(path: Path) -> bool:
     """Whether this is a folder with pictures at any depth, and no dataset file of its own."""
-    return path.is_dir() and not data_files(path) and any(map(is_picture, files_under(path)))
+    if not path.is_dir() or any(map(_holds_dataset, data_files(path))):
+        return False
+    return any(map(is_picture, files_under(path)))
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -74,6 +76,12 @@ def image_files(folder: Path) -> list[Path]:
     files = data_files(folder)
     label_files = {label_file_of(file) for file in files}
     files = [file for file in files if file not in label_files]
+    if len(files) > 1:
+        files = [file for file in files if file.suffix != ".txt" or _holds_dataset(file)]
+    if not files:
+        raise DigitlabError(
+            f"{folder}: found no dataset file and no pictures. Give the folder that holds them."
+        )
     if len({names_test_part(file.name) for file in files}) < len(files):
         raise DigitlabError(
             f"{folder}: cannot make one dataset of {', '.join(file.name for file in files[:8])}. "
@@ -105,6 +113,13 @@ def format_of(file: Path) -> str:
         if re.match(pattern, start):
             raise DigitlabError(reason)
     return "tables"
+
+
+def _holds_dataset(file: Path) -> bool:
+    """False for the notes and lists of names that often lie beside pictures."""
+    with reading(file), unpacked(file) as stream:
+        start = stream.read(2**16)
+    return b"\0" in start or any(len(re.findall(rb"\d+", x)) >= 16 for x in start.splitlines())
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

@@ -33,7 +33,8 @@ def read_labels(file: Path) -> Array:
     if chunks and chunks[0].ndim == 3:
         raise DigitlabError("it holds images, not labels. Check the names of the files.")
     # QMNIST has a row for each image, which starts with the class.
-    return np.concatenate([rows.reshape(len(rows), -1)[:, 0] for rows in chunks] or [[]])
+    columns = [rows.reshape(len(rows), -1)[:, 0] for rows in chunks]
+    return np.concatenate(columns) if columns else np.empty(0)
 
 
 def _chunks(file: Path) -> Iterator[Array]:

@@ -2,15 +2,17 @@
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array
 from digitlab.data.readers.hints import Hints
 
 MISSING = {"", "?", "NA", "N/A", "#N/A", "nan", "NaN", "NULL"}
-MAX_LABEL_LENGTH = 255
+LABEL_NAMES = {"label", "labels", "labs", "class", "target", "targets", "digit", "y"}
+END_COLUMNS = [0, 1, -2, -1]
 
 
 def canonical_labels(labels: Array) -> Array:
@@ -48,22 +50,43 @@ def is_one_image(pixels: int, hints: Hints) -> bool:
     return pixels == (math.prod(hints.shape) if hints.shape else math.isqrt(max(pixels, 0)) ** 2)
 
 
-def label_end(ends: Array) -> str | None:
-    """Which end of the rows holds the labels: first, last, or None if these rows do not show it.
+def label_column(
+    columns: int, names: Sequence[str], ends: Iterable[Array], hints: Hints
+) -> tuple[int | None, str]:
+    """The index of the label column, or None, and that in words.
 
-    `ends` (n, 4) has the first two and last two columns, with NaN for text. The other end is a
-    corner of the image, and a corner is nearly always the same as the pixel beside it.
+    `names` is the header, if there is one. `ends` has the END_COLUMNS of some rows at a time,
+    with NaN for text, and is read only as far as it takes to see which end holds the labels.
     """
+    wanted = hints.label_column
+    if wanted in names:
+        return names.index(wanted), f"{wanted}, as set"
+    named = [index for index, name in enumerate(names) if name.lower() in LABEL_NAMES]
+    # Even if a column is set: Kaggle's test.csv shares the hints of its train.csv.
+    if wanted == "none" or (is_one_image(columns, hints) and not named):
+        return None, "none"
+    positions = {"first": 0, "last": columns - 1}
+    if wanted in positions:
+        return positions[wanted], f"{wanted}, as set"
+    if wanted is not None:
+        choices = suggest(wanted, [*positions, "none", *names])
+        raise DigitlabError(f"label_column is {wanted!r}, and there is no such column. {choices}")
+    if len(named) == 1:
+        return named[0], f"{names[named[0]]}, by its name"
+    if columns > 4 and is_one_image(columns - 1, hints):
+        for end in filter(None, map(_label_end, ends)):
+            return positions[end], f"{end}, by its values"
+    raise DigitlabError(
+        f"cannot tell which of its {columns} columns holds the labels. Set label_column to "
+        "first, last, a name in the header or none, and shape if the images are not square."
+    )
+
+
+def _label_end(ends: Array) -> str | None:
+    """One end of a row is a corner of the image, which nearly always equals the pixel beside it."""
     outer, inner = ends[:, [0, -1]], ends[:, [1, -2]]
     could_be_label = (np.isnan(outer) | (outer == np.rint(outer))).all(axis=0)
     first, last = (outer != inner).mean(axis=0) * could_be_label
     if max(first, last) < max(0.02, 4 * min(first, last)):
         return None
     return "first" if first > last else "last"
-
-
-def unknown_label_column(columns: int) -> DigitlabError:
-    return DigitlabError(
-        f"cannot tell which of its {columns} columns holds the labels. Set label_column to "
-        "first, last, a name in the header or none, and shape if the images are not square."
-    )

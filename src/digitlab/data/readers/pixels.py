@@ -13,6 +13,7 @@ from digitlab.core.files import Array
 from digitlab.data.readers.access import require_room
 
 BLOCK_PIXELS = 2**19
+LARGEST = np.float32(1e30)  # anything beyond might overflow while it is scaled
 _ROUNDING = 0.13  # of a grey level: the most that k/255 is off when printed with three decimals
 _OVERSHOOT = 0.25  # of the range: cubic resizing, as in ex3, goes a little past both ends
 
@@ -41,17 +42,12 @@ def blocks_of(images: Array, first: int = 0) -> Iterator[Block]:
     step = max(1, BLOCK_PIXELS // max(1, images[:1].size))
     for start in range(0, len(images), step):
         values = images[start : start + step]
-        if values.dtype.kind == "f" and not (usable := is_number(values)).all():
+        if values.dtype.kind == "f" and not (usable := np.abs(values) < LARGEST).all():
             raise DigitlabError(
                 f"image {first + start + np.argwhere(~usable)[0, 0] + 1} has a pixel that is "
                 f"{values[~usable][0]}. Correct or remove that image."
             )
         yield Block.of(values)
-
-
-def is_number(values: Array) -> Array:
-    """False for NaN, infinity and what would overflow while it is scaled."""
-    return np.asarray(np.abs(values) < np.float32(1e30))
 
 
 def extremes(blocks: list[Block]) -> tuple[float, float]:
