@@ -1,31 +1,31 @@
 """The hidden units' activation functions and their derivatives."""
 
 from digitlab.models.kernels.functions import exp
-from digitlab.models.kernels.jit import inner
+from digitlab.models.kernels.jit import inlined
 from digitlab.models.kernels.lanes import Lanes, above, maximum
 
 SIGMOID, TANH, RELU = range(3)
 ACTIVATIONS = {"sigmoid": SIGMOID, "tanh": TANH, "relu": RELU}
 
 
-@inner
+@inlined
 def sigmoid(z: Lanes) -> Lanes:
     return 1.0 / (1.0 + exp(-z))
 
 
-@inner
+@inlined
 def tanh(z: Lanes) -> Lanes:
     return 2.0 * sigmoid(2.0 * z) - 1.0
 
 
-@inner
+@inlined
 def activate(kind: int, z: Lanes) -> Lanes:
     if kind == RELU:
         return maximum(z, 0.0)
     return sigmoid(z) if kind == SIGMOID else tanh(z)
 
 
-@inner
+@inlined
 def slope(kind: int, h: Lanes) -> Lanes:
     """The derivative of the activation, given its value h."""
     if kind == RELU:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.models.kernels.jit import inner
+from digitlab.models.kernels.jit import inlined
 from digitlab.models.kernels.lanes import NARROW, WIDE
 from digitlab.models.kernels.pixels import START
 from digitlab.models.kernels.products import SparseRows, aligned_zeros, round_up, sparse_rows
@@ -43,7 +43,7 @@ class Backward(NamedTuple):
     squares: Array
 
 
-@inner
+@inlined
 def strips_of(units: int) -> tuple[int, int]:
     """How many strips a layer has, and how wide they are."""
     return (units + WIDE - 1) // WIDE, WIDE if units > NARROW else NARROW

@@ -6,7 +6,7 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.models.kernels.functions import flush
-from digitlab.models.kernels.jit import inner
+from digitlab.models.kernels.jit import inlined, inner, kernel
 from digitlab.models.kernels.lanes import NARROW, load, multiply_add, sqrt, store
 
 SGD, MOMENTUM, ADAM = range(3)
@@ -50,7 +50,7 @@ def schedule_factors(schedule: str, steps: Array, steps_per_epoch: int, epochs: 
     return np.ones(len(steps))
 
 
-@inner
+@inlined
 def step_of(plan: Plan, index: int, batch_size: int) -> Step:
     mean = square = 1.0
     if plan.optimizer == ADAM:
@@ -88,3 +88,17 @@ def descend(
                 direction = step.mean_correction * m / (sqrt(step.square_correction * v) + EPSILON)
             w = multiply_add(-rate, direction, keep * w)
             store(weights, row, column, flush(w))
+
+
+@kernel
+def descend_matrix(
+    plan: Plan,
+    index: int,
+    batch_size: int,
+    gradient: Array,
+    weights: Array,
+    means: Array,
+    squares: Array,
+) -> None:
+    """Take step `index` of the plan on one whole layer."""
+    descend(step_of(plan, index, batch_size), gradient, weights, means, squares, True)

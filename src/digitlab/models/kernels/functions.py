@@ -1,10 +1,10 @@
 """exp and log on lanes, to float32 accuracy, from arithmetic alone."""
 
-from digitlab.models.kernels.jit import inner
+from digitlab.models.kernels.jit import inlined
 from digitlab.models.kernels.lanes import Lanes, floor, maximum, minimum, multiply_add, power_of_two
 
 
-@inner
+@inlined
 def exp(x: Lanes) -> Lanes:
     """e^x = 2^n e^r, with r small enough for Taylor's series. x is clipped to +-50."""
     x = minimum(maximum(x, -50.0), 50.0)
@@ -16,7 +16,7 @@ def exp(x: Lanes) -> Lanes:
     return series * power_of_two(n)
 
 
-@inner
+@inlined
 def log1p(x: Lanes) -> Lanes:
     """log(1 + x) for x in 0..1, as 2 artanh(x / (2 + x))."""
     s = x / (2.0 + x)
@@ -27,7 +27,7 @@ def log1p(x: Lanes) -> Lanes:
     return 2.0 * s * series
 
 
-@inner
+@inlined
 def flush(x: Lanes) -> Lanes:
     """Round values below 1e-17 to 0. Left to shrink they become denormal, which is very slow."""
     return (x + 1e-10) - 1e-10

@@ -59,3 +59,8 @@ def kernel(function: F) -> F:
 def inner(function: F) -> F:
     """Compile a function that only kernels call."""
     return _compile(function, no_cpython_wrapper=True)
+
+
+def inlined(function: F) -> F:
+    """Like `inner`, for a function so small that calling it would cost more than its work."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)

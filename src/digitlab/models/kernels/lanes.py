@@ -144,6 +144,19 @@ def store(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
 
 
 @_builtin
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start fetching matrix[row, column] into the cache."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, matrix, values, 1), cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
+
+    return types.void(matrix, types.intp, types.intp), emit
+
+
+@_builtin
 def gather_pairs(_: Any, matrix: Any, places: Any) -> Any:
     """matrix.flat[places] and matrix.flat[places + 1], with one read for both."""
 

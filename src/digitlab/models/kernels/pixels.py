@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.models.kernels.jit import inner
+from digitlab.models.kernels.jit import inlined, inner
 from digitlab.models.kernels.lanes import (
     NARROW,
     WIDE,
@@ -13,6 +13,7 @@ from digitlab.models.kernels.lanes import (
     load,
     lowest_bit,
     nonzero_bits,
+    prefetch,
     store,
 )
 from digitlab.models.kernels.products import SparseRows
@@ -25,7 +26,7 @@ NO_THRESHOLD = -np.inf
 def _read_only(array: Array) -> Array:
     """numba would compile a kernel once for writable arrays and once for read-only ones."""
     view = array.view(np.ndarray)
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -42,26 +43,23 @@ class Pixels(NamedTuple):
     threshold: float  # if there is one, a pixel reads as 1 above it and as 0 otherwise
 
 
-def pixels_of(matrix: Array, rows: Array | None = None, full: float = 1.0) -> Pixels:
+def pixels_of(matrix: Array, rows: Array, full: float = 1.0) -> Pixels:
     """Wrap a C-ordered uint8 or float32 matrix without copying it."""
-    chosen = np.arange(len(matrix)) if rows is None else np.array(rows, np.intp)
     if matrix.dtype == np.uint8:
-        return Pixels(_read_only(matrix), _NO_FLOATS, chosen, full, NO_THRESHOLD)
-    return Pixels(_NO_BYTES, _read_only(matrix), chosen, full, NO_THRESHOLD)
+        return Pixels(_read_only(matrix), _NO_FLOATS, rows, full, NO_THRESHOLD)
+    return Pixels(_NO_BYTES, _read_only(matrix), rows, full, NO_THRESHOLD)
 
 
 def take(pixels: Pixels, positions: Array | slice) -> Pixels:
-    return pixels._replace(rows=pixels.rows[positions])
+    return pixels._replace(rows=np.ascontiguousarray(pixels.rows[positions]))
 
 
 def source(pixels: Pixels) -> Array:
     return pixels.bytes if len(pixels.bytes) else pixels.floats
 
 
-def binarized(pixels: Pixels, threshold: float) -> Pixels:
-    return (
-        pixels if pixels.threshold > NO_THRESHOLD else pixels._replace(threshold=float(threshold))
-    )
+def binarized(pixels: Pixels, threshold: float | None) -> Pixels:
+    return pixels if threshold is None else pixels._replace(threshold=float(threshold))
 
 
 def as_floats(pixels: Pixels) -> Array:
@@ -79,11 +77,13 @@ def mostly_blank(pixels: Pixels) -> bool:
     return bool(np.count_nonzero(lit) < 0.4 * sample.size)
 
 
-@inner
-def _convert(matrix: Array, row: int, pixels: Pixels, out: Array, to: int) -> None:
+@inlined
+def _convert(matrix: Array, position: int, pixels: Pixels, out: Array, to: int) -> None:
+    row, soon = pixels.rows[position], pixels.rows[min(position + 3, len(pixels.rows) - 1)]
     count, full, threshold = matrix.shape[1], np.float32(pixels.full), np.float32(pixels.threshold)
     whole = count - count % NARROW
     for column in range(0, whole, NARROW):
+        prefetch(matrix, soon, column)  # shuffled rows come from all over the memory
         values = load(matrix, row, column, NARROW)
         if full != 1:
             values = values / full
@@ -101,9 +101,9 @@ def _convert(matrix: Array, row: int, pixels: Pixels, out: Array, to: int) -> No
 def read_image(pixels: Pixels, position: int, out: Array, to: int) -> None:
     """Write one image into out[to, START:], as floats."""
     if len(pixels.bytes):
-        _convert(pixels.bytes, pixels.rows[position], pixels, out, to)
+        _convert(pixels.bytes, position, pixels, out, to)
     else:
-        _convert(pixels.floats, pixels.rows[position], pixels, out, to)
+        _convert(pixels.floats, position, pixels, out, to)
 
 
 @inner

@@ -8,7 +8,7 @@ from llvmlite.binding import get_host_cpu_features
 from numba import config
 
 from digitlab.core.files import Array
-from digitlab.models.kernels.jit import inner, kernel
+from digitlab.models.kernels.jit import inlined, inner, kernel
 from digitlab.models.kernels.lanes import NARROW, WIDE, load, multiply_add, store, zeros
 from digitlab.models.kernels.team import Member, my_share, team_size, together
 
@@ -84,7 +84,7 @@ def product(a: Array, b: Array, out: Array) -> None:
         _product_strip(a, b, out, column, NARROW)
 
 
-@inner
+@inlined
 def _sparse_strip(a: SparseRows, first: int, b: Array, out: Array, width: int) -> None:
     for i in range(len(out)):
         row, sums = np.uintp(first + i), zeros(width)
@@ -93,7 +93,7 @@ def _sparse_strip(a: SparseRows, first: int, b: Array, out: Array, width: int) -
         store(out, i, 0, sums)
 
 
-@inner
+@inlined
 def sparse_product(a: SparseRows, first: int, b: Array, out: Array) -> None:
     """out = a[first : first + len(out)] @ b, where b has 16 or 64 columns."""
     if b.shape[1] == WIDE:
@@ -102,7 +102,7 @@ def sparse_product(a: SparseRows, first: int, b: Array, out: Array) -> None:
         _sparse_strip(a, first, b, out, NARROW)
 
 
-@inner
+@inlined
 def _add_outer_strip(
     a: SparseRows, row: int, b: Array, rate: float, first_rate: float, out: Array, width: int
 ) -> None:
@@ -114,7 +114,7 @@ def _add_outer_strip(
         store(out, place, 0, multiply_add(value, lanes, load(out, place, 0, width)))
 
 
-@inner
+@inlined
 def add_outer_product(
     a: SparseRows, row: int, b: Array, rate: float, first_rate: float, out: Array
 ) -> None:

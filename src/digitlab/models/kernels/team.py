@@ -17,11 +17,12 @@ from numba.extending import intrinsic
 
 from digitlab.core.files import Array
 from digitlab.core.machine import threads
-from digitlab.models.kernels.jit import inner
+from digitlab.models.kernels.jit import inlined, inner
 
 # Places in `Member.signals`, a cache line apart.
 _ARRIVED, _ROUND, _ABANDONED = 0, 16, 32
 _SPINS_BEFORE_YIELDING = 4000
+_WORTH_FACTOR = 1.0  # tests lower it, to put small jobs on several threads
 _yield_core = types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
 )
@@ -41,7 +42,7 @@ ALONE = Member(0, 1, np.zeros(_ABANDONED + 1, np.int64))
 
 def team_size(multiply_adds: float, worth_a_thread: float = 4e6) -> int:
     """How many threads so much work can keep busy."""
-    wanted = int(multiply_adds // worth_a_thread)
+    wanted = int(multiply_adds // (worth_a_thread * _WORTH_FACTOR))
     return 1 if wanted < 2 else min(wanted, threads())
 
 
@@ -70,13 +71,13 @@ def together(size: int, work: Callable[..., None], *arguments: Any) -> None:
         signals[_ABANDONED] = 1  # after Ctrl-C, nobody waits for this thread
 
 
-@inner
+@inlined
 def my_share(member: Member, count: int) -> tuple[int, int]:
     """This member's part of range(count)."""
     return count * member.rank // member.size, count * (member.rank + 1) // member.size
 
 
-@inner
+@inlined
 def my_rows(member: Member, strip: int, strips: int, rows: int) -> tuple[int, int]:
     """This member's rows of one strip. It keeps whole strips if it can, to stay in its cache."""
     first, last = my_share(member, strips * rows)

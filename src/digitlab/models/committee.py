@@ -1,0 +1,58 @@
+"""Several networks that differ only in their seeds, voting with the mean of their probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
+
+import numpy as np
+from annotated_types import Ge, Le
+
+from digitlab.core.errors import DigitlabError
+from digitlab.core.files import Array
+from digitlab.core.seeds import derive_seed
+from digitlab.models.estimator import Classifier, Monitor
+from digitlab.models.neural import NeuralLearner
+
+
+@dataclass(eq=False)
+class Committee(Classifier):
+    """`members` copies of an MLP or RNN. After a fit they are in `members_`."""
+
+    network: Any
+    members: Annotated[int, Ge(1), Le(1000)] = 5
+
+    def validated(self) -> Self:
+        if not isinstance(self.network, NeuralLearner):
+            raise DigitlabError("members: only an mlp or an rnn can form a committee.")
+        return replace(super().validated(), network=self.network.validated())
+
+    def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
+        return float(self.network.memory_needed(rows, shape, classes) * (1 + self.members / 3))
+
+    def recruits(self) -> list[NeuralLearner]:
+        """The members, unfitted."""
+        seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]
+        return [replace(self.network, seed=seed) for seed in seeds]
+
+    def fit(
+        self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
+    ) -> Self:
+        recruits = self.validated().recruits()
+        return self.seat([member.fit(X, y, rows=rows, monitor=monitor) for member in recruits])
+
+    def seat(self, members: Sequence[Any]) -> Self:
+        """Become fitted, with these fitted members."""
+        self.members_: list[NeuralLearner] = list(members)
+        first = self.members_[0]
+        self.classes_, self.image_shape_ = first.classes_, first.image_shape_
+        self.n_features_in_ = first.n_features_in_
+        return self
+
+    def classify(self, X: Any, *, rows: Array | None = None) -> tuple[Array, Array]:
+        self._require_fit()
+        return vote(self.classes_, [member.classify(X, rows=rows)[1] for member in self.members_])
+
+
+def vote(classes: Array, probabilities: Sequence[Array]) -> tuple[Array, Array]:
+    mean = np.mean(probabilities, axis=0)
+    return classes[mean.argmax(axis=1)], mean

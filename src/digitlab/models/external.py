@@ -1,0 +1,111 @@
+"""Any scikit-learn-compatible classifier, named by its import path, behind our interface."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import numpy as np
+
+from digitlab.core.errors import DigitlabError, suggest
+from digitlab.core.files import Array
+from digitlab.core.settings import Seed, Share
+from digitlab.models.estimator import Classifier, Monitor
+from digitlab.models.inputs import as_images, as_pixels
+from digitlab.models.kernels.pixels import as_floats, binarized
+
+# Others' code may draw on global random state or thread limits, so one fit runs at a time.
+_one_at_a_time = threading.Lock()
+
+
+@dataclass(kw_only=True, eq=False)
+class External(Classifier):
+    """`estimator` is a class such as sklearn.svm.SVC, and `arguments` are its keyword arguments.
+
+    It gets unrolled float32 pixels of 0..1. Its `random_state`, unless given, comes from `seed`.
+    """
+
+    estimator: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    binarize: Share | None = None
+    seed: Seed = 0
+
+    def validated(self) -> Self:
+        settings = super().validated()
+        classifier = settings._new()
+        if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
+            raise DigitlabError(f"estimator: {self.estimator} has no fit and predict methods.")
+        try:
+            if hasattr(classifier, "_parameter_constraints"):
+                classifier._validate_params()
+        except ValueError as error:
+            raise DigitlabError(f"arguments: {error}") from error
+        return settings
+
+    def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
+        return 12 * rows * shape[0] * shape[1]
+
+    def fit(
+        self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
+    ) -> Self:
+        labels = np.asarray(y) if rows is None else np.asarray(y)[rows]
+        self.classes_ = np.unique(labels)
+        with self._running():
+            np.random.seed(self.seed % 2**32)  # noqa: NPY002
+            self.classifier_ = self._new()
+            self.classifier_.fit(self._features(X, rows), labels)
+        return self
+
+    def classify(self, X: Any, *, rows: Array | None = None) -> tuple[Array, Array | None]:
+        self._require_fit()
+        features, classifier = self._features(X, rows), self.classifier_
+        with self._running():
+            labels = np.ravel(classifier.predict(features))
+            if not np.isin(labels, self.classes_).all():
+                raise ValueError("it predicted labels that are not among the classes")
+            if not hasattr(classifier, "predict_proba"):
+                return labels, None
+            order = np.argsort(getattr(classifier, "classes_", self.classes_))
+            return labels, np.asarray_chkfinite(classifier.predict_proba(features))[:, order]
+
+    def ranking(self, X: Any, *, rows: Array | None = None) -> Array | None:
+        if not hasattr(self.classifier_, "decision_function"):
+            return None
+        with self._running():
+            scores: Array = self.classifier_.decision_function(self._features(X, rows))
+        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        return scores if scores.shape[1] == len(self.classes_) else None
+
+    def _features(self, X: Any, rows: Array | None) -> Array:
+        return as_floats(binarized(as_pixels(as_images(X), rows)[0], self.binarize))
+
+    def _new(self) -> Any:
+        try:
+            make = resolve_name(self.estimator)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise DigitlabError(
+                f"estimator: cannot import {self.estimator} ({error}). "
+                "Name a class such as sklearn.svm.SVC, or custom.my_file.MyClassifier."
+            ) from error
+        try:
+            classifier = make(**self.arguments)
+        except TypeError as error:
+            known = getattr(make, "_get_param_names", list)()
+            wrong = [suggest(key, known) for key in self.arguments if known and key not in known]
+            raise DigitlabError(f"arguments: {error}. {''.join(wrong[:1])}".strip()) from error
+        if getattr(classifier, "random_state", 0) is None:
+            classifier.random_state = self.seed % 2**32
+        return classifier
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        from threadpoolctl import threadpool_limits
+
+        with _one_at_a_time, threadpool_limits(1):  # BLAS results vary with its thread count
+            try:
+                yield
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise DigitlabError(f"estimator: {self.estimator} failed. {cause}") from error

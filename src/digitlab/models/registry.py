@@ -1,0 +1,42 @@
+"""The kinds of model that params can name. To add a learner, add its line here."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from digitlab.core.errors import DigitlabError, suggest
+from digitlab.core.settings import build
+from digitlab.models.estimator import Classifier
+
+KINDS = {
+    "ova": "digitlab.models.one_vs_all:OneVsAll",
+    "mlp": "digitlab.models.mlp:MLP",
+    "naive_bayes": "digitlab.models.naive_bayes:NaiveBayes",
+    "rnn": "digitlab.models.rnn:RNN",
+    "sklearn": "digitlab.models.external:External",
+}
+
+
+def class_of(kind: object) -> type[Classifier]:
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise DigitlabError(f"kind: {kind!r} is not a kind of model. {suggest(kind, KINDS)}")
+    return resolve_name(KINDS[kind])  # type: ignore[no-any-return]
+
+
+def kind_of(model: Classifier) -> str:
+    path = f"{type(model).__module__}:{type(model).__name__}"
+    for kind, registered in KINDS.items():
+        if registered == path:
+            return kind
+    raise DigitlabError(f"{type(model).__name__} is not listed in digitlab.models.registry.")
+
+
+def new_model(kind: object, settings: Mapping[str, Any]) -> Classifier:
+    """An unfitted, validated model. With `members` other than 1 it is a committee."""
+    own = {key: value for key, value in settings.items() if key != "members"}
+    model = build(class_of(kind), own)
+    if settings.get("members", 1) != 1:
+        from digitlab.models.committee import Committee
+
+        model = Committee(model, settings["members"])
+    return model.validated()

@@ -1,0 +1,177 @@
+"""Gradients against finite differences, optimizers against their formulas, and the training loop."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+from scipy.special import expit, log_softmax
+
+from digitlab import MLP, RNN
+from digitlab.models import warps
+from digitlab.models.estimator import Monitor
+from digitlab.models.kernels.pixels import pixels_of
+from digitlab.models.kernels.products import matmul
+
+FUNCTIONS = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0)}
+ONE_STEP = {"optimizer": "sgd", "schedule": "constant", "epochs": 1, "batch_size": 100}
+
+
+def layer(inputs, weights):
+    return inputs @ weights[1:] + weights[0]
+
+
+def logits(model, weights, X):
+    if isinstance(model, RNN):
+        h = np.zeros((len(X), model.hidden))
+        for row in X.swapaxes(0, 1):
+            a, b = np.hsplit(layer(row, weights[0]), 3), np.hsplit(layer(h, weights[1]), 3)
+            r, z = expit(a[0] + b[0]), expit(a[1] + b[1])
+            h = (1 - z) * np.tanh(a[2] + r * b[2]) + z * h
+    else:
+        h = X.reshape(len(X), -1)
+        for hidden in weights[:-1]:
+            h = FUNCTIONS[model.activation](layer(h, hidden))
+    return layer(h, weights[-1])
+
+
+def mean_loss(model, weights, X, y):
+    z, classes = logits(model, weights, X), y.max() + 1
+    targets = np.eye(classes)[y] * (1 - model.label_smoothing) + model.label_smoothing / classes
+    if model.loss == "squared_error":
+        losses = (expit(z) - targets[:, -z.shape[1] :]) ** 2 / 2
+    else:
+        losses = -targets * log_softmax(np.c_[0 * z, z] if classes == 2 else z, axis=1)
+    return losses.sum() / len(y) + model.l2 / 2 * sum((w[1:] ** 2).sum() for w in weights)
+
+
+def gradients(model, weights, X, y):
+    """By central differences, in float64."""
+    weights = [w.astype(float) for w in weights]
+    found = [np.zeros_like(w) for w in weights]
+    for w, gradient in zip(weights, found, strict=True):
+        for place in np.ndindex(w.shape):
+            for sign in (1, -1):
+                w[place] += sign * 1e-6
+                gradient[place] += sign * mean_loss(model, weights, X, y) / 2e-6
+                w[place] -= sign * 1e-6
+    return found
+
+
+def problem(classes, lit=1.0):
+    random = np.random.default_rng(classes)
+    return random.random((13, 3, 4)) * (random.random((13, 3, 4)) < lit), np.arange(13) % classes
+
+
+def start_of(model, X, y):
+    return replace(model, learning_rate=1e-30, epochs=1).fit(X, y).weights_
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "cross_entropy"])
+@pytest.mark.parametrize(("classes", "lit"), [(2, 1.0), (3, 0.3)])
+@pytest.mark.parametrize(
+    "model", [*(MLP(hidden=(18, 5), activation=name) for name in FUNCTIONS), RNN(hidden=5)]
+)
+def test_a_step_follows_the_gradient(model, loss, classes, lit):
+    X, y = problem(classes, lit)
+    X[:, 0, 0] = 0.5  # a blank image would sit on relu's kink
+    model = replace(model, loss=loss, label_smoothing=0.1, l2=0.01, learning_rate=1.0, **ONE_STEP)
+    before, after = start_of(model, X, y), model.fit(X, y).weights_
+    for old, new, gradient in zip(before, after, gradients(model, before, X, y), strict=True):
+        np.testing.assert_allclose(old - new, gradient, atol=1e-6, rtol=1e-3)
+    assert model.history_["loss"][0] == pytest.approx(
+        mean_loss(replace(model, l2=0), before, X, y), 1e-5
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "momentum"])
+def test_optimizers_follow_their_formulas(optimizer):
+    X, y = problem(3)
+    settings = ONE_STEP | {"optimizer": optimizer, "epochs": 4, "schedule": "inverse_sqrt"}
+    model = MLP(hidden=(70,), activation="tanh", learning_rate=0.01, weight_decay=0.5, **settings)
+    weights = [w.astype(float) for w in start_of(model, X, y)]
+    means, squares = ([0 * w for w in weights] for _ in range(2))
+    for t in range(1, 5):
+        for w, g, m, v in zip(
+            weights, gradients(model, weights, X, y), means, squares, strict=True
+        ):
+            m[:], v[:] = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+            adam = m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+            w[1:] *= 1 - 0.01 / t**0.5 * 0.5
+            w -= 0.01 / t**0.5 * (adam if optimizer == "adam" else m)
+    for found, expected in zip(model.fit(X, y).weights_, weights, strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+@given(st.integers(1, 40), st.integers(1, 90), st.integers(1, 150), st.booleans())
+def test_matmul_is_numpys(rows, depth, columns, transposed):
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(rows, depth)), random.normal(size=(depth, columns))
+    np.testing.assert_allclose(matmul(a.T if transposed else a, b, transposed), a @ b, atol=1e-4)
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.floats(0, 10))
+def test_an_affine_warp_is_scipys(height, width, strength):
+    random = np.random.default_rng(0)
+    images = random.random((7, height, width), np.float32)
+    mixes = warps.random_mixes(random, 7, (height, width), strength, 0)
+    warped = warps.warp(
+        pixels_of(images.reshape(7, -1), np.arange(7)), (height, width), False, mixes
+    )
+    y, x = np.indices((height, width))
+    fields = np.array([x**0, x - (width - 1) / 2, y - (height - 1) / 2])
+    for image, mix, found in zip(images, mixes, warped.floats, strict=True):
+        dx, dy = np.tensordot(mix[:, :3], fields, 1)
+        expected = ndimage.map_coordinates(image, [y + dy, x + dx], order=1, mode="grid-constant")
+        np.testing.assert_allclose(found, expected.ravel(), atol=1e-4)
+
+
+def test_deskewing_stands_a_slanted_stroke_up_in_the_centre():
+    image = np.zeros((21, 21), np.float32)
+    image[np.arange(2, 13), np.arange(3, 14)] = 1
+    upright = warps.warp(pixels_of(image.reshape(1, -1), np.arange(1)), (21, 21), True, None)
+    assert upright.floats.reshape(21, 21)[5:16, 10] == pytest.approx(1, abs=0.01)
+
+
+def test_the_error_bound_ends_training(mnist):
+    errors = MLP(epochs=50, error_bound=30).fit(mnist.images[:200], mnist.labels[:200]).history_
+    assert errors["error_sum"][-1] <= 30 < errors["error_sum"][-2]
+
+
+def test_early_stopping_keeps_the_best_epoch(mnist):
+    X, y = mnist.images[:400], mnist.labels[:400]
+    model = MLP(
+        epochs=200, schedule="constant", early_stopping=True, patience=3, learning_rate=0.01
+    )
+    losses = model.fit(X, y).history_["validation_loss"]
+    assert len(losses) == losses.argmin() + 4 < 200
+    shorter = replace(model, epochs=int(losses.argmin()) + 1).fit(X, y)
+    assert (shorter.coef_ == model.coef_).all()
+
+
+class Interrupter(Monitor):
+    saved, epochs = None, 0
+
+    def save_checkpoint(self, state):
+        self.saved = {name: array.copy() for name, array in state.items()}
+
+    def load_checkpoint(self):
+        return self.saved
+
+    def progress(self, share):
+        self.epochs += 1
+        if self.epochs == 5:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("model", [MLP(elastic=1.0, early_stopping=True), RNN(hidden=8)])
+def test_a_resumed_fit_ends_with_the_same_bits(model, mnist):
+    X, y, monitor = mnist.images[:300], mnist.labels[:300], Interrupter()
+    model = replace(model, epochs=7, checkpoint_every=2)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y, monitor=monitor)
+    resumed = model.fit(X, y, monitor=monitor).predict_proba(X)
+    assert monitor.epochs == 5 + 3
+    assert (resumed == model.fit(X, y).predict_proba(X)).all()
