@@ -22,6 +22,7 @@ _WORKING_SIDE = 800  # larger pictures are shrunk to this: a pen's line still sh
 _DIGIT_SIDE = 120  # smaller digits are enlarged to this, to change strokes by less than a pixel
 _WIDEST_STROKE = 0.4  # of the picture's longer side: anything wider is a shadow
 _FAINTEST_INK = 0.1  # the share of the paper's light that it takes away
+_INK_COST = 9  # lower, and a sheet on a table is light ink; higher, and so are the holes of an 8
 _SMALLEST_DIGIT = 0.03  # of the picture's longer side: anything smaller is a speck
 
 
@@ -36,7 +37,9 @@ def prepare_picture(path: Path, style: Style) -> Array | None:
     digit = _digit(_ink(_clearest_channel(picture)))
     if digit is None:
         return None
-    ink = _fitted(_with_stroke_of(style, digit), style)
+    for _ in range(2):  # the width of a short, fat stroke is underestimated at first
+        digit = _with_stroke_of(style, digit)
+    ink = _fitted(digit, style)
     return (style.paper + (style.ink - style.paper) * ink).clip(0, 1).astype(np.float32)
 
 
@@ -58,8 +61,8 @@ def _ink(grey: Array) -> Array:
     if max(grey.shape) > _DIGIT_SIDE:
         grey = ndimage.gaussian_filter(grey, 0.8)  # the grain of paper and sensor
     readings = [(image, _paper(image)) for image in (grey, 1 - grey)]
-    image, paper = min(readings, key=lambda reading: _roughness(*reading))
-    return np.asarray((paper - image) / np.maximum(paper, 0.25))
+    image, paper = min(readings, key=lambda reading: _misfit(*reading))
+    return np.asarray((paper - image) / np.maximum(paper, 0.5))
 
 
 def _paper(image: Array) -> Array:
@@ -69,45 +72,54 @@ def _paper(image: Array) -> Array:
     return np.asarray(closed[reach:-reach, reach:-reach])
 
 
-def _roughness(image: Array, paper: Array) -> float:
-    """Low for the right polarity: no stroke is left on the paper, and it shows at the edges."""
+def _misfit(image: Array, paper: Array) -> float:
+    """Low for the right polarity: no stroke is left on the paper, and little is taken for ink."""
+    ink = paper - image
     steps = sum(np.abs(np.diff(paper, axis=axis)).sum() for axis in (0, 1))
-    return float(steps + border(paper - image).sum())
+    return float(steps + _INK_COST * ink[ink > _FAINTEST_INK].sum() / max(image.shape))
 
 
 def _digit(ink: Array) -> Array | None:
     """The ink of the digit alone, scaled so that a full stroke is 1."""
     low, usual = np.quantile(ink, [0.05, 0.35])  # both are paper, and about one deviation apart
     ink = ink - usual
-    pieces, count = ndimage.label(
-        ink > max(_FAINTEST_INK, 6 * (usual - low), 0.25 * ink.max()), np.ones((3, 3))
-    )
-    if not count:
+    floor = max(_FAINTEST_INK, 6 * (usual - low))
+    pieces, starts, stops = _pieces(ink > floor)
+    large = (stops - starts).max(axis=1) >= max(4, _SMALLEST_DIGIT * max(ink.shape))
+    darkest = ink[np.isin(pieces, np.flatnonzero(large) + 1)].max(initial=0)  # specks aside
+    if darkest < 1.25 * floor:
         return None
-    kept, size = _main_pieces(pieces, ink)
-    if size < max(3, _SMALLEST_DIGIT * max(ink.shape)):
-        return None
-    strokes = np.isin(pieces, kept)
+    # Ruled lines run off the picture, and are fainter than the pen.
+    masks = (_main_strokes(ink, ink > max(floor, share * darkest)) for share in (0.25, 0.4, 0.6))
+    strokes = next(masks)
+    if border(strokes).any():
+        strokes = next((mask for mask in masks if not border(mask).any()), strokes)
+    size = max(cropped(strokes).shape)
     with_soft_edges = ndimage.maximum_filter(strokes, 2 * (size // 30) + 3)
     return np.asarray((ink * with_soft_edges / np.quantile(ink[strokes], 0.85)).clip(0, 1))
 
 
-def _main_pieces(pieces: Array, ink: Array) -> tuple[Array, int]:
-    """The numbers of the heaviest piece and of those that belong to it, and their joint size."""
+def _pieces(mask: Array) -> tuple[Array, Array, Array]:
+    """The connected pieces, numbered from 1, and the (row, column) where each starts and stops."""
+    pieces, _ = ndimage.label(mask, np.ones((3, 3)))
+    boxes = [(r.start, c.start, r.stop, c.stop) for r, c in ndimage.find_objects(pieces)]
+    corners = np.array(boxes).reshape(-1, 4)
+    return pieces, corners[:, :2], corners[:, 2:]
+
+
+def _main_strokes(ink: Array, mask: Array) -> Array:
+    """The mask of the heaviest piece and of those that belong to it."""
+    pieces, starts, stops = _pieces(mask)
     masses = np.bincount(pieces.ravel(), ink.ravel())[1:]
-    boxes = ndimage.find_objects(pieces)
-    starts = np.array([(rows.start, columns.start) for rows, columns in boxes])
-    stops = np.array([(rows.stop, columns.stop) for rows, columns in boxes])
     shares = masses / masses.max()
     kept = shares == 1
     while True:
         start, stop = starts[kept].min(axis=0), stops[kept].max(axis=0)
-        size = int((stop - start).max())
-        gaps = np.maximum(starts - stop, start - stops).max(axis=1) / size
+        gaps = np.maximum(starts - stop, start - stops).max(axis=1) / (stop - start).max()
         # The heavier a piece, the further off it may lie: the bar of a 5, but not a speck.
         belongs = kept | ((shares > 0.03) & (gaps < np.minimum(2 * shares, 0.6)))
         if (belongs == kept).all():
-            return np.flatnonzero(kept) + 1, size
+            return np.isin(pieces, np.flatnonzero(kept) + 1)
         kept = belongs
 
 
@@ -130,7 +142,7 @@ def _with_stroke_of(style: Style, ink: Array) -> Array:
         return np.asarray(ndimage.distance_transform_edt(~solid) <= growth, np.float32)
     depth = ndimage.distance_transform_edt(solid)
     spine = ndimage.maximum_filter(depth, int(width) + 1)  # thin parts must not vanish
-    return np.asarray(depth > np.minimum(-growth, 0.6 * spine), np.float32)
+    return np.asarray(depth > np.minimum(-growth, 0.7 * spine), np.float32)
 
 
 def _fitted(ink: Array, style: Style) -> Array:

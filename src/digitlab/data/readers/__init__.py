@@ -75,5 +75,5 @@ def _read_file(file: Path, hints: Hints) -> list[Part]:
 
 
 def _reader(file: Path) -> ModuleType:
-    """Imported only now, because some readers need SciPy."""
+    """Imported only now: a file needs one reader."""
     return import_module(f"{__name__}.{format_of(file)}")

@@ -9,7 +9,8 @@ from digitlab.data.readers.access import reading, unpacked
 from digitlab.data.readers.parts import names_test_part
 
 _PICTURE = re.compile(r".*\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[bgpn]m)", re.I)
-_DATA = re.compile(r".*(idx\d.*|ubyte.*|\.(idx|csv|tsv|txt|dat|data|mat|np[yz]|gz))", re.I)
+_SUFFIXES = ("idx", "csv", "tsv", "txt", "dat", "data", "mat", "npy", "npz", "gz")
+_DATA = re.compile(rf".*(idx\d.*|ubyte.*|\.({'|'.join(_SUFFIXES)}))", re.I)
 _CLUTTER = re.compile(
     r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|.*\.(dvc|md)|(readme|licen[cs]e)(\.txt)?"
     r"|.*(submission|mapping).*\.(csv|txt)(\.gz)?",
@@ -92,14 +93,14 @@ def image_files(folder: Path) -> list[Path]:
 
 def label_file_of(file: Path) -> Path | None:
     """The file beside this one whose name says that it has its labels."""
-    words = _words(file.name)
+    words = _stem(file)
     wanted = [
         tuple(new if word == old else word for word in words)
         for old, new in _LABEL_NAMES
         if old in words
     ]
     siblings = data_files(file.parent) if wanted else []
-    return next((other for other in siblings if _words(other.name) in wanted), None)
+    return next((other for other in siblings if _stem(other) in wanted), None)
 
 
 def format_of(file: Path) -> str:
@@ -126,6 +127,10 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     with reading(folder), os.scandir(folder) as entries:
         wanted = (entry for entry in entries if not _CLUTTER.fullmatch(entry.name))
         return sorted(wanted, key=lambda entry: entry.name)
+
+
+def _stem(file: Path) -> tuple[str, ...]:
+    return tuple(word for word in _words(file.name) if word not in _SUFFIXES)
 
 
 def _words(name: str) -> tuple[str, ...]:

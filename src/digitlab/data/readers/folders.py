@@ -56,8 +56,9 @@ def _by_split(routes: list[Route]) -> dict[str, list[Route]]:
     for route in routes:
         groups[route[depth]].append(route)
     splits = [name for name in groups if _SPLIT.fullmatch(name)]
-    # Beside train/, any other folder is a part of its own, never a class next to "train".
-    return groups if splits else {"": routes}
+    # A class may be called "train" too, but then it has no folders inside.
+    nested = any(len(route) > depth + 2 for name in splits for route in groups[name])
+    return groups if nested or len(splits) == len(groups) else {"": routes}
 
 
 def _classes(routes: list[Route]) -> Array | None:

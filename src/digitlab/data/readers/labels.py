@@ -10,7 +10,8 @@ from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array
 from digitlab.data.readers.hints import Hints
 
-MISSING = {"", "?", "NA", "N/A", "#N/A", "nan", "NaN", "NULL"}
+MISSING = {"", "?", "NA", "N/A", "#N/A", "nan", "NaN", "NULL", "n/a", "inf", "-inf"}
+MISSING |= {"#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"}  # a spreadsheet's errors
 LABEL_NAMES = {"label", "labels", "labs", "class", "target", "targets", "digit", "y"}
 END_COLUMNS = [0, 1, -2, -1]
 
@@ -40,7 +41,9 @@ def label_text(label: object) -> str:
 def as_number(text: str) -> float:
     """NaN if the text is not a number."""
     try:
-        return math.nan if "_" in text else float(text)  # Python reads 1_2 as 12
+        return (
+            float(text) if text.isascii() and "_" not in text else math.nan
+        )  # unlike float("1_2")
     except ValueError:
         return math.nan
 

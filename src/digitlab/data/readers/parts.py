@@ -72,6 +72,8 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
     low, high = pixels.extremes(blocks)
     known_range = 255 if parts[0].files else None  # picture files have a fixed scale
     scale = pixels.scale_of(low, high, hints.pixel_range or known_range)
+    if len(parts) > 1 and scale[1] > 2 and not known_range:
+        _check_one_scale(parts)
     is_ex3 = hints.orientation != "rows" and _is_ex3(parts[0], labels if given else None, low)
     by_column, orientation = _orientation(parts[0], hints, is_ex3)
     images = pixels.join(blocks, scale, _shape(parts, hints, by_column), by_column)
@@ -100,12 +102,22 @@ def _select(parts: list[Part], labelled: bool | None) -> tuple[list[Part], list[
     bare = [part for part in parts if part.labels is None]
     if labelled is False or (labelled is None and len(bare) == len(parts)):
         return parts, []
-    if bare and (len(bare) == len(parts) or not bare[0].is_test):
+    # Where labels have files of their own, a part without one is an incomplete copy.
+    if bare and (parts[0].labels is None or parts[0].labels_apart or not bare[0].is_test):
         raise DigitlabError(
             f"found no labels for {bare[0].name}. Add a label file, variable or column (and set "
             "label_column), or sort picture files into a folder for each class."
         )
     return [part for part in parts if part.labels is not None], [part.name for part in bare]
+
+
+def _check_one_scale(parts: list[Part]) -> None:
+    """For a source of 0..255: a part of 0..1 would come out black."""
+    for part in parts:
+        if 0 < pixels.extremes(part.blocks)[1] <= 1:
+            raise DigitlabError(
+                f"the pixels of {part.name} are 0..1, unlike the others. Save all on one scale."
+            )
 
 
 def _join_labels(columns: list[Array]) -> Array:
@@ -156,8 +168,9 @@ def _shape(parts: list[Part], hints: Hints, by_column: bool) -> tuple[int, int]:
     own = stored[:: -1 if by_column else 1] if len(stored) == 2 else (side, side)
     height, width = hints.shape or own
     if height * width != count or (len(stored) == 2 and (height, width) != own):
+        expected = f"{height} x {width}" if hints.shape else "square"
         raise DigitlabError(
-            f"its images of {' x '.join(map(str, stored))} pixels are not {height} x {width}. "
+            f"its images of {' x '.join(map(str, stored))} pixels are not {expected}. "
             "Set shape to their [height, width], and label_column if one column is the label."
         )
     return height, width

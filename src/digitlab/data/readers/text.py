@@ -70,4 +70,4 @@ def delimiter_of(lines: list[Line]) -> str | None:
 
 
 def with_decimal_points(text: str, delimiter: str | None) -> str:
-    return text if delimiter == "," else text.replace(",", ".")
+    return text if delimiter == "," else re.sub(r",(?=\d)", ".", text)
