@@ -41,9 +41,7 @@ def label_text(label: object) -> str:
 def as_number(text: str) -> float:
     """NaN if the text is not a number."""
     try:
-        return (
-            float(text) if text.isascii() and "_" not in text else math.nan
-        )  # unlike float("1_2")
+        return math.nan if "_" in text else float(text)  # Python reads 1_2 as 12
     except ValueError:
         return math.nan
 

@@ -116,7 +116,8 @@ def _check(table: Table, line: Line) -> None:
     """Raise an error that says where the line is at fault, if it is."""
     for column, (role, cell) in enumerate(zip(table.roles, _cells(table, line), strict=True), 1):
         bad_label = role == "label" and label_text(cell) in MISSING
-        if bad_label or (role == "pixel" and not abs(as_number(cell)) < LARGEST):
+        bad_pixel = role == "pixel" and not (cell.isascii() and abs(as_number(cell)) < LARGEST)
+        if bad_label or bad_pixel:
             found = repr(cell[:40]) if cell else "empty"
             raise line.error(
                 f"column {column} is {found}, where a {role} should be. "
