@@ -1,7 +1,11 @@
+import os
+import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
+from project import Project
 
 import digitlab
 
@@ -22,3 +26,22 @@ def ex3(mnist):
 
     features, labels = rebuild(mnist)
     return features, labels % 10
+
+
+@pytest.fixture(scope="session")
+def finished_project(tmp_path_factory, mnist):
+    """A project that has been run and committed. Tests only read it."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    with FileLock(shared / "finished.lock"):
+        if not (shared / "finished/plots/report.html").exists():
+            project = Project.create(shared / "finished", mnist)
+            project.run("dvc", "repro")
+            project.commit()
+    return Project(shared / "finished")
+
+
+@pytest.fixture
+def project(finished_project, tmp_path):
+    """A copy to work in, in a folder with an awkward name."""
+    return Project(shutil.copytree(finished_project.folder, tmp_path / "my project é"))

@@ -1,4 +1,4 @@
-"""Gradients against finite differences, optimizers against their formulas, and the training loop."""
+"""Gradients against finite differences, optimizers against their formulas, and the loop."""
 
 from dataclasses import replace
 

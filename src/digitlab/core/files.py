@@ -4,7 +4,6 @@ import csv
 import hashlib
 import io
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -30,7 +29,7 @@ def replacing(target: Path) -> Iterator[Path]:
         yield draft
         if draft.is_dir() and target.is_dir():
             shutil.rmtree(target)
-        os.replace(draft, target)
+        draft.replace(target)
 
 
 @contextmanager

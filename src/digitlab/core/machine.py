@@ -22,14 +22,21 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("DIGITLAB_CACHE") or platformdirs.user_cache_dir("digitlab"), name)
 
 
-def cores() -> int:
-    """DIGITLAB_WORKERS if it is set, or else this process's fair share of the machine."""
+def usable_cores() -> int:
+    """DIGITLAB_WORKERS if it is set, or else all the cores that this process may use."""
     wanted = os.environ.get("DIGITLAB_WORKERS")
     if not wanted:
-        return max(1, _usable_cores() // _busy_processes(int(time.monotonic() * 4)))
+        return _machine_cores()
     if not wanted.isdecimal() or not 1 <= int(wanted) <= 1024:
         raise DigitlabError(f"DIGITLAB_WORKERS is {wanted!r}. Set it to a number from 1 to 1024.")
     return int(wanted)
+
+
+def cores() -> int:
+    """DIGITLAB_WORKERS if it is set, or else this process's fair share of the machine just now."""
+    if os.environ.get("DIGITLAB_WORKERS"):
+        return usable_cores()
+    return max(1, usable_cores() // _busy_processes(int(time.monotonic() * 4)))
 
 
 def threads() -> int:
@@ -60,7 +67,7 @@ def sharing_cores() -> Iterator[None]:
 
 
 @cache
-def _usable_cores() -> int:
+def _machine_cores() -> int:
     from joblib import cpu_count  # heeds CPU affinity and a container's quota
 
     return int(cpu_count())

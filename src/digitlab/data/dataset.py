@@ -11,6 +11,11 @@ from digitlab.core.files import Array, read_arrays, read_json, write_arrays, wri
 _ROWS_AT_ONCE = 4096
 
 
+def unit_scale(images: Array) -> Array:
+    """A Dataset's pixels as floats of 0..1."""
+    return images / np.float32(255 if images.dtype == np.uint8 else 1)
+
+
 class Origins(NamedTuple):
     """Image i is image number `row[i]`, from 0, of the source file `names[file[i]]`."""
 

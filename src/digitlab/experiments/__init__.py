@@ -1,1 +1,1 @@
-"""Thin layers over git and DVC: init, sweep, compare and verify."""
+"""Working on a whole project through git and DVC: sweeps, studies, comparisons and checks."""

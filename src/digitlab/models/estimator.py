@@ -12,7 +12,7 @@ from digitlab.core.files import Array
 from digitlab.core.machine import require_memory
 from digitlab.core.settings import Share, checked
 from digitlab.models.inputs import as_images, as_labels, as_pixels, check_scale, shape_of
-from digitlab.models.kernels.pixels import Pixels, binarized
+from digitlab.models.kernels.pixels import Pixels, as_floats, binarized
 from digitlab.models.predictor import Predictor
 
 Weights = list[Array]  # (1 + inputs, outputs) matrices, with the biases in row 0
@@ -52,7 +52,7 @@ class Classifier:
         raise NotImplementedError
 
     def ranking(self, X: Any, *, rows: Array | None = None) -> Array | None:
-        """Scores by class for ROC curves, from a classifier that has no probabilities."""
+        """Scores by class for ROC curves, if there are finer ones than the probabilities."""
         return None
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
@@ -137,7 +137,7 @@ class Learner(Classifier):
         """The function from images to their (n, outputs) logits. By default it is linear."""
         return Predictor(weights)
 
-    def _outputs_compete(self) -> bool:
+    def outputs_compete(self) -> bool:
         """True if the outputs are one softmax, False if each is a sigmoid of its own."""
         return True
 
@@ -180,6 +180,14 @@ class Learner(Classifier):
     def intercept_(self) -> Array:
         return np.array(self.weights_[0][0])
 
+    def prepared(self, X: Any) -> Array:
+        """The (n, height, width) images as the first layer gets them."""
+        pixels = binarized(as_pixels(as_images(X), None)[0], self.binarize)
+        return as_floats(self._upright(pixels)).reshape(-1, *self.image_shape_)
+
+    def _upright(self, pixels: Pixels) -> Pixels:
+        return pixels
+
     def logits(self, X: Any, rows: Array | None = None) -> Array:
         """The (n, outputs) values that the outputs' sigmoid or softmax is applied to."""
         self._require_fit()
@@ -198,13 +206,25 @@ class Learner(Classifier):
 
     def classify(self, X: Any, *, rows: Array | None = None) -> tuple[Array, Array]:
         logits = self.logits(X, rows)
+        odds = np.exp(self._log_odds_against_best(logits))
+        return self._labels_of(logits), odds / odds.sum(axis=1, keepdims=True)
+
+    def ranking(self, X: Any, *, rows: Array | None = None) -> Array:
+        """log(p / (1 - p)), which tells apart probabilities that round to 0 or 1."""
+        scores = self._log_odds_against_best(self.logits(X, rows))
+        odds, best = np.exp(scores), (np.arange(len(scores)), scores.argmax(axis=1))
+        against = odds.sum(axis=1, keepdims=True) - odds
+        against[best], scores[best] = 1, -np.inf
+        scores[best] = -np.logaddexp.reduce(scores, axis=1)
+        return scores - np.log(against)  # type: ignore[no-any-return]
+
+    def _log_odds_against_best(self, logits: Array) -> Array:
         scores = logits.astype(np.float64)
         if scores.shape[1] == 1:
             scores = np.hstack([np.zeros_like(scores), scores])
-        elif not self._outputs_compete():
+        elif not self.outputs_compete():
             scores = np.minimum(scores, 0) - np.log1p(np.exp(-np.abs(scores)))  # log sigmoid
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return self._labels_of(logits), odds / odds.sum(axis=1, keepdims=True)
+        return scores - scores.max(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
     def _labels_of(self, logits: Array) -> Array:
         """A tie goes to the first class."""

@@ -71,7 +71,12 @@ class External(Classifier):
             return labels, np.asarray_chkfinite(classifier.predict_proba(features))[:, order]
 
     def ranking(self, X: Any, *, rows: Array | None = None) -> Array | None:
-        if not hasattr(self.classifier_, "decision_function"):
+        can = {
+            name
+            for name in ("predict_proba", "decision_function")
+            if hasattr(self.classifier_, name)
+        }
+        if can != {"decision_function"}:
             return None
         with self._running():
             scores: Array = self.classifier_.decision_function(self._features(X, rows))
@@ -92,7 +97,7 @@ class External(Classifier):
         try:
             classifier = make(**self.arguments)
         except TypeError as error:
-            known = getattr(make, "_get_param_names", list)()
+            known: list[str] = getattr(make, "_get_param_names", list)()
             wrong = [suggest(key, known) for key in self.arguments if known and key not in known]
             raise DigitlabError(f"arguments: {error}. {''.join(wrong[:1])}".strip()) from error
         if getattr(classifier, "random_state", 0) is None:

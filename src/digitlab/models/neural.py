@@ -70,7 +70,10 @@ class NeuralLearner(Learner):
         network = self._network(weights, shape)
         return partial(_logits_when_deskewed, network, shape) if self.deskew else network
 
-    def _outputs_compete(self) -> bool:
+    def _upright(self, pixels: Pixels) -> Pixels:
+        return warp(pixels, self.image_shape_, True, None) if self.deskew else pixels
+
+    def outputs_compete(self) -> bool:
         return self.loss == "cross_entropy"
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:

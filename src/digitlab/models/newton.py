@@ -121,4 +121,4 @@ class Newton:
 
 def _ratio(a: Array, b: Array) -> Array:
     """a / b, or 0 for a class that has nothing left to gain."""
-    return np.divide(a, b, out=np.zeros_like(a), where=b > _TINY)  # type: ignore[no-any-return]
+    return np.divide(a, b, out=np.zeros_like(a), where=b > _TINY)

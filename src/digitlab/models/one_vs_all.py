@@ -40,7 +40,7 @@ class OneVsAll(Learner):
         steps = self.iterations if self.solver == "gd" else 0
         return rows * (2 * shape[0] * shape[1] + 36 * classes) + 16 * steps * classes
 
-    def _outputs_compete(self) -> bool:
+    def outputs_compete(self) -> bool:
         return False
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:

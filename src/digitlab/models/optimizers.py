@@ -42,12 +42,11 @@ class Plan(NamedTuple):
 
 def schedule_factors(schedule: str, steps: Array, steps_per_epoch: int, epochs: int) -> Array:
     """What the learning rate is multiplied by at these steps, counted from 0."""
-    if schedule == "inverse_sqrt":
-        return 1 / np.sqrt(1 + steps // steps_per_epoch)  # type: ignore[no-any-return]
     if schedule == "one_cycle":
         done = (steps + 0.5) / (steps_per_epoch * epochs)
-        return np.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))  # type: ignore[no-any-return]
-    return np.ones(len(steps))
+        return np.interp(done, [0, WARM_UP, 1], [0, 1, 0])
+    epoch = 1 + steps // steps_per_epoch
+    return np.ones(len(steps)) / (np.sqrt(epoch) if schedule == "inverse_sqrt" else 1)
 
 
 @inlined

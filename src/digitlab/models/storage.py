@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,7 @@ def save_model(
 def load_model(folder: str | os.PathLike[str]) -> Any:
     """The fitted estimator that the train stage, or `save_model`, wrote into this folder."""
     description, file = describe_model(folder), Path(folder, "weights.npz").expanduser()
-    try:
-        arrays = read_arrays(file)
-    except (*_DAMAGE, zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
-        raise _damaged(file, error) from error
+    arrays = read_stored(file)
     if description.pop("checksum", None) != _checksum(description, arrays):
         raise _damaged(file.with_name("model.json"), "it and weights.npz fail their checksum")
 
@@ -87,6 +85,13 @@ def describe_model(folder: str | os.PathLike[str]) -> dict[str, Any]:
             "Upgrade digitlab."
         )
     return description
+
+
+def read_stored(file: Path) -> dict[str, Array]:
+    try:
+        return read_arrays(file)
+    except (*_DAMAGE, zipfile.BadZipFile, RuntimeError, SyntaxError, TokenError) as error:
+        raise _damaged(file, error) from error
 
 
 def members_of(model: Classifier) -> list[Learner]:

@@ -30,6 +30,7 @@ from digitlab.models.kernels.pixels import START, Pixels, pixels_of, read_image
 from digitlab.models.kernels.products import aligned_zeros, product, round_up
 from digitlab.models.kernels.team import Member, my_share, team_size, together
 
+LEAST_INK, LEAST_VARIANCE = 1e-9, 1e-3  # so that a blank or flat image has a slant of 0
 _BUMPS = 5  # along each axis
 _X, _Y = 1, 2  # rows of the fields
 _GROUP = 5  # images whose displacements come from one matrix product
@@ -44,7 +45,7 @@ class _Room(NamedTuple):
 
 
 @cache
-def _fields(height: int, width: int) -> Array:
+def fields_of(height: int, width: int) -> Array:
     """(field, pixel): 1, x, y, then the bumps, scaled so that their squares sum to 1."""
     y, x = np.indices((height, width)).reshape(2, -1) - np.array([[height - 1], [width - 1]]) / 2
     centres = np.linspace(-0.4, 0.4, _BUMPS)[:, None]
@@ -64,14 +65,14 @@ def random_mixes(
     side for the shift and for the elastic displacement.
     """
     pixel = max(shape) / 28
-    spreads = np.float32([affine * pixel, affine / 10, affine / 10, *[elastic * pixel] * _BUMPS**2])
+    spreads = [affine * pixel, affine / 10, affine / 10, *[elastic * pixel] * _BUMPS**2]
     uniform = random.random((count, 2, 3 + _BUMPS**2), np.float32)
-    return (uniform - np.float32(0.5)) * (np.float32(12**0.5) * spreads)  # type: ignore[no-any-return]
+    return (uniform - np.float32(0.5)) * (np.float32(12**0.5) * np.array(spreads, np.float32))
 
 
 def warp(pixels: Pixels, shape: tuple[int, int], deskew: bool, mixes: Array | None) -> Pixels:
     """New float images: distorted by `mixes` if there are any, and made upright if asked."""
-    count, fields = len(pixels.rows), _fields(*shape)
+    count, fields = len(pixels.rows), fields_of(*shape)
     mixes = np.zeros((count, 2, 1), np.float32) if mixes is None else mixes
     team = team_size(count * fields.shape[1], 1e5)
     room = _Room(
@@ -129,11 +130,11 @@ def _moments(flat: Array, fields: Array) -> tuple[float, float, float]:
         x, y = load(fields, _X, at, NARROW), load(fields, _Y, at, NARROW)
         mass, sum_x, sum_y = mass + ink, sum_x + ink * x, sum_y + ink * y
         sum_xy, sum_yy = sum_xy + ink * y * x, sum_yy + ink * y * y
-    weight = total(mass) + 1e-9
+    weight = total(mass) + LEAST_INK
     centre_x, centre_y = total(sum_x) / weight, total(sum_y) / weight
     covariance = total(sum_xy) / weight - centre_x * centre_y
     variance = total(sum_yy) / weight - centre_y * centre_y
-    return centre_x, centre_y, min(max(covariance / (variance + 1e-3), -1.0), 1.0)
+    return centre_x, centre_y, min(max(covariance / (variance + LEAST_VARIANCE), -1.0), 1.0)
 
 
 @inlined

@@ -1,1 +1,1 @@
-"""Fitting one model on every fold of a task, on this machine or on a cluster."""
+"""Fitting a model on every fold of a split, on this machine or on a cluster."""

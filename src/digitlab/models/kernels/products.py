@@ -34,8 +34,7 @@ def aligned_zeros(*shape: int, dtype: Any = np.float32) -> Array:
     """Zeros that start on a cache line, so that no load of lanes straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, offset=-raw.ctypes.data % 64)
 
 
 def sparse_rows(teams: int, rows: int, columns: int) -> SparseRows:

@@ -1,0 +1,1 @@
+"""Your own classifiers, for `kind: sklearn`. DVC retrains when a file in this folder changes."""

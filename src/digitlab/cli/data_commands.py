@@ -1,0 +1,96 @@
+"""Commands on users' own files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from digitlab.cli.options import Force, Hint, ModelFolder, refuse_to_overwrite, tell
+
+if TYPE_CHECKING:
+    from digitlab.data.readers.hints import Hints
+
+app = typer.Typer()
+_SHEET = 100  # images
+
+
+def _hints(pairs: list[str] | None) -> "Hints":
+    from digitlab.core.layout import parse_yaml
+    from digitlab.core.settings import build
+    from digitlab.data.readers.hints import Hints
+
+    split = (pair.partition("=") for pair in pairs or [])
+    return build(Hints, {key: parse_yaml(value, f"--hint {key}") for key, _, value in split})
+
+
+@app.command()
+def inspect(
+    path: Path,
+    hint: Hint = None,
+    sheet: Annotated[
+        Path | None, typer.Option(help="Where to draw the samples. [default: a temporary file]")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Say how a dataset is understood, and draw a sheet of samples.
+
+    \b
+    Examples:
+      digitlab inspect data/raw/mnist --sheet samples.png
+      digitlab inspect digits.csv --hint label_column=last --hint pixel_range=16
+    """
+    import tempfile
+
+    from digitlab.core.seeds import stream
+    from digitlab.data.dataset import unit_scale
+    from digitlab.data.readers import read_source
+    from digitlab.reporting.canvas import save
+    from digitlab.reporting.sheets import sample_sheet
+    from digitlab.reporting.text import plain_table
+
+    refuse_to_overwrite(sheet, force)
+    reading = read_source(path, _hints(hint))
+    data = reading.dataset
+    sheet = sheet or Path(tempfile.mkdtemp(prefix="digitlab-"), "samples.png")
+    rows = stream(0, "sheet").permutation(len(data))[:_SHEET]
+    labels = data.labels[rows].tolist() if reading.labelled else []
+    save(sample_sheet(unit_scale(data.images[rows]), labels), sheet)
+    typer.echo(plain_table([*reading.facts.items(), ("sample sheet", sheet)]))
+
+
+@app.command()
+def predict(
+    model: ModelFolder,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...")],
+    hint: Hint = None,
+    preview: Annotated[
+        Path | None, typer.Option(help="Draw what the model saw, for the first 100, into this PNG.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Print input,label,probability for pictures, folders and datasets.
+
+    Labelled inputs are also scored. The exit status is 1 if any input could not be read.
+
+    \b
+    Examples:
+      digitlab predict data/models/mnist10/mnist10_mlp photo.jpg --preview seen.png
+      digitlab predict data/models/mnist10/mnist10_mlp scans/ test.csv > answers.csv
+    """
+    from digitlab.core.files import csv_text
+    from digitlab.using.predict import Answer, SavedModel
+
+    refuse_to_overwrite(preview, force)
+    found = SavedModel(model).predict(inputs, _hints(hint), _SHEET if preview else 0)
+    typer.echo(csv_text([Answer._fields, *found.answers]), nl=False)
+    for line in [*found.notes, *(f"error: {error}" for error in found.errors)]:
+        tell(line)
+    if preview and found.seen:
+        from digitlab.reporting.canvas import save, short
+        from digitlab.reporting.sheets import sheet
+
+        labels = [short(a.label, 8) or "blank" for a in found.answers[: len(found.seen)]]
+        save(
+            sheet(found.seen, min(len(labels), 10), "what the model saw", labels, cell=0.8), preview
+        )
+    raise typer.Exit(int(bool(found.errors)))

@@ -1,0 +1,50 @@
+"""`digitlab export`: a saved model's content, for other programs."""
+
+from pathlib import Path
+
+import typer
+
+from digitlab.cli.options import Force, ModelFolder, writing
+
+app = typer.Typer(
+    help="""Write a model's weights, data or answers for R, Octave, Kaggle or ONNX.
+
+    \b
+    Examples:
+      digitlab export theta data/models/ex3/ex3_ova theta.csv
+      digitlab export subset data/models/mnist38/mnist38_mlp mnist38.mat
+      digitlab export kaggle data/models/mnist10/mnist10_mlp test.csv submission.csv
+      digitlab export onnx data/models/mnist10/mnist10_mlp digits.onnx
+    """,
+    no_args_is_help=True,
+)
+_OF_A_MODEL = {
+    "theta": "One-vs-all weights as CSV: the intercepts, then a row per pixel.",
+    "cost": "One-vs-all costs as CSV: a row per iteration, a column per class.",
+    "weights": "The layers as a .mat file: W1, b1, W2, b2 and so on.",
+    "subset": "The model's task as a .mat file: train and test, the label last.",
+    "mistakes": "The misclassified held-out images as a .mat file.",
+    "onnx": "The model, its preprocessing included, as ONNX.",
+}
+
+
+def _add(name: str, description: str) -> None:
+    @app.command(name, help=description)
+    def export(model: ModelFolder, out: Path, force: Force = False) -> None:
+        from digitlab.using import exports
+
+        with writing(out, force) as draft:
+            getattr(exports, name)(model, draft)
+
+
+for _entry in _OF_A_MODEL.items():
+    _add(*_entry)
+
+
+@app.command()
+def kaggle(model: ModelFolder, test: Path, out: Path, force: Force = False) -> None:
+    """Kaggle's submission file, ImageId and Label, for the images in TEST."""
+    from digitlab.using import exports
+
+    with writing(out, force) as draft:
+        exports.kaggle(model, test, draft)

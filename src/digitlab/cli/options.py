@@ -1,0 +1,45 @@
+"""What several commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from digitlab.core.errors import DigitlabError
+
+ModelFolder = Annotated[
+    Path, typer.Argument(metavar="MODEL_DIR", help="Such as data/models/mnist10/mnist10_mlp.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite the output file if it exists.")]
+Hint = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--hint",
+        metavar="KEY=VALUE",
+        help="What the files leave open: label_column, orientation, shape or pixel_range.",
+    ),
+]
+
+
+def tell(message: str) -> None:
+    """Say something beside the output, which may be going into a file."""
+    typer.echo(message, err=True)
+
+
+def refuse_to_overwrite(target: Path | None, force: bool) -> None:
+    if target and target.is_dir():
+        raise DigitlabError(f"{target} is a folder. Name a file.")
+    if target and target.exists() and not force:
+        raise DigitlabError(f"{target} exists. Pass --force to overwrite it, or name another file.")
+
+
+@contextmanager
+def writing(target: Path, force: bool) -> Iterator[Path]:
+    from digitlab.core.files import replacing
+
+    refuse_to_overwrite(target, force)
+    with replacing(target) as draft:
+        yield draft
+    tell(f"Wrote {target}.")

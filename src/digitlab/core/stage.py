@@ -1,0 +1,34 @@
+"""Running a stage's script."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from digitlab.core.errors import exit_on_error
+from digitlab.core.layout import read_params
+
+_SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "cmd.exe"}
+
+
+def run_stage(stage: Callable[..., None]) -> None:
+    """Call `stage` with the params and the command line's arguments."""
+    if "DVC_STAGE" in os.environ:
+        threading.Thread(target=_end_with_dvc, daemon=True).start()
+    with exit_on_error():
+        stage(read_params(), *sys.argv[1:])
+
+
+def _end_with_dvc() -> None:
+    """After `kill -9 dvc`, a stage would go on, and write over the outputs of the next run."""
+    dvc = next((each for each in psutil.Process().parents() if each.name() not in _SHELLS), None)
+    if dvc is None:
+        return
+    with suppress(psutil.NoSuchProcess):
+        while dvc.is_running() and dvc.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)

@@ -1,0 +1,105 @@
+"""Scores of predictions. A ratio whose denominator is 0 counts as 0, so no score is ever NaN."""
+
+from typing import Any
+
+import numpy as np
+
+from digitlab.core.files import Array
+
+Record = dict[str, Any]
+HEADLINE = ("precision", "recall", "f1", "accuracy")
+COUNTS = ("tp", "tn", "fp", "fn")
+SCORES = (*HEADLINE, "auc", "log_loss")
+_LEAST_PROBABILITY = 1e-15
+_CALIBRATION_BINS = 10
+
+
+def ratio(top: Any, bottom: Any) -> Array:
+    return np.asarray(top / np.where(bottom == 0, np.inf, bottom))
+
+
+def confusion(truth: Array, predicted: Array, classes: int) -> Array:
+    """counts[true class, predicted class]"""
+    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def by_class(truth: Array, predicted: Array, scores: Array | None, classes: int) -> list[Record]:
+    """Each class against all the others."""
+    counts = confusion(truth, predicted, classes)
+    tp = counts.diagonal()
+    fp, fn = counts.sum(axis=0) - tp, counts.sum(axis=1) - tp
+    tn = len(truth) - tp - fp - fn
+    columns = {"tp": tp, "tn": tn, "fp": fp, "fn": fn}
+    columns |= {"precision": ratio(tp, tp + fp), "recall": ratio(tp, tp + fn)}
+    columns |= {"f1": ratio(2 * tp, 2 * tp + fp + fn), "accuracy": (tp + tn) / len(truth)}
+    return [
+        {name: column[k].item() for name, column in columns.items()}
+        | {"auc": None if scores is None else auc(truth == k, scores[:, k])}
+        for k in range(classes)
+    ]
+
+
+def overall(classes: list[Record], positive: int | None) -> Record:
+    """With two classes, the positive one's figures. With more, summed counts and macro averages.
+
+    A class that is neither among the rows nor among the predictions is left out of the averages.
+    """
+    if positive is not None:
+        return dict(classes[positive])
+    record: Record = {name: sum(each[name] for each in classes) for name in COUNTS}
+    met = [each for each in classes if each["tp"] + each["fp"] + each["fn"]]
+    record |= {name: mean_of(met, name) for name in ("precision", "recall", "f1")}
+    record["accuracy"] = record["tp"] / (record["tp"] + record["fn"])
+    return record | {"auc": mean_of(classes, "auc")}
+
+
+def mean_of(records: list[Record], name: str) -> float | None:
+    values = [record[name] for record in records if record[name] is not None]
+    return float(np.mean(values)) if values else None
+
+
+def log_loss(truth: Array, probabilities: Array) -> float:
+    given = probabilities[np.arange(len(truth)), truth].astype(float)
+    return float(np.mean(-np.log(np.maximum(given, _LEAST_PROBABILITY))))
+
+
+def hits_and_alarms(positive: Array, scores: Array) -> tuple[Array, Array]:
+    """The true and the false positives as the threshold falls past each distinct score."""
+    order = np.argsort(-scores)
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+    hits = np.cumsum(positive[order])[ends]
+    return np.append(0, hits), np.append(0, ends + 1 - hits)
+
+
+def auc(positive: Array, scores: Array) -> float | None:
+    """The area under the ROC curve. There is none without rows of both kinds."""
+    hits, alarms = hits_and_alarms(positive, scores)
+    pairs = hits[-1] * alarms[-1]
+    return float(np.trapezoid(hits, alarms) / pairs) if pairs else None
+
+
+def pooled_curves(truth: Array, scores: Array, positive: int | None) -> dict[str, Array]:
+    """The ROC and precision-recall curves of the positive class, or of all classes pooled."""
+    if positive is None:
+        wanted = truth[:, None] == np.arange(scores.shape[1])
+        hits, alarms = hits_and_alarms(wanted.ravel(), scores.ravel())
+    else:
+        hits, alarms = hits_and_alarms(truth == positive, scores[:, positive])
+    return {
+        "false_positive_rate": ratio(alarms, alarms[-1]),
+        "recall": ratio(hits, hits[-1]),
+        "precision": np.append(1, hits[1:] / (hits + alarms)[1:]),
+    }
+
+
+def calibration(correct: Array, confidence: Array) -> Record:
+    """Accuracy in bins of confidence, and the expected calibration error: their mean gap."""
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    rows, right, claimed = (np.bincount(bins, weights) for weights in (None, correct, confidence))
+    used = rows > 0
+    return {
+        "error": float(np.abs(right - claimed).sum() / len(bins)),
+        "rows": rows[used].tolist(),
+        "confidence": (claimed[used] / rows[used]).tolist(),
+        "accuracy": (right[used] / rows[used]).tolist(),
+    }

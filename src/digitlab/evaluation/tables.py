@@ -1,0 +1,83 @@
+"""The results as flat tables: the metrics summary, CSV files to read, and DVC's plot data."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from digitlab.core.files import Array, write_records
+from digitlab.evaluation.results import rounded
+from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record, pooled_curves
+from digitlab.training.outcome import Outcome
+
+Tasks = Mapping[str, Record]
+_MOST_POINTS = 100
+_FALSE_POSITIVE_RATES = np.round(np.append(0, np.geomspace(1e-4, 1, 41)), 6)
+
+
+def each_model(tasks: Tasks) -> Iterator[tuple[Record, Record, Record]]:
+    """For each model: its and its task's names, the task's results and its own."""
+    for task_name, task in tasks.items():
+        for name, model in task["models"].items():
+            yield {"task": task_name, "model": name}, task, model
+
+
+def summary(tasks: Tasks, headline: str) -> Record:
+    models = {
+        names["model"]: {score: round(model["scores"][score], 4) for score in HEADLINE}
+        for names, _, model in each_model(tasks)
+    }
+    return models[headline] | models
+
+
+def write_tables(tasks: Tasks, folder: Path) -> None:
+    overall, folds, classes = [], [], []
+    for names, task, model in each_model(tasks):
+        about = {"scored_on": task["scored_on"], "split": task["split"]}
+        bounds = dict(zip(("accuracy_low", "accuracy_high"), model["interval"], strict=True))
+        overall.append(names | about | model["counts"] | model["scores"] | bounds)
+        folds += [names | {"fold": n} | fold for n, fold in enumerate(model["folds"], 1)]
+        labelled = zip(task["classes"], model["classes"], strict=True)
+        classes += [names | {"class": label} | each for label, each in labelled]
+    verdicts = [{"task": name} | each for name, task in tasks.items() for each in task["verdicts"]]
+
+    write_records(folder / "overall.csv", overall, list(overall[0]))
+    write_records(folder / "folds.csv", folds, ["task", "model", "fold", *COUNTS, *SCORES])
+    write_records(folder / "classes.csv", classes, list(classes[0]))
+    columns = ["task", "better", "worse", "difference", "test", "p", "p_holm", "real"]
+    write_records(folder / "verdicts.csv", verdicts, columns)
+
+
+def roc_points(outcome: Outcome, truth: Array, positive: int | None) -> list[Record]:
+    """The ROC curve at fixed false positive rates, so that its size does not grow with the data."""
+    if outcome.scores is None:
+        return []
+    curves = pooled_curves(truth, outcome.scores, positive)
+    recalls = np.interp(_FALSE_POSITIVE_RATES, curves["false_positive_rate"], curves["recall"])
+    return [
+        {"model": outcome.name, "false_positive_rate": x, "true_positive_rate": round(y, 5)}
+        for x, y in zip(_FALSE_POSITIVE_RATES.tolist(), recalls.tolist(), strict=True)
+    ]
+
+
+def training_points(outcome: Outcome) -> list[Record]:
+    """The first fit's loss by epoch, or its summed cost by iteration."""
+    history = outcome.histories[0] if outcome.histories else {}
+    losses = history["cost"].sum(axis=1) if "cost" in history else history.get("loss")
+    if losses is None:
+        return []
+    steps = np.unique(np.linspace(0, len(losses) - 1, _MOST_POINTS).round().astype(int))
+    return [{"model": outcome.name, "step": n + 1, "loss": float(losses[n])} for n in steps]
+
+
+def write_curves(tasks: Tasks, roc: list[Record], training: list[Record], folder: Path) -> None:
+    cells = [
+        {"model": names["model"], "actual": actual, "predicted": predicted, "count": count}
+        for names, task, model in each_model(tasks)
+        for actual, row in zip(task["classes"], model["confusion"], strict=True)
+        for predicted, count in zip(task["classes"], row, strict=True)
+        if count
+    ]
+    write_records(folder / "confusion.csv", cells, ["model", "actual", "predicted", "count"])
+    write_records(folder / "roc.csv", roc, ["model", "false_positive_rate", "true_positive_rate"])
+    write_records(folder / "training.csv", rounded(training), ["model", "step", "loss"])

@@ -1,0 +1,61 @@
+"""Calling git and DVC."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from digitlab.core.errors import DigitlabError
+
+_LINES_OF_A_CAUSE = 12
+
+
+def git(*arguments: str, folder: Path = Path(), check: bool = True) -> str:
+    """What git prints. Without `check`, a failure gives an empty text."""
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
+    if done.returncode and check:
+        raise DigitlabError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
+    return "" if done.returncode else done.stdout.decode(errors="replace")
+
+
+def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {}) -> str:
+    """What DVC prints. Its stages get this Python, whether or not its environment is activated."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    with subprocess.Popen(
+        [sys.executable, "-m", "dvc", *arguments],
+        cwd=folder,
+        env={**os.environ, "PATH": path, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        try:
+            output = process.communicate()[0]
+        except KeyboardInterrupt:  # DVC got it too, and needs a moment to put the workspace back
+            process.communicate()
+            raise
+    if process.returncode:
+        raise DigitlabError(_cause(output))
+    return output
+
+
+def _cause(output: str) -> str:
+    """A stage's own message if there is one, or else how the output ends."""
+    lines = output.strip().splitlines()
+    ours = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    return "\n".join(ours or lines[-_LINES_OF_A_CAUSE:])
+
+
+def missing_identity(folder: Path = Path()) -> str | None:
+    """What to do, if git does not know who the user is. DVC needs that to stash changes."""
+    for key in ("name", "email"):
+        known = git("config", f"user.{key}", folder=folder, check=False)
+        if not known and not os.environ.get(f"GIT_COMMITTER_{key.upper()}"):
+            return (
+                "DVC's experiments need a git identity. Run `git config --global user.name NAME` "
+                "and `git config --global user.email ADDRESS`."
+            )
+    return None

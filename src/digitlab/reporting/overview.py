@@ -1,0 +1,22 @@
+"""One picture of the headline model, for the README: some of its figures side by side."""
+
+from pathlib import Path
+
+from PIL import Image
+
+from digitlab.core.files import replacing
+
+_HEIGHT = 480
+
+
+def draw_overview(figures: Path, model: str, target: Path) -> None:
+    files = [figures / "roc.png", figures / model / "mistakes.png"]
+    panels = [Image.open(file) for file in files if file.exists()]
+    for panel in panels:
+        panel.thumbnail((4 * _HEIGHT, _HEIGHT), Image.Resampling.LANCZOS)
+    picture, left = Image.new("RGB", (sum(panel.width for panel in panels), _HEIGHT), "white"), 0
+    for panel in panels:
+        picture.paste(panel, (left, (_HEIGHT - panel.height) // 2))
+        left += panel.width
+    with replacing(target) as draft:
+        picture.save(draft, "PNG")

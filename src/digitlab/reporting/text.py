@@ -1,0 +1,55 @@
+"""Tables and verdicts in words, for the terminal and for Markdown."""
+
+import re
+from collections.abc import Sequence
+
+from digitlab.evaluation.scores import HEADLINE, Record
+
+Rows = Sequence[Sequence[object]]
+SCORE_COLUMNS = [*HEADLINE, "95% interval"]
+SCORED_ON = {
+    "test": "scored on held-out test rows",
+    "validation": "scored on validation rows only",
+    "training": "scored on its own TRAINING rows, which flatters every model",
+}
+
+
+def score_cells(model: Record) -> list[str]:
+    low, high = model["interval"]
+    return [*(f"{model['scores'][name]:.4f}" for name in HEADLINE), f"{low:.4f}-{high:.4f}"]
+
+
+def plain_table(rows: Rows) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def markdown_table(rows: Rows) -> str:
+    header, *body = ([escape_markdown(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+
+
+def escape_markdown(text: object) -> str:
+    one_line = " ".join(str(text).split())
+    return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line)
+
+
+def p_value(p: float) -> str:
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+
+
+def verdict(better: str, worse: str, test: Record) -> str:
+    points = f"{abs(test['difference']) * 100:.2f} points"
+    basis = f"({test['test']}, {p_value(test['p_holm'])})"
+    if test["real"]:
+        return f"{better} beats {worse} by {points} {basis}."
+    return f"{better} and {worse} cannot be told apart: {points} could be chance {basis}."
+
+
+def describe_task(task: Record) -> str:
+    classes = task["classes"]
+    what = f"{len(classes)} classes"
+    if task["positive"] is not None:
+        what = f"{classes[0]} vs {classes[1]} ({task['positive']} is positive)"
+    return f"{what}, {task['split']}, {SCORED_ON[task['scored_on']]}"

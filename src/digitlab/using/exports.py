@@ -1,0 +1,130 @@
+"""Writing the files that the two studies wrote, and Kaggle's submission. docs/using.md has more."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from digitlab.core import layout
+from digitlab.core.errors import DigitlabError
+from digitlab.core.files import Array, csv_text
+from digitlab.data.readers import Hints
+from digitlab.data.splits import Split
+from digitlab.data.subset import Subset
+from digitlab.evaluation.results import mistakes_of
+from digitlab.models.one_vs_all import OneVsAll
+from digitlab.models.storage import describe_model, load_model, members_of
+from digitlab.training.outcome import Outcome, was_trained_here
+from digitlab.using.predict import SavedModel
+
+_LARGEST_MAT_VARIABLE = 2**31
+
+
+def theta(folder: Path, out: Path) -> None:
+    """One-vs-all weights as theta.csv: the intercepts, then a row per pixel; a column per class."""
+    model, is_ex3 = _one_vs_all(folder)
+    layer = model.weights_[0]
+    layer = np.hstack([-layer, layer]) if layer.shape[1] == 1 else layer
+    if is_ex3:
+        by_column = np.arange(model.n_features_in_).reshape(model.image_shape_).T.ravel()
+        layer = layer[np.append(0, 1 + by_column)]
+    np.savetxt(out, layer[:, _label_order(model.classes_, is_ex3)], "%.9g", ",")
+
+
+def cost(folder: Path, out: Path) -> None:
+    """One-vs-all costs as cost_hist.csv: a row per iteration, a column per class."""
+    model, is_ex3 = _one_vs_all(folder)
+    costs = np.broadcast_to(history := model.history_["cost"], (len(history), len(model.classes_)))
+    np.savetxt(out, costs[:, _label_order(model.classes_, is_ex3)], "%.9g", ",")
+
+
+def weights(folder: Path, out: Path) -> None:
+    """A model's layers as a .mat file: W1, b1, W2, b2 and so on."""
+    members = members_of(load_model(folder))
+    variables = {"classes": _for_matlab(members[0].classes_)}
+    for index, member in enumerate(members, 1):
+        prefix = f"member{index}_" if len(members) > 1 else ""
+        for number, layer in enumerate(member.weights_, 1):
+            layer = layer.astype(float)
+            variables |= {f"{prefix}W{number}": layer[1:], f"{prefix}b{number}": layer[:1]}
+    _write_mat(out, variables)
+
+
+def subset(folder: Path, out: Path) -> None:
+    """A model's task as a .mat file: `train` and `test`, with raw pixels and the label last."""
+    task, split = _task_of(folder)
+    parts = split.fitted(0), split.scored(0)
+    if task.data.is_test.any() and not task.data.is_test.all():
+        parts = np.flatnonzero(~task.data.is_test), np.flatnonzero(task.data.is_test)
+    labels = task.data.labels if task.data.labels.dtype.kind == "i" else task.targets
+    labels = labels if task.positive is None else task.targets == task.positive
+    train, test = (np.column_stack([_unrolled(task, rows), labels[rows]]) for rows in parts)
+    _write_mat(out, {"train": train, "test": test, "classes": _for_matlab(np.array(task.classes))})
+
+
+def mistakes(folder: Path, out: Path) -> None:
+    """The misclassified held-out images as a .mat file, the surest mistakes first."""
+    task, _ = _task_of(folder)
+    outcome = Outcome.open(folder)
+    wrong = mistakes_of(outcome, task.targets[outcome.row])
+    rows, predicted = outcome.row[wrong], np.array(task.classes)[outcome.predicted[wrong]]
+    labels = {"label": _for_matlab(task.data.labels[rows]), "predicted": _for_matlab(predicted)}
+    _write_mat(out, {"images": _unrolled(task, rows)} | labels)
+
+
+def kaggle(folder: Path, test: Path, out: Path) -> None:
+    """Kaggle's submission file, ImageId and Label, for the images in TEST."""
+    found = SavedModel(folder).predict([test], Hints())
+    if found.errors:
+        raise DigitlabError(found.errors[0])
+    rows = [(number, answer.label) for number, answer in enumerate(found.answers, 1)]
+    out.write_text(csv_text([("ImageId", "Label"), *rows]), encoding="utf-8")
+
+
+def onnx(folder: Path, out: Path) -> None:
+    from digitlab.using.onnx_graph import write_onnx  # needs an extra
+
+    write_onnx(folder, out)
+
+
+def _one_vs_all(folder: Path) -> tuple[OneVsAll, bool]:
+    if not isinstance(model := load_model(folder), OneVsAll):
+        raise DigitlabError(f"{folder} is not of kind ova. Use `digitlab export weights`.")
+    return model, describe_model(folder)["about"].get("layout") == "ex3"
+
+
+def _label_order(classes: Array, is_ex3: bool) -> Array:
+    """ex3 writes digit 0 as 10, so it comes last."""
+    return np.argsort(classes == 0, stable=True) if is_ex3 else np.arange(len(classes))
+
+
+def _task_of(folder: Path) -> tuple[Subset, Split]:
+    task = folder.resolve().parent.name
+    project = folder.resolve().joinpath(*[".."] * (len(layout.MODELS.parts) + 2))
+    if not (was_trained_here(folder.resolve()) and (project / layout.split_folder(task)).is_dir()):
+        raise DigitlabError(f"{folder} is not a project's data/models/<task>/<model> folder.")
+    return Subset.open(project / layout.subset_folder(task)), Split.open(
+        project / layout.split_folder(task)
+    )
+
+
+def _unrolled(task: Subset, rows: Array) -> Array:
+    """As doubles, with which MATLAB computes, and row by row unless the source is ex3."""
+    area = task.data.images[0].size
+    if 8 * len(rows) * (1 + area) >= _LARGEST_MAT_VARIABLE:
+        raise DigitlabError(f"{len(rows):,} images pass a .mat file's 2 GB. Set subset.max_rows.")
+    images = task.data.images[rows]
+    images = images.swapaxes(1, 2) if task.data.layout == "ex3" else images
+    return images.reshape(len(rows), area).astype(float)
+
+
+def _for_matlab(labels: Array) -> Array:
+    """A column of numbers, or of cells."""
+    return labels.astype(float if labels.dtype.kind == "i" else object).reshape(-1, 1)
+
+
+def _write_mat(out: Path, variables: dict[str, Any]) -> None:
+    from scipy.io import savemat
+
+    with out.open("wb") as file:
+        savemat(file, variables, do_compression=True)

@@ -1,0 +1,16 @@
+"""One script per stage of dvc.yaml. Each reads params, calls the library and writes its outputs.
+
+Run one by hand with `python -m stages.train mnist38_mlp`.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+# A queued experiment runs in a copy of the project. It must import the code in that copy, even
+# if digitlab is installed from somewhere else.
+_SOURCE = str(Path(__file__).parents[1] / "src")
+sys.path.insert(0, _SOURCE)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_SOURCE, os.environ.get("PYTHONPATH")]))
+# Stages bring their own threads, and BLAS results would vary with the number of its.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"

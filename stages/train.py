@@ -1,0 +1,25 @@
+"""Fit one model on every fold of its task."""
+
+from typing import Any
+
+from digitlab.core import layout
+from digitlab.core.errors import under_key
+from digitlab.core.files import new_folder
+from digitlab.core.stage import run_stage
+from digitlab.data.splits import Split
+from digitlab.data.subset import Subset
+from digitlab.training import folds
+
+
+def train(params: Any, name: str) -> None:
+    settings = params["models"][name]
+    task = settings["task"]
+    subset, split = Subset.open(layout.subset_folder(task)), Split.open(layout.split_folder(task))
+    with under_key(f"models.{name}: "), new_folder(layout.MODELS / task / name) as folder:
+        outcome = folds.train(name, settings, params["seed"], subset, split, folder)
+    for warning in outcome.warnings:
+        print(f"warning: {name}: {warning}")
+
+
+if __name__ == "__main__":
+    run_stage(train)

@@ -1,0 +1,17 @@
+"""Check all the params before any work. The output never changes, so it makes nothing rerun."""
+
+from typing import Any
+
+from digitlab.core import layout
+from digitlab.core.files import write_text
+from digitlab.core.stage import run_stage
+from digitlab.experiments.validation import validate_params
+
+
+def validate(params: Any) -> None:
+    validate_params(params)
+    write_text(layout.VALIDATED, "The params are valid.\n")
+
+
+if __name__ == "__main__":
+    run_stage(validate)

@@ -1,0 +1,71 @@
+"""Training on a real Dask scheduler and workers, all on loopback."""
+
+import socket
+import sys
+import time
+from contextlib import ExitStack
+
+import pytest
+from distributed import Client
+from project import MLP
+
+TRAIN = sys.executable, "-m", "stages.train", "pair_mlp"
+
+
+@pytest.fixture
+def cluster(project, tmp_path):
+    """The scheduler's address, a client and two workers that run the project's code."""
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+            shared += "--scheduler-file", str(tmp_path / "scheduler.json")
+            process = stack.enter_context(
+                project.start("dask", *arguments, *shared, PYTHONPATH="src")
+            )
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0")
+        workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        client = stack.enter_context(Client(scheduler_file=tmp_path / "scheduler.json", timeout=60))
+        client.wait_for_workers(2, timeout=60)
+        yield client.scheduler.address, client, workers
+
+
+def model_bytes(project):
+    return {
+        f.name: f.read_bytes() for f in (project.folder / "data/models/pair/pair_mlp").iterdir()
+    }
+
+
+def test_a_cluster_gives_the_local_bytes_even_if_a_worker_dies(project, cluster):
+    address, client, workers = cluster
+    project.set_models(pair_mlp=MLP | {"members": 2, "epochs": 400, "hidden": [100]})
+    project.run(*TRAIN)
+    local = model_bytes(project)
+
+    with project.start(*TRAIN, DIGITLAB_SCHEDULER=address) as run:
+        while not all(client.processing().values()):
+            assert run.poll() is None, run.stdout.read()
+            time.sleep(0.01)
+        workers[0].kill()
+        output = run.communicate()[0]
+    assert run.returncode == 0, output
+    assert model_bytes(project) == local
+
+
+def test_workers_with_other_code_are_refused(project, cluster):
+    project.run(*TRAIN, DIGITLAB_SCHEDULER=cluster[0])
+    project.edit("src/digitlab/models/optimizers.py", "WARM_UP = 0.15", "WARM_UP = 0.25")
+    assert "a worker has other code" in project.run(
+        *TRAIN, fails=True, DIGITLAB_SCHEDULER=cluster[0]
+    )
+
+
+def test_an_absent_scheduler_is_a_clear_error(project):
+    with socket.socket() as ours:  # a port that we hold, and do not listen on
+        ours.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
+        output = project.run(*TRAIN, fails=True, DIGITLAB_SCHEDULER=address)
+    assert f"no scheduler answers at {address}" in output

@@ -1,0 +1,160 @@
+"""The pipeline, through the real dvc."""
+
+import ast
+import json
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from project import MLP, PARAMS, stages_run
+from ruamel.yaml import YAML
+
+from digitlab import load_model
+from digitlab.core.machine import cache_folder
+from digitlab.data.splits import Split
+from digitlab.data.subset import Subset
+from digitlab.models.registry import new_model
+from digitlab.training import job
+from digitlab.training.outcome import Outcome
+
+ROOT = Path(__file__).parents[1]
+STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+
+
+def imported_files(file, found):
+    """All of the project's code that a file can import, lazily or not."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("digitlab"):
+            for parts in (f"{node.module}.{alias.name}".split(".") for alias in node.names):
+                stems = [Path(ROOT, "src", *parts[:end]) for end in range(1, len(parts) + 1)]
+                for module in (m for s in stems for m in (s / "__init__.py", s.with_suffix(".py"))):
+                    if module.exists() and module not in found:
+                        found.add(module)
+                        if module.parent.name != "digitlab":  # its exports load on first use
+                            imported_files(module, found)
+    return found
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_a_stage_lists_all_the_code_it_imports(name):
+    deps = [ROOT / dep for dep in STAGES[name].get("do", STAGES[name])["deps"]]
+    script = ROOT / f"stages/{name}.py"
+    files = imported_files(script, {script, ROOT / "stages/__init__.py"})
+    assert len(files) > 5
+    assert not [file for file in files if not any(map(file.is_relative_to, deps))]
+
+
+def test_imports_point_only_to_earlier_layers():
+    layers = "core data models training evaluation reporting using experiments cli".split()  # noqa: SIM905
+    for index, layer in enumerate(layers):
+        for file in (ROOT / "src/digitlab" / layer).rglob("*.py"):
+            reached = {f.relative_to(ROOT).parts[2] for f in imported_files(file, set())}
+            assert not reached & set(layers[index + 1 :]), file
+
+
+def test_a_second_run_does_nothing_and_a_figure_edit_retrains_nothing(project):
+    assert stages_run(project.run("dvc", "repro")) == []
+    project.edit("src/digitlab/reporting/charts.py", '"Blues"', '"Greens"')
+    assert stages_run(project.run("dvc", "repro")) == ["plot@pair", "report"]
+
+
+def test_an_experiment_retrains_one_model_and_shows_on_the_first_screen(project):
+    changes = "models.pair_mlp.hidden=[50]", "models.pair_mlp.l2=1e-5"
+    output = project.run("dvc", "exp", "run", "-n", "wider", "-S", changes[0], "-S", changes[1])
+    assert stages_run(output) == ["validate", "train@pair_mlp", "evaluate", "plot@pair", "report"]
+    model = load_model(project.folder / "data/models/pair/pair_mlp")
+    assert (model.coef_.shape, model.l2) == ((50, 784), 1e-5)
+
+    header = project.run("dvc", "exp", "show", "--no-pager").splitlines()[1][:80].split()
+    assert header[2:6] == ["precision", "recall", "f1", "accuracy"]
+    assert "pair_mlp.accuracy" in project.run("dvc", "metrics", "diff")
+    plots = json.loads(project.run("dvc", "plots", "diff", "--json"))["data"]
+    revisions = [
+        {row["rev"] for row in plot["content"]["data"]["values"]} for [plot] in plots.values()
+    ]
+    assert revisions == [{"HEAD", "workspace"}] * 3
+
+
+def test_the_saved_model_is_the_first_folds_and_gave_its_held_out_predictions(finished_project):
+    data = finished_project.folder / "data"
+    subset, split = Subset.open(data / "tasks/pair/subset"), Split.open(data / "tasks/pair/split")
+    folder = data / "models/pair/pair_mlp"
+    outcome, fitted = Outcome.open(folder), np.load(folder / "fitted.npz")["row"]
+    assert sorted(outcome.row) == list(range(len(subset.data)))
+    assert sorted([*fitted, *split.scored(0)]) == list(range(len(subset.data)))
+    expected = load_model(folder).predict_proba(subset.data.images[split.scored(0)])
+    np.testing.assert_allclose(outcome.probabilities[outcome.fold == 0], expected, atol=1e-7)
+
+
+def test_outputs_do_not_depend_on_the_folder_or_the_cores(project):
+    before = project.outputs()
+    project.run("dvc", "repro", "--force", DIGITLAB_WORKERS="3", OMP_NUM_THREADS="3")
+    assert project.outputs() == before
+    assert project.run("git", "status", "--porcelain") == ""
+
+
+def test_adding_and_removing_models_changes_no_other(project):
+    before = project.outputs()
+    shutil.copytree(
+        project.folder / "data/models/pair/pair_nb",
+        backup := project.folder / "data/models/pair/kept",
+    )
+    svm = {"task": "pair", "kind": "sklearn", "estimator": "sklearn.svm.SVC", "arguments": {"C": 3}}
+    constant = {"task": "pair", "kind": "sklearn", "estimator": "custom.mine.Eights"}
+    (project.folder / "custom/mine.py").write_text(
+        "class Eights:\n  def fit(self, X, y): pass\n  def predict(self, X): return [8] * len(X)\n"
+    )
+    project.set_models(svm=svm, constant=constant)
+    assert "constant: it predicts one class only (8)" in project.run("dvc", "repro")
+    scores = project.json("metrics/tasks/pair.json")["models"]["svm"]["scores"]
+    assert (scores["auc"] > 0.95, scores["log_loss"]) == (True, None)
+    assert all(
+        project.outputs()[path] == before[path] for path in before if path.startswith("data")
+    )
+
+    project.set_params(PARAMS)
+    project.run("dvc", "repro", "evaluate")
+    assert sorted(folder.name for folder in backup.parent.iterdir()) == [
+        "kept",
+        "pair_mlp",
+        "pair_nb",
+    ]
+    assert project.outputs()["metrics/tasks"] == before["metrics/tasks"]
+
+
+def test_bad_data_settings_stop_the_run_before_any_training(project):
+    absent = {"dataset": "cut", "subset": {"digits": [3, 11]}, "split": {}}
+    project.set_params(PARAMS | {"seed": 1, "tasks": PARAMS["tasks"] | {"late": absent}})
+    output = project.run("dvc", "repro", fails=True)
+    assert "error: tasks.late.subset.digits: the data has no class 11" in output
+    assert not [stage for stage in stages_run(output) if stage.startswith("train")]
+
+
+def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_bytes(project, tmp_path):
+    project.set_models(pair_mlp=MLP | {"epochs": 1000, "hidden": [100], "checkpoint_every": 100})
+    (tmp_path / "kernels").symlink_to(cache_folder("kernels"))
+    repro, cache = ("dvc", "repro", "train@pair_mlp"), {"DIGITLAB_CACHE": str(tmp_path)}
+    with project.start(*repro, **cache) as run:
+        while not list(tmp_path.glob("checkpoints/*.npz")):
+            assert run.poll() is None
+            time.sleep(0.02)
+        run.kill()
+        run.stdout.read()  # ends only when the stage, which shares the pipe, has ended too
+    assert not (project.folder / "data/models/pair/pair_mlp").exists()
+
+    assert "resuming a fit after epoch" in project.run(*repro, **cache)
+    resumed = project.outputs()
+    assert "resuming" not in project.run(*repro, "--force", "--single-item", **cache)
+    assert project.outputs() == resumed
+
+
+def test_a_checkpoint_belongs_to_its_data_params_and_code(monkeypatch):
+    first = job.Job(new_model("mlp", {}), np.arange(5), np.arange(2), True, "data")
+    changes = [{}, {"data_fingerprint": "other"}, {"fitted": np.arange(5)[::-1]}]
+    changes += [{"model": new_model("mlp", settings)} for settings in ({"seed": 1}, {"l2": 1e-9})]
+    files = {replace(first, **change).checkpoint for change in changes}
+    monkeypatch.setattr(job, "source_digest", lambda *_: "edited")
+    assert len({*files, first.checkpoint}) == 6

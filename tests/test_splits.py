@@ -1,0 +1,100 @@
+"""Subsets and splits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from digitlab import Dataset, DigitlabError
+from digitlab.data.dataset import Origins
+from digitlab.data.splits import SplitSettings, split
+from digitlab.data.subset import Subset, SubsetSettings, write_subset
+
+class_sizes = st.lists(st.integers(20, 90), min_size=2, max_size=5)
+seeds = st.integers(0, 1000)
+
+
+def dataset(sizes):
+    labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    rows = np.arange(len(labels))
+    origins = Origins(("made up",), 0 * rows, rows)
+    return Dataset(rows.reshape(-1, 1, 1).astype(np.float32), labels, rows % 4 == 0, origins)
+
+
+@given(class_sizes, st.integers(2, 10), seeds)
+def test_k_folds_score_each_row_once_and_keep_the_classes_shares(sizes, folds, seed):
+    data = dataset(sizes)
+    made = split(data, SplitSettings("kfold", folds=folds, repeats=2), seed)
+    scored = [made.scored(fold) for fold in range(2 * folds)]
+    assert (np.bincount(np.concatenate(scored)) == 2).all()
+    assert not np.array_equal(scored[0], scored[folds])
+    for fold, rows in enumerate(scored):
+        assert sorted([*rows, *made.fitted(fold)]) == list(range(len(data)))
+        assert np.abs(np.bincount(data.labels[rows]) - np.divide(sizes, folds)).max() < 1
+
+
+@given(class_sizes, st.integers(5, 90), seeds)
+def test_a_holdout_takes_the_floor_of_each_class(sizes, percent, seed):
+    data = dataset(sizes)
+    rows = split(data, SplitSettings("holdout", holdout=percent / 100), seed).scored(0)
+    assert np.bincount(data.labels[rows]).tolist() == [size * percent // 100 for size in sizes]
+
+
+@given(class_sizes, st.sampled_from(["holdout", "kfold", "official"]), seeds)
+def test_validation_never_touches_the_test_rows(sizes, method, seed):
+    data, settings = dataset(sizes), SplitSettings(method, folds=3)
+    test = split(data, replace(settings, method=method.replace("kfold", "holdout")), seed).scored(0)
+    tuning = split(data, replace(settings, validation=True, repeats=2), seed)
+    assert tuning.scored_on == "validation"
+    assert not tuning.roles[:, test].any()
+
+
+@given(class_sizes, seeds)
+def test_smaller_training_sets_nest_and_share_their_test_rows(sizes, seed):
+    small, large = (split(dataset(sizes), SplitSettings(train_size=n), seed) for n in (10, 25))
+    assert (len(small.fitted(0)), len(large.fitted(0))) == (10, 25)
+    assert set(small.fitted(0)) < set(large.fitted(0))
+    assert small.fingerprint == large.fingerprint
+    assert small.fingerprint != split(dataset(sizes), SplitSettings(), seed + 1).fingerprint
+
+
+def test_sample_order():
+    data = dataset([30, 30])
+    file, by_class, shuffled = (
+        split(data, SplitSettings(order=order), 0).fitted(0)
+        for order in ("file", "by_class", "shuffled")
+    )
+    assert file.tolist() == sorted(by_class) == sorted(shuffled) != shuffled.tolist()
+    assert data.labels[by_class].tolist() == [0] * 21 + [1] * 21
+
+
+def test_study_bs_subset_and_holdout(mnist, tmp_path):
+    assert write_subset(mnist, SubsetSettings([3, 8], binarize=True), 0, tmp_path) == 13966
+    subset = Subset.open(tmp_path)
+    held = split(subset.data, SplitSettings(holdout=0.1), 0).scored(0)
+    assert np.bincount(subset.targets[held]).tolist() == [714, 682]
+    assert subset.classes[subset.positive] == 8
+    assert (subset.seen(held) == (subset.data.images[held] > 0)).all()
+    assert subset.data.origins.of(-1) == ("t10k-images-idx3-ubyte.gz", 9996)
+
+
+def test_a_cap_keeps_the_classes_shares(tmp_path):
+    write_subset(dataset([80, 20, 50]), SubsetSettings([1, 0], max_rows=10), 0, tmp_path)
+    subset = Subset.open(tmp_path)
+    assert (np.bincount(subset.targets).tolist(), subset.positive) == ([8, 2], 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (SplitSettings("kfold", folds=6), "folds: .* class 1 has 5"),
+        (SplitSettings(holdout=0.1), "holdout: 0.1 of the 5 rows of class 1"),
+        (SplitSettings("official"), "method: this data has no official"),
+    ],
+)
+def test_impossible_splits_name_their_key(settings, message):
+    data = dataset([50, 5])
+    with pytest.raises(DigitlabError, match=message):
+        split(replace(data, is_test=np.zeros(55, bool)), settings, 0)

@@ -1,0 +1,135 @@
+"""predict, export, inspect and init, through the command line."""
+
+import csv
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+from scipy.io import loadmat
+
+from digitlab import MLP, Committee, NaiveBayes, OneVsAll, load_model, save_model
+from digitlab.experiments.scaffold import PROJECT_FILES
+from digitlab.using import exports
+
+MODEL = "data/models/pair/pair_mlp"
+
+
+def answers(output):
+    return list(csv.DictReader(line for line in output.splitlines() if line.count(",") == 2))
+
+
+def test_predict_answers_what_it_can_and_the_status_tells(project, mnist):
+    eight = 255 - mnist.images[60000:][mnist.labels[60000:] == 8][2]
+    Image.fromarray(eight).resize((300, 300), Image.BICUBIC).save(project.folder / "=eight.jpg")
+    Image.new("RGB", (200, 100), "white").save(project.folder / "blank.png")
+    (project.folder / "broken.png").write_text("not a picture")
+    inputs = "broken.png", "=eight.jpg", "absent.csv", "blank.png"
+    output = project.run("digitlab", "predict", MODEL, *inputs, "--preview", "seen.png", fails=True)
+    found = [(row["input"], row["label"]) for row in answers(output)]
+    assert found[:2] == [("'=eight.jpg", "8"), ("blank.png", "")]
+    assert "error: broken.png" in output and "error: absent.csv" in output
+    assert (project.folder / "seen.png").exists()
+
+
+def test_predict_scores_only_rows_that_the_model_was_not_fitted_on(finished_project):
+    output = finished_project.run("digitlab", "predict", MODEL, "data/raw/cut.npz")
+    fold = finished_project.json("metrics/tasks/pair.json")["models"]["pair_mlp"]["folds"][0]
+    rows = sum(fold[name] for name in ("tp", "tn", "fp", "fn"))
+    assert f"accuracy {fold['accuracy']:.4f} on {rows} images" in output
+    assert output.count("data/raw/cut.npz#") == 1500
+
+
+def test_exports_of_a_task(project, mnist):
+    project.run("digitlab", "export", "subset", MODEL, "subset.mat")
+    assert "--force" in project.run(
+        "digitlab", "export", "weights", MODEL, "subset.mat", fails=True
+    )
+    subset = loadmat(project.folder / "subset.mat")
+    rows = np.isin(mnist.labels[:1500], [3, 8])
+    expected = np.c_[mnist.images[:1500][rows].reshape(-1, 784), mnist.labels[:1500][rows] == 8]
+    assert sorted(map(tuple, np.r_[subset["train"], subset["test"]])) == sorted(
+        map(tuple, expected)
+    )
+
+    exports.mistakes(project.folder / MODEL, project.folder / "mistakes.mat")
+    mistakes = loadmat(project.folder / "mistakes.mat")
+    counts = project.json("metrics/tasks/pair.json")["models"]["pair_mlp"]["counts"]
+    assert mistakes["images"].shape == (counts["fp"] + counts["fn"], 784)
+    assert (mistakes["label"] == 3).sum() == counts["fp"]
+
+    exports.weights(project.folder / MODEL, project.folder / "weights.mat")
+    layers, model = loadmat(project.folder / "weights.mat"), load_model(project.folder / MODEL)
+    hidden = np.maximum((expected[:, :784] > 0) @ layers["W1"] + layers["b1"], 0)
+    logits = model.logits(expected[:, :784] / 255)
+    np.testing.assert_allclose(hidden @ layers["W2"] + layers["b2"], logits, atol=1e-4)
+
+    header = ",".join(f"pixel{n}" for n in range(784))
+    np.savetxt(
+        project.folder / "test.csv", expected[:, :784], "%d", ",", header=header, comments=""
+    )
+    project.run("digitlab", "export", "kaggle", MODEL, "test.csv", "submission.csv")
+    submitted = list(csv.reader((project.folder / "submission.csv").read_text().splitlines()))
+    labels = model.predict(expected[:, :784] / 255)
+    assert submitted == [["ImageId", "Label"], *([str(n), str(k)] for n, k in enumerate(labels, 1))]
+
+
+def test_theta_works_on_the_ex3_file_as_it_is(ex3, tmp_path):
+    features, digits = ex3
+    model = OneVsAll().fit(features.reshape(-1, 20, 20).swapaxes(1, 2), digits)
+    save_model(model, tmp_path, {"layout": "ex3"})
+    exports.theta(tmp_path, tmp_path / "theta.csv")
+    exports.cost(tmp_path, tmp_path / "cost_hist.csv")
+    theta, costs = (np.loadtxt(tmp_path / f, delimiter=",") for f in ("theta.csv", "cost_hist.csv"))
+    labels = 1 + (np.c_[np.ones(5000), features] @ theta).argmax(axis=1)
+    assert np.mean(labels == np.where(digits == 0, 10, digits)) == pytest.approx(0.9446, abs=2e-4)
+    assert costs[:, 9] == pytest.approx(model.history_["cost"][:, 0])
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+@pytest.mark.parametrize(
+    "model",
+    [
+        OneVsAll(),
+        NaiveBayes(),
+        MLP(hidden=(30, 20), activation="tanh", deskew=True),
+        Committee(MLP(activation="sigmoid", loss="squared_error", binarize=0.3), 2),
+    ],
+)
+def test_onnx_gives_our_answers(model, classes, mnist, tmp_path):
+    images, labels = mnist.images[:600, 2:], mnist.labels[:600] % classes
+    save_model(model.fit(images, labels.astype(str) if classes == 2 else labels), tmp_path)
+    exports.onnx(tmp_path, tmp_path / "model.onnx")
+    pixels = images.reshape(600, -1) / np.float32(255)
+    label, probabilities = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        None, {"pixels": pixels}
+    )
+    np.testing.assert_allclose(probabilities, model.predict_proba(images), atol=3e-4)
+    assert (label == model.predict(images)).all()
+
+
+def test_inspect_says_what_it_understood(finished_project, tmp_path):
+    output = finished_project.run(
+        "digitlab", "inspect", "data/raw/cut.npz", "--sheet", str(tmp_path / "s.png")
+    )
+    assert "1,500" in output and "28x28" in output.replace(" ", "")
+    assert Image.open(tmp_path / "s.png").width > 500
+
+
+def test_init_refuses_a_folder_in_use(finished_project):
+    assert "not an empty folder" in finished_project.run("digitlab", "init", ".", fails=True)
+
+
+def test_the_wheel_packs_what_init_copies():
+    pyproject = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    packed = pyproject["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    assert packed == {name: f"digitlab/project/{name}" for name in PROJECT_FILES}
+
+
+def test_a_model_of_format_1_still_opens(mnist):
+    model = load_model(Path(__file__).parent / "stored/format1")
+    assert model.score(mnist.images[60000:], mnist.labels[60000:]) == pytest.approx(
+        0.8593, abs=3e-4
+    )

@@ -1,0 +1,65 @@
+"""Bad params get one message that starts with their key."""
+
+from pathlib import Path
+
+import pytest
+
+from digitlab import DigitlabError
+from digitlab.core import layout
+from digitlab.experiments import studies
+from digitlab.experiments.runner import params_with
+from digitlab.experiments.validation import validate_params
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def in_the_repository(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("+sed=1", "sed: unknown key. Did you mean seed"),
+        ("headline=mnist38", "headline: there is no mnist38"),
+        ("datasets.mnist.path='~/mnist'", "datasets.mnist.path: DVC does not expand"),
+        ("datasets.mnist.path=data/raw/absent", "datasets.mnist.path: .* `dvc add`"),
+        ("+datasets.mnist.orientation=up", "datasets.mnist.orientation: .*'rows' or 'columns'"),
+        ("tasks.ex3.dataset=ex4", "tasks.ex3.dataset: .* Did you mean ex3"),
+        ("tasks.mnist38.subset.positive=5", "tasks.mnist38.subset.positive: 5 is not among"),
+        ("tasks.mnist38.subset.digits=[3,3]", "tasks.mnist38.subset.digits: .* twice"),
+        ("tasks.ex3.split.holdout=30", "tasks.ex3.split.holdout: .* less than 1"),
+        ("tasks.mnist10.split.repeats=2", "tasks.mnist10.split.repeats: .* one split"),
+        ("~tasks.ex3.split", "tasks.ex3.split: this key is missing"),
+        ("models.ex3_mlp.task=ex", "models.ex3_mlp.task: there is no ex"),
+        ("models.ex3_mlp.hidden=50", "models.ex3_mlp.hidden: 50 is not allowed"),
+        ("models.ex3_mlp.hidden=[1000000,1000000]", "models.ex3_mlp.hidden: .* GB of memory"),
+        ("models.ex3_mlp.epochs=true", "models.ex3_mlp.epochs: .* a number"),
+        ("+models.mnist38_nb.binarize=0.2", "models.mnist38_nb.binarize: .* already"),
+        ("+models.f1={task:ex3,kind:ova}", "models.f1: this name is taken"),
+        ("+models.x={task:ex3,kind:sklearn,estimator:project.Project}", "models.x.arguments"),
+    ],
+)
+def test_a_bad_param_is_named(override, message):
+    with pytest.raises(DigitlabError, match=f"^{message}"):
+        validate_params(params_with([override]))
+
+
+def test_a_name_cannot_reach_the_shell():
+    params = layout.read_params()
+    params["models"]["a; touch b"] = params["models"]["ex3_ova"]
+    with pytest.raises(DigitlabError, match="a name is a letter"):
+        validate_params(params)
+
+
+def test_params_mean_what_dvc_means():
+    assert layout.parse_yaml("[1e-05, 010, no]", "") == [1e-5, 10, "no"]
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("studies/*.yaml")), ids=lambda file: file.name)
+def test_a_study_becomes_valid_params(file):
+    study = studies.read_study(file)
+    params = params_with(studies.overrides_of(study))
+    validate_params(params)
+    assert (params["tasks"], params["models"]) == (study.tasks, study.models)
