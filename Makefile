@@ -21,7 +21,7 @@ test-slow: $(READY)
 
 # Without the columns of file hashes, which are most of the table's width.
 show: $(READY)
-	$(BIN)/dvc exp show --only-changed --no-pager --drop 'Created|custom|.*/.*'
+	DVC_PAGER=cat $(BIN)/dvc exp show --only-changed --drop 'Created|custom|.*/.*'
 
 verify: $(READY)
 	$(BIN)/digitlab verify

@@ -43,5 +43,5 @@ def finished_project(tmp_path_factory, mnist):
 
 @pytest.fixture
 def project(finished_project, tmp_path):
-    """A copy to work in, in a folder with an awkward name."""
-    return Project(shutil.copytree(finished_project.folder, tmp_path / "my project é"))
+    """A copy to work in, in a folder with a space in its name."""
+    return Project(shutil.copytree(finished_project.folder, tmp_path / "my project"))

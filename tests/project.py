@@ -61,8 +61,11 @@ class Project:
         )
 
     def run(self, *command, fails=False, **variables):
-        with self.start(*command, **variables) as process:
-            output = process.communicate()[0]
+        process = self.start(*command, **variables)
+        try:
+            output = process.communicate(timeout=300)[0]
+        finally:
+            process.kill()
         assert bool(process.returncode) == fails, output
         assert "Traceback" not in output, output
         return output

@@ -20,6 +20,7 @@ def test_a_sweep_gives_what_dvcs_queue_gives(project, grid):
     project.run("dvc", "exp", "run", "--run-all")  # must not see that edit
     project.run("git", "checkout", "src")
     queued = project.comparison(*project.run("dvc", "exp", "list", "--name-only").split())
+    assert {record["model"] for record in queued} == {"pair_mlp"}
     assert len(queued) == (2 if len(grid) == 1 else 6)
 
     output = project.run("digitlab", "sweep", *grid, "--plot", "plots/sweep.png")

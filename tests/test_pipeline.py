@@ -68,7 +68,7 @@ def test_an_experiment_retrains_one_model_and_shows_on_the_first_screen(project)
     model = load_model(project.folder / "data/models/pair/pair_mlp")
     assert (model.coef_.shape, model.l2) == ((50, 784), 1e-5)
 
-    header = project.run("dvc", "exp", "show", "--no-pager").splitlines()[1][:80].split()
+    header = project.run("dvc", "exp", "show").splitlines()[1][:80].split()
     assert header[2:6] == ["precision", "recall", "f1", "accuracy"]
     assert "pair_mlp.accuracy" in project.run("dvc", "metrics", "diff")
     plots = json.loads(project.run("dvc", "plots", "diff", "--json"))["data"]

@@ -83,6 +83,11 @@ def _uncommitted_inputs() -> str:
             f"git does not track {untracked[0]}, so experiments would run without it. "
             "`git add` it, or remove it."
         )
+    if not str(Path.cwd()).isascii():
+        raise DigitlabError(
+            f"DVC cannot run temporary experiments under {Path.cwd()}, a path that is not ASCII. "
+            "Move the project."
+        )
     if remedy := missing_identity():
         raise DigitlabError(remedy)
     return edits

@@ -1,0 +1,53 @@
+"""Our side, through the public estimators, from the raw bytes."""
+
+import os
+import warnings
+
+from digitlab import MLP, FitWarning, NaiveBayes, OneVsAll
+
+warnings.simplefilter("ignore", FitWarning)
+
+
+def use_threads(count):
+    os.environ["DIGITLAB_WORKERS"] = str(count)
+
+
+def per_sample(X, y, epochs):
+    rule = {"activation": "sigmoid", "loss": "squared_error", "optimizer": "sgd", "batch_size": 1}
+    model = MLP(**rule, learning_rate=0.5, schedule="constant", epochs=epochs)
+    return {"": lambda: model.fit(X, y).predict}
+
+
+def optimum(X, y, l2, **_):
+    return {"": lambda: OneVsAll(l2=l2).fit(X, y).weights_[0]}
+
+
+def descent(X, y, steps):
+    model = OneVsAll(solver="gd", learning_rate=0.5, iterations=steps)
+    return {"": lambda: model.fit(X, y).weights_[0]}
+
+
+def adam(X, y, hidden, batch, epochs, rate, warp, smoothing, decay):
+    model = MLP(hidden=hidden, batch_size=batch, epochs=epochs, learning_rate=rate)
+    model.set_params(deskew=warp > 0, affine=warp, elastic=warp)
+    model.set_params(label_smoothing=smoothing, weight_decay=decay)
+    return {"": lambda: model.fit(X, y).predict}
+
+
+def predict(X, y, images, calls):
+    model = MLP(hidden=(256,), epochs=1).fit(X[:1000], y[:1000])
+
+    def work():
+        for call in range(calls):
+            model.predict(X[call : call + images])
+
+    return {"": work}
+
+
+def naive_bayes(X, y):
+    def work():
+        model = NaiveBayes().fit(X, y)
+        model.predict(X)
+        return model.predict
+
+    return {"": work}
