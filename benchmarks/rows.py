@@ -34,7 +34,7 @@ ROWS = {
     "per-sample 784-100-1": Row("per_sample", "pair", 4, {"epochs": 2}),
     "per-sample 784-100-10": Row("per_sample", "mnist 20,000", 4, {"epochs": 1}),
     "optimum, MNIST": optimum("mnist", 10, 1.0, "newton-cg", 1e-5),
-    "optimum, ex3, l2 1": optimum("ex3", 2, 1.0, "newton-cg", 1e-5, ("jax", "sklearn")),
+    "optimum, ex3, l2 1": optimum("ex3", 2, 1.0, "newton-cg", 3e-5, ("jax", "sklearn")),
     "optimum, ex3, l2 0.1": optimum("ex3", 2, 0.1, "newton-cg", 1e-5, ("jax", "sklearn")),
     "optimum, 3/8, 10 folds": optimum("pair", 2, 1.0, "newton-cg", 1e-4, folds=10),
     "optimum, Fashion-MNIST": optimum("fashion", 2, 1.0, "newton-cg", 1e-5),
@@ -42,9 +42,7 @@ ROWS = {
     "Adam 784-256-10": adam(goal=2, epochs=5),
     "Adam, 10 folds": adam(goal=2, epochs=1, folds=10),
     "to 98%": adam(goal=2, epochs=4),
-    "to 99.2%": adam(
-        goal=2, hidden=(384, 256), epochs=8, rate=0.003, more=AUGMENTED, peers=ALL[:2]
-    ),
+    "to 99.2%": adam(goal=2, hidden=(512,), epochs=12, more=AUGMENTED, peers=ALL[:2]),
     "predict 1 image": Row("predict", "mnist", 2, {"images": 1, "calls": 2000}),
     "predict 70,000": Row("predict", "mnist", 2, {"images": 70000, "calls": 1}),
     "Naive Bayes": Row("naive_bayes", "mnist", 2),
@@ -58,8 +56,8 @@ ROWS = {
     "other: 200 rows": adam("200 rows", epochs=20),
     "other: 47 classes": adam("47 classes"),
     "other: AVX2 only": adam(avx2=True),
-    "other: optimum, 200 rows": optimum("200 rows", 1, 1.0, "lbfgs", 1e-4),
-    "other: optimum, 8x8": optimum("8x8", 1, 1.0, "newton-cholesky", 1e-5),
+    "other: optimum, 200 rows": optimum("200 rows", 1, 1.0, "newton-cg", 3e-5),
+    "other: optimum, 8x8": optimum("8x8", 1, 1.0, "newton-cholesky", 1e-4),
     "other: optimum, 47 classes": optimum("47 classes", 1, 1.0, "newton-cg", 1e-5),
 }
 

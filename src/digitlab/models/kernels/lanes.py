@@ -9,12 +9,15 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
+from llvmlite.binding import get_host_cpu_features
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes: TypeAlias = Any
 NARROW, WIDE = 16, 64
+_FEATURES = config.CPU_FEATURES
+AVX512 = "+avx512f" in (get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
@@ -188,6 +191,29 @@ def total(_: Any, lanes: Any) -> Any:
         return builder.extract_element(sums, _INT(0))
 
     return types.float32(lanes), emit
+
+
+@_builtin
+def append_nonzero(_: Any, lanes: Any, first_place: Any, places: Any, values: Any, at: Any) -> Any:
+    """Write the lanes that are not 0 into values[at:], and first_place + their positions into
+    places[at:]. Return the new end. Up to 16 entries past it are overwritten."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        lit = builder.fcmp_unordered("!=", given[0], given[0].type(None))
+        positions = ir.VectorType(_INT, lanes.count)(list(range(lanes.count)))
+        start = _splat(builder, builder.trunc(given[1], _INT), lanes.count)
+        for index, vector, kind in ((2, builder.add(start, positions), "i"), (3, given[0], "f")):
+            name = f"llvm.experimental.vector.compress.v{lanes.count}{kind}32"
+            form = ir.FunctionType(vector.type, [vector.type, lit.type, vector.type])
+            compress = cgutils.get_or_insert_function(builder.module, form, name)
+            array = context.make_array(signature.args[index])(context, builder, given[index])
+            address = builder.bitcast(builder.gep(array.data, [given[4]]), vector.type.as_pointer())
+            packed = builder.call(compress, [vector, lit, vector.type(ir.Undefined)])
+            builder.store(packed, address, align=4)
+        count = builder.ctpop(builder.bitcast(lit, ir.IntType(lanes.count)))
+        return builder.add(given[4], builder.zext(count, given[4].type))
+
+    return types.intp(lanes, types.intp, places, values, types.intp), emit
 
 
 @_builtin

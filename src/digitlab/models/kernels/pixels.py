@@ -7,9 +7,11 @@ import numpy as np
 from digitlab.core.files import Array
 from digitlab.models.kernels.jit import inlined, inner
 from digitlab.models.kernels.lanes import (
+    AVX512,
     NARROW,
     WIDE,
     above,
+    append_nonzero,
     load,
     lowest_bit,
     nonzero_bits,
@@ -109,15 +111,19 @@ def read_image(pixels: Pixels, position: int, out: Array, to: int) -> None:
 @inner
 def list_lit_pixels(images: Array, row: int, count: int, lit: SparseRows, to: int) -> None:
     """List the constant 1, then the non-zero pixels of images[row], in row `to` of `lit`."""
-    places, values, image = lit.places[to], lit.values[to], images[row]
+    places, values = lit.places[to], lit.values[to]
     places[0], values[0] = 0, 1
     found = 1
-    for column in range(0, count, WIDE):
+    for column in range(0, count, NARROW if AVX512 else WIDE):
+        if AVX512:  # which has an instruction for just this
+            lanes = load(images, row, START + column, NARROW)
+            found = append_nonzero(lanes, 1 + column, places, values, found)
+            continue
         bits = nonzero_bits(load(images, row, START + column, WIDE))
         while bits:
-            pixel = column + lowest_bit(bits)
+            pixel = np.uintp(column + lowest_bit(bits))
             places[np.uintp(found)] = 1 + pixel
-            values[np.uintp(found)] = image[np.uintp(START + pixel)]
+            values[np.uintp(found)] = images[row, START:][pixel]
             found += 1
             bits &= bits - 1
     lit.counts[to] = found

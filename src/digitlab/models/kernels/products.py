@@ -4,18 +4,14 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_features
-from numba import config
 
 from digitlab.core.files import Array
 from digitlab.models.kernels.jit import inlined, inner, kernel
-from digitlab.models.kernels.lanes import NARROW, WIDE, load, multiply_add, store, zeros
+from digitlab.models.kernels.lanes import AVX512, NARROW, WIDE, load, multiply_add, store, zeros
 from digitlab.models.kernels.team import Member, my_share, team_size, together
 
-_FEATURES = config.CPU_FEATURES
-_AVX512 = "+avx512f" in (get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
 # Five rows of sums must fit in the registers.
-_TILE = WIDE if _AVX512 else NARROW
+_TILE = WIDE if AVX512 else NARROW
 
 
 class SparseRows(NamedTuple):

@@ -7,6 +7,7 @@ in the same order however many threads there are.
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -43,7 +44,10 @@ ALONE = Member(0, 1, np.zeros(_ABANDONED + 1, np.int64))
 def team_size(multiply_adds: float, worth_a_thread: float = 4e6) -> int:
     """How many threads so much work can keep busy."""
     wanted = int(multiply_adds // (worth_a_thread * _WORTH_FACTOR))
-    return 1 if wanted < 2 else min(wanted, threads())
+    if wanted < 2:
+        return 1
+    smaller, until = getattr(_helpers, "crowded", (0, 0.0))
+    return min(wanted, threads(), smaller if time.monotonic() < until else wanted)
 
 
 def together(size: int, work: Callable[..., None], *arguments: Any) -> None:
@@ -52,23 +56,35 @@ def together(size: int, work: Callable[..., None], *arguments: Any) -> None:
         return work(ALONE, *arguments)
     # Each caller has helpers of its own, or a member could be queued behind a team that waits.
     if getattr(_helpers, "pid", None) != os.getpid():
-        _helpers.pid, _helpers.pool = os.getpid(), ThreadPoolExecutor(1024)
+        _helpers.pid, _helpers.pool, _helpers.lost = os.getpid(), ThreadPoolExecutor(1024), 0.0
     signals = np.zeros_like(ALONE.signals)
 
-    def take_part(rank: int) -> None:
+    def take_part(rank: int) -> float:
+        idle = time.perf_counter() - time.thread_time()
         try:
             work(Member(rank, size, signals), *arguments)
         except BaseException:
             signals[_ABANDONED] = 1
             raise
+        return time.perf_counter() - time.thread_time() - idle
 
+    start = time.perf_counter()
     try:
         others = [_helpers.pool.submit(take_part, rank) for rank in range(1, size)]
-        take_part(0)
-        for other in others:
-            other.result()
+        without_a_core = max(take_part(0), *(other.result() for other in others))
     finally:
         signals[_ABANDONED] = 1  # after Ctrl-C, nobody waits for this thread
+    _note_crowding(size, without_a_core, time.perf_counter() - start)
+
+
+def _note_crowding(size: int, without_a_core: float, seconds: float) -> None:
+    """A team waits for its slowest member. If other programs keep taking a core, shrink it.
+
+    One bad call does not count for much: it may have been compiling.
+    """
+    _helpers.lost = max(0.0, _helpers.lost + min(without_a_core - seconds / 4, 0.01))
+    if _helpers.lost > 0.04:
+        _helpers.crowded, _helpers.lost = (size // 2, time.monotonic() + 1), 0.03
 
 
 @inlined

@@ -1,0 +1,36 @@
+# The best that multilayer perceptrons do here in 20 minutes on two cores. The settings were chosen
+# on validation rows: see docs/studies.md.
+
+tasks:
+  ten_digits: {dataset: mnist, subset: {digits: all}, split: {method: official}}
+  three_eight: {dataset: mnist, subset: {digits: [3, 8]}, split: {method: kfold, folds: 10}}
+
+models:
+  seed_0: &record
+    task: ten_digits
+    kind: mlp
+    seed: 0
+    members: 3
+    hidden: [768, 384]
+    epochs: 100
+    batch_size: 256
+    learning_rate: 0.002
+    label_smoothing: 0.1
+    weight_decay: 0.05
+    deskew: true
+    affine: 0.8
+    elastic: 0.85
+  seed_1: {<<: *record, seed: 1}
+  seed_2: {<<: *record, seed: 2}
+  pair: {<<: *record, task: three_eight, members: 1, hidden: [512, 256], batch_size: 128}
+
+table:
+  - what: "MNIST's test set: mean of three seeds, each a committee of three"
+    models: [seed_0, seed_1, seed_2]
+    show: mean
+    published: "0.9965"
+    reason: Ciresan 2010 is one network of six layers. Simard 2003 reached 0.993 with one hidden layer.
+  - what: 3 vs 8 in grey levels, 10-fold
+    models: [pair]
+    published: "0.9878"
+    reason: Study B's best, on one holdout of binarized pixels.
