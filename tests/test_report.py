@@ -14,7 +14,8 @@ PROBE = """<script>onload = () => {
   const page = document.querySelector("iframe").contentDocument;
   const broken = [...page.images].filter(image => !image.naturalWidth).length;
   const spill = page.documentElement.scrollWidth - page.documentElement.clientWidth;
-  document.title = `${page.images.length} ${broken} ${spill} ${page.body.innerText.includes("<img src=x")}`;
+  const asText = page.body.innerText.includes("<img src=x");
+  document.title = `${page.images.length} ${broken} ${spill} ${asText}`;
 }</script><iframe src="report.html" width="%d"></iframe>"""
 
 

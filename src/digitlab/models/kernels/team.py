@@ -53,7 +53,8 @@ def team_size(multiply_adds: float, worth_a_thread: float = 4e6) -> int:
 def together(size: int, work: Callable[..., None], *arguments: Any) -> None:
     """Call `work(member, *arguments)` on `size` threads at once."""
     if size == 1:
-        return work(ALONE, *arguments)
+        work(ALONE, *arguments)
+        return
     # Each caller has helpers of its own, or a member could be queued behind a team that waits.
     if getattr(_helpers, "pid", None) != os.getpid():
         _helpers.pid, _helpers.pool, _helpers.lost = os.getpid(), ThreadPoolExecutor(1024), 0.0
