@@ -19,9 +19,10 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# Without the columns of file hashes, which are most of the table's width.
+# Without file hashes, and with only the accuracy of models other than the headline.
 show: $(READY)
-	DVC_PAGER=cat $(BIN)/dvc exp show --only-changed --drop 'Created|custom|.*/.*'
+	DVC_PAGER=cat $(BIN)/dvc exp show --only-changed \
+		--drop 'Created|custom|.*/.*|.*[.](precision|recall|f1)$$'
 
 verify: $(READY)
 	$(BIN)/digitlab verify

@@ -40,14 +40,18 @@ def evaluate(params: Any) -> None:
 
 
 def prune(params: Any) -> None:
-    """Remove what was made for tasks and models that are gone, before DVC hashes their parents."""
+    """Remove what was made for entries that have left the params, before DVC hashes its parents."""
     wanted = {layout.MODELS / model["task"] / name for name, model in params["models"].items()}
     for folder in set(layout.MODELS.glob("*/*")) - wanted:
         if was_trained_here(folder):
             shutil.rmtree(folder)
-    for folder in list(layout.TASKS.glob("*/subset")):
-        if folder.parent.name not in params["tasks"]:
-            shutil.rmtree(folder.parent)
+    for part, parent in (("datasets", layout.DATASETS), ("tasks", layout.TASKS)):
+        for folder in list(parent.glob("*/")):
+            if folder.name not in params[part] and any(folder.rglob("source.json")):
+                shutil.rmtree(folder)
+    for folder in list(layout.MODELS.glob("*/")):
+        if not any(folder.iterdir()):
+            folder.rmdir()
     for task in params["tasks"]:
         (layout.MODELS / task).mkdir(parents=True, exist_ok=True)  # even if it has no model yet
 

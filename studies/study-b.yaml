@@ -86,7 +86,7 @@ table:
   - what: "B, 10-fold: Naive Bayes"
     models: [naive_bayes]
     published: 0.92, 0.926
-    reason: It does not say how it discretised the pixels, or which two rates these are.
+    reason: It gives two rates. Ours is the accuracy over ten folds, with pixels binarized above 0.
   - what: "B, 10-fold: logistic regression, MLP, RNN"
     models: [logistic, mlp, rnn]
     published: logistic is best

@@ -94,8 +94,16 @@ def test_bytes_and_unit_floats_give_the_same_model(estimator, digits):
 
 def test_survives_saving(estimator, digits, tmp_path):
     X, y, unseen, _ = digits
-    save_model(estimator.fit(X[:300], y[:300]), tmp_path)
-    assert (load_model(tmp_path).predict_proba(unseen) == estimator.predict_proba(unseen)).all()
+    expected = estimator.fit(X[:300], y[:300]).predict_proba(unseen)
+    later = {"binarize": 0.9, "activation": "tanh", "loss": "squared_error", "deskew": False}
+    for key in estimator.get_params():  # these are for the next fit
+        if (name := key.removeprefix("network__")) in later:
+            estimator.set_params(**{key: later[name]})
+    save_model(estimator, tmp_path)
+    assert (load_model(tmp_path).predict_proba(unseen) == expected).all()
+    assert (estimator.predict_proba(unseen) == expected).all()
+    with pytest.raises(DigitlabError, match="text"):
+        estimator.score(X, y.astype(str))
 
 
 def test_works_inside_scikit_learn(estimator, digits):

@@ -80,6 +80,13 @@ def test_study_bs_subset_and_holdout(mnist, tmp_path):
     assert subset.data.origins.of(-1) == ("t10k-images-idx3-ubyte.gz", 9996)
 
 
+def test_a_threshold_that_would_erase_dark_ink_is_refused(mnist, tmp_path):
+    on_white = replace(mnist, images=~mnist.images)
+    with pytest.raises(DigitlabError, match=r"threshold: .* Try 0\.5"):
+        write_subset(on_white, SubsetSettings([3, 8], binarize=True), 0, tmp_path)
+    assert write_subset(on_white, SubsetSettings([3, 8], binarize=True, threshold=0.5), 0, tmp_path)
+
+
 def test_a_cap_keeps_the_classes_shares(tmp_path):
     write_subset(dataset([80, 20, 50]), SubsetSettings([1, 0], max_rows=10), 0, tmp_path)
     subset = Subset.open(tmp_path)

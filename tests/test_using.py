@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from scipy.io import loadmat
 
-from digitlab import MLP, Committee, NaiveBayes, OneVsAll, load_model, save_model
+from digitlab import MLP, Committee, NaiveBayes, OneVsAll, load_dataset, load_model, save_model
 from digitlab.experiments.scaffold import PROJECT_FILES
 from digitlab.using import exports
 
@@ -34,12 +34,25 @@ def test_predict_answers_what_it_can_and_the_status_tells(project, mnist):
     assert (project.folder / "seen.png").exists()
 
 
-def test_predict_scores_only_rows_that_the_model_was_not_fitted_on(finished_project):
-    output = finished_project.run("digitlab", "predict", MODEL, "data/raw/cut.npz")
+@pytest.mark.parametrize("form", [np.array, np.invert, lambda images: images > 0])
+def test_predict_scores_only_rows_that_the_model_was_not_fitted_on(
+    finished_project, mnist, tmp_path, form
+):
+    np.savez(tmp_path / "again.npz", X=form(mnist.images[:1500]), y=mnist.labels[:1500])
+    output = finished_project.run("digitlab", "predict", MODEL, str(tmp_path / "again.npz"))
     fold = finished_project.json("metrics/tasks/pair.json")["models"]["pair_mlp"]["folds"][0]
     rows = sum(fold[name] for name in ("tp", "tn", "fp", "fn"))
     assert f"accuracy {fold['accuracy']:.4f} on {rows} images" in output
-    assert output.count("data/raw/cut.npz#") == 1500
+    assert output.count("again.npz#") == 1500
+
+
+@pytest.mark.parametrize("full", [1, 255])
+def test_dark_ink_gives_the_same_dataset(mnist, tmp_path, full):
+    np.savez(tmp_path / "white.npz", X=~mnist.images[:50] / 255 * full, y=mnist.labels[:50])
+    assert (load_dataset(tmp_path / "white.npz").images == mnist.images[:50]).all()
+    assert (
+        load_dataset(tmp_path / "white.npz", pixel_range=full).images == ~mnist.images[:50]
+    ).all()
 
 
 def test_exports_of_a_task(project, mnist):
@@ -71,6 +84,9 @@ def test_exports_of_a_task(project, mnist):
         project.folder / "test.csv", expected[:, :784], "%d", ",", header=header, comments=""
     )
     project.run("digitlab", "export", "kaggle", MODEL, "test.csv", "submission.csv")
+    assert "Name Kaggle's" in project.run(
+        "digitlab", "export", "kaggle", MODEL, ".", "x.csv", fails=True
+    )
     submitted = list(csv.reader((project.folder / "submission.csv").read_text().splitlines()))
     labels = model.predict(expected[:, :784] / 255)
     assert submitted == [["ImageId", "Label"], *([str(n), str(k)] for n, k in enumerate(labels, 1))]

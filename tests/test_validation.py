@@ -22,6 +22,7 @@ def in_the_repository(monkeypatch):
     ("override", "message"),
     [
         ("+sed=1", "sed: unknown key. Did you mean seed"),
+        ("models.ex3_mlp.hiden=[5]", "params.yaml has no .* Did you mean models.ex3_mlp.hidden"),
         ("headline=mnist38", "headline: there is no mnist38"),
         ("datasets.mnist.path='~/mnist'", "datasets.mnist.path: DVC does not expand"),
         ("datasets.mnist.path=data/raw/absent", "datasets.mnist.path: .* `dvc add`"),
@@ -33,7 +34,7 @@ def in_the_repository(monkeypatch):
         ("tasks.mnist10.split.repeats=2", "tasks.mnist10.split.repeats: .* one split"),
         ("~tasks.ex3.split", "tasks.ex3.split: this key is missing"),
         ("models.ex3_mlp.task=ex", "models.ex3_mlp.task: there is no ex"),
-        ("models.ex3_mlp.hidden=50", "models.ex3_mlp.hidden: 50 is not allowed"),
+        ("models.ex3_mlp.hidden=50", "models.ex3_mlp.hidden: 50 .* a list in"),
         ("models.ex3_mlp.hidden=[1000000,1000000]", "models.ex3_mlp.hidden: .* GB of memory"),
         ("models.ex3_mlp.epochs=true", "models.ex3_mlp.epochs: .* a number"),
         ("+models.mnist38_nb.binarize=0.2", "models.mnist38_nb.binarize: .* already"),

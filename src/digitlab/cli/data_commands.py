@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from digitlab.cli.options import Force, Hint, ModelFolder, refuse_to_overwrite, tell
+from digitlab.cli.options import Force, Hint, ModelFolder, check_picture_target, tell
 
 if TYPE_CHECKING:
     from digitlab.data.readers.hints import Hints
@@ -48,7 +48,7 @@ def inspect(
     from digitlab.reporting.sheets import sample_sheet
     from digitlab.reporting.text import plain_table
 
-    refuse_to_overwrite(sheet, force)
+    check_picture_target(sheet, force)
     reading = read_source(path, _hints(hint))
     data = reading.dataset
     sheet = sheet or Path(tempfile.mkdtemp(prefix="digitlab-"), "samples.png")
@@ -80,7 +80,7 @@ def predict(
     from digitlab.core.files import csv_text
     from digitlab.using.predict import Answer, SavedModel
 
-    refuse_to_overwrite(preview, force)
+    check_picture_target(preview, force)
     found = SavedModel(model).predict(inputs, _hints(hint), _SHEET if preview else 0)
     typer.echo(csv_text([Answer._fields, *found.answers]), nl=False)
     for line in [*found.notes, *(f"error: {error}" for error in found.errors)]:

@@ -28,18 +28,25 @@ def tell(message: str) -> None:
     typer.echo(message, err=True)
 
 
-def refuse_to_overwrite(target: Path | None, force: bool) -> None:
-    if target and target.is_dir():
+def _refuse_to_overwrite(target: Path, force: bool) -> None:
+    if target.is_dir():
         raise DigitlabError(f"{target} is a folder. Name a file.")
-    if target and target.exists() and not force:
+    if target.exists() and not force:
         raise DigitlabError(f"{target} exists. Pass --force to overwrite it, or name another file.")
+
+
+def check_picture_target(target: Path | None, force: bool) -> None:
+    if target:
+        _refuse_to_overwrite(target, force)
+        if target.suffix.lower() != ".png":
+            raise DigitlabError(f"{target}: figures are PNG files. End the name with .png")
 
 
 @contextmanager
 def writing(target: Path, force: bool) -> Iterator[Path]:
     from digitlab.core.files import replacing
 
-    refuse_to_overwrite(target, force)
+    _refuse_to_overwrite(target, force)
     with replacing(target) as draft:
         yield draft
     tell(f"Wrote {target}.")

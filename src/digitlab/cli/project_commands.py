@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from digitlab.cli.options import Force, refuse_to_overwrite, tell
+from digitlab.cli.options import Force, check_picture_target, tell
 from digitlab.core.errors import DigitlabError
 
 app = typer.Typer()
@@ -52,10 +52,11 @@ def sweep(
       digitlab sweep 'models.mnist38_mlp.hidden=[30],[100]' models.mnist38_mlp.epochs=5,20
       digitlab sweep seed=1,2,3 --only ex3
     """
-    from digitlab.experiments import runner
+    from digitlab.experiments import comparison, runner
     from digitlab.experiments.sweep import experiments_of
 
-    refuse_to_overwrite(plot, force)
+    check_picture_target(plot, force)
+    comparison.columns_named(sort, [axis.lstrip("+").partition("=")[0] for axis in grid])
     names, failures = runner.run_experiments(experiments_of(grid, only or []))
     for failure in failures:
         tell(f"error: {failure}")
@@ -87,7 +88,7 @@ def compare(
     from digitlab.experiments import comparison, comparison_tables
     from digitlab.experiments.revisions import read_revisions
 
-    refuse_to_overwrite(plot, force)
+    check_picture_target(plot, force)
     found = read_revisions(revisions or [])
     for note in comparison_tables.stale_notes(found):
         tell(note)

@@ -1,6 +1,7 @@
 """Checking settings against the annotations of the dataclass that takes them."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -48,7 +49,9 @@ def checked(cls: type, settings: object) -> dict[str, Any]:
 
 
 def _wanted(message: str) -> str:
-    return message[max(message.find("should"), 0) :].split(", unable")[0]
+    """pydantic's message, in a params file's terms."""
+    wanted = re.split(", unable| after validation", message[max(message.find("should"), 0) :])[0]
+    return re.sub("a valid (tuple|list)", "a list in [brackets]", wanted)
 
 
 @cache

@@ -16,6 +16,10 @@ def unit_scale(images: Array) -> Array:
     return images / np.float32(255 if images.dtype == np.uint8 else 1)
 
 
+def invert(images: Array) -> None:
+    np.subtract(255 if images.dtype == np.uint8 else 1, images, out=images)
+
+
 class Origins(NamedTuple):
     """Image i is image number `row[i]`, from 0, of the source file `names[file[i]]`."""
 

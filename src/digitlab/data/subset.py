@@ -12,6 +12,7 @@ from digitlab.core.files import Array, read_json, write_json
 from digitlab.core.seeds import stream
 from digitlab.core.settings import Share
 from digitlab.data.dataset import Dataset, unit_scale
+from digitlab.data.style import Style, style_of
 
 MOST_CLASSES = 1000
 
@@ -81,6 +82,8 @@ def write_subset(dataset: Dataset, settings: SubsetSettings, seed: int, folder: 
             raise DigitlabError(f"max_rows: it must be at least {len(classes)}, one per class.")
         rows = rows[stratified_sample(dataset.labels[rows], settings.max_rows, stream(seed, "cap"))]
 
+    if settings.binarize:
+        _check_threshold(settings.threshold, style_of(dataset.images, rows))
     dataset.save(folder, rows)
     description = {
         "classes": classes,
@@ -89,6 +92,14 @@ def write_subset(dataset: Dataset, settings: SubsetSettings, seed: int, folder: 
     }
     write_json(folder / "subset.json", description)
     return len(rows)
+
+
+def _check_threshold(threshold: float, style: Style) -> None:
+    if threshold < min(style.paper, style.ink + 0.1):
+        raise DigitlabError(
+            f"threshold: {threshold:g} would make nearly every pixel 1, as this data has ink of "
+            f"{style.ink:g} on paper of {style.paper:g}. Try {(style.ink + style.paper) / 2:.1f}."
+        )
 
 
 def shuffled_classes(labels: Array, random: np.random.Generator) -> list[Array]:

@@ -40,10 +40,7 @@ def compare(revisions: list[Revision], sort: str = "accuracy") -> list[Group]:
     groups = [_group(model, revisions) for model in models]
     first = {*revisions[0].results, *revisions[0].stale}
     groups = [g for g in groups if len(g.entries) > 1 or g.model not in first] or groups
-    orders = [*HEADLINE, "experiment", *(key for group in groups for key in group.keys)]
-    matches = [key for key in orders if key == sort or key.endswith(f".{sort}")]
-    if not matches:
-        raise DigitlabError(f"--sort: there is no column {sort}. {suggest(sort, orders)}")
+    matches = columns_named(sort, [key for group in groups for key in group.keys])
     for group in groups:
         _judge(group.entries)
         key = next((key for key in matches if key in group.keys), matches[0])
@@ -51,12 +48,19 @@ def compare(revisions: list[Revision], sort: str = "accuracy") -> list[Group]:
     return groups
 
 
+def columns_named(sort: str, keys: list[str]) -> list[str]:
+    columns = [*HEADLINE, "experiment", *keys]
+    if not (matches := [key for key in columns if key == sort or key.endswith(f".{sort}")]):
+        raise DigitlabError(f"--sort: there is no column {sort}. {suggest(sort, columns)}")
+    return matches
+
+
 def _group(model: str, revisions: list[Revision]) -> Group:
     distinct: dict[str, Entry] = {}
     for revision in revisions:
         if model in revision.results:
             task, result = revision.results[model]
-            entry = Entry(revision.name, dict(_flattened(result["params"])), task, result)
+            entry = Entry(revision.name, dict(flattened(result["params"])), task, result)
             distinct.setdefault(
                 json.dumps([sorted(entry.settings.items()), result["scores"]]), entry
             )
@@ -68,10 +72,10 @@ def _group(model: str, revisions: list[Revision]) -> Group:
     return Group(model, differ, entries)
 
 
-def _flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in params.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.core import layout
-from digitlab.core.errors import DigitlabError, under_key
+from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import digest
+from digitlab.experiments.comparison import flattened
 from digitlab.experiments.programs import dvc, git, missing_identity
 from digitlab.experiments.revisions import experiments_here
 from digitlab.experiments.validation import validate_params
@@ -30,12 +31,17 @@ def params_with(overrides: list[str]) -> Any:
     from dvc.exceptions import DvcException
     from dvc.utils.hydra import apply_overrides
 
-    layout.read_params()
+    keys = dict(flattened(layout.read_params()))
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(shutil.copy(layout.PARAMS, scratch))
         try:
             apply_overrides(str(copy), overrides)
         except DvcException as error:
+            for key in (override.partition("=")[0] for override in overrides):
+                if key[0].isalpha() and not any(f"{k}.".startswith(f"{key}.") for k in keys):
+                    raise DigitlabError(
+                        f"{layout.PARAMS} has no {key}. {suggest(key, keys)} A + in front adds it."
+                    ) from error
             raise DigitlabError(" ".join(str(error.__cause__ or error).splitlines()[:2])) from error
         return layout.parse_yaml(copy.read_bytes(), layout.PARAMS)
 

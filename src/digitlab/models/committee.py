@@ -43,7 +43,7 @@ class Committee(Classifier):
     def seat(self, members: Sequence[Any]) -> Self:
         """Become fitted, with these fitted members."""
         self.members_: list[NeuralLearner] = list(members)
-        first = self.members_[0]
+        self.settings_, first = replace(self.network), self.members_[0]
         self.classes_, self.image_shape_ = first.classes_, first.image_shape_
         self.n_features_in_ = first.n_features_in_
         return self

@@ -68,7 +68,10 @@ class Classifier:
     def score(self, X: Any, y: Any) -> float:
         """Accuracy."""
         predicted = self.predict(X)
-        return float(np.mean(predicted == as_labels(y, len(predicted))))
+        truth = as_labels(y, len(predicted))
+        if isinstance(truth[0], str) != isinstance(predicted[0], str):
+            raise DigitlabError("of y and the model's classes, one is text and the other numbers.")
+        return float(np.mean(predicted == truth))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -168,6 +171,7 @@ class Learner(Classifier):
         self.classes_, self.image_shape_, self.brightest_ = classes, shape, brightest
         self.n_features_in_ = shape[0] * shape[1]
         self.weights_, self.history_ = weights, history
+        self.settings_ = replace(self)  # a later set_params is for the next fit
         self._logits = self._predictor(weights, shape)
         return self
 
@@ -182,10 +186,11 @@ class Learner(Classifier):
 
     def prepared(self, X: Any) -> Array:
         """The (n, height, width) images as the first layer gets them."""
-        pixels = binarized(as_pixels(as_images(X), None)[0], self.binarize)
-        return as_floats(self._upright(pixels)).reshape(-1, *self.image_shape_)
+        pixels = binarized(as_pixels(as_images(X), None)[0], self.settings_.binarize)
+        upright = self.settings_._upright(pixels, self.image_shape_)
+        return as_floats(upright).reshape(-1, *self.image_shape_)
 
-    def _upright(self, pixels: Pixels) -> Pixels:
+    def _upright(self, pixels: Pixels, shape: tuple[int, int]) -> Pixels:
         return pixels
 
     def logits(self, X: Any, rows: Array | None = None) -> Array:
@@ -196,10 +201,10 @@ class Learner(Classifier):
         if (features := images.size // len(images)) != self.n_features_in_:
             raise DigitlabError(
                 f"X has {features} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
+                f"{self.n_features_in_} features as input. For one image, pass image[None]."
             )
         check_scale(self.brightest_, brightest, pixels)
-        return self._logits(binarized(pixels, self.binarize))
+        return self._logits(binarized(pixels, self.settings_.binarize))
 
     def predict(self, X: Any) -> Array:
         return self._labels_of(self.logits(X))
@@ -222,7 +227,7 @@ class Learner(Classifier):
         scores = logits.astype(np.float64)
         if scores.shape[1] == 1:
             scores = np.hstack([np.zeros_like(scores), scores])
-        elif not self.outputs_compete():
+        elif not self.settings_.outputs_compete():
             scores = np.minimum(scores, 0) - np.log1p(np.exp(-np.abs(scores)))  # log sigmoid
         return scores - scores.max(axis=1, keepdims=True)  # type: ignore[no-any-return]
 

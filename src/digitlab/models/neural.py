@@ -70,8 +70,8 @@ class NeuralLearner(Learner):
         network = self._network(weights, shape)
         return partial(_logits_when_deskewed, network, shape) if self.deskew else network
 
-    def _upright(self, pixels: Pixels) -> Pixels:
-        return warp(pixels, self.image_shape_, True, None) if self.deskew else pixels
+    def _upright(self, pixels: Pixels, shape: tuple[int, int]) -> Pixels:
+        return warp(pixels, shape, True, None) if self.deskew else pixels
 
     def outputs_compete(self) -> bool:
         return self.loss == "cross_entropy"

@@ -25,12 +25,12 @@ def save_model(
 ) -> None:
     """Write a fitted model into a folder. `about` is kept in model.json as it is."""
     model._require_fit()
-    members = members_of(model)
+    members, folder = members_of(model), Path(folder).expanduser()
     arrays: dict[str, Array] = {}
     for index, member in enumerate(members):
         arrays |= {f"{index}.layer{n}": layer for n, layer in enumerate(member.weights_)}
         arrays |= {f"{index}.history.{name}": values for name, values in member.history_.items()}
-    template = model.network if isinstance(model, Committee) else model
+    template = (model if isinstance(model, Committee) else members[0]).settings_
     description = {
         "format": FORMAT,
         "kind": kind_of(template),
@@ -41,10 +41,8 @@ def save_model(
         "brightest": members[0].brightest_,
         "about": dict(about or {}),
     }
-    write_arrays(Path(folder, "weights.npz"), arrays)
-    write_json(
-        Path(folder, "model.json"), description | {"checksum": _checksum(description, arrays)}
-    )
+    write_arrays(folder / "weights.npz", arrays)
+    write_json(folder / "model.json", description | {"checksum": _checksum(description, arrays)})
 
 
 def load_model(folder: str | os.PathLike[str]) -> Any:

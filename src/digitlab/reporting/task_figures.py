@@ -50,17 +50,23 @@ def _of_task(results: Record, subset: Subset, outcomes: list[Outcome]) -> Drawin
 
 def _of_model(model: Record, subset: Subset, outcome: Outcome) -> Drawings:
     name, classes = outcome.name, subset.classes
-    outputs = classes[1:] if len(classes) == 2 else classes
+
+    def outputs(count: int) -> list[Any]:
+        return classes[1:] if count == 1 else classes[:count]
+
     history = outcome.histories[0] if outcome.histories else {}
     yield "confusion", partial(charts.confusion_matrix, name, np.array(model["confusion"]), classes)
     yield "mistakes", partial(_mistakes, subset, outcome)
     if "cost" in history:
-        yield "training", partial(charts.cost_curves, name, history["cost"], outputs)
+        yield (
+            "training",
+            partial(charts.cost_curves, name, history["cost"], outputs(history["cost"].shape[1])),
+        )
     elif "loss" in history:
         yield "training", partial(charts.training_curves, name, outcome.histories)
     if outcome.filters is not None:
         linear = "loss" not in history  # only networks have hidden units, and epochs
-        labels = outputs[: len(outcome.filters)] if linear else ()
+        labels = outputs(len(outcome.filters)) if linear else ()
         yield "weights", partial(sheets.weights_sheet, name, outcome.filters, labels)
 
 

@@ -118,4 +118,5 @@ def _save(model: Classifier, subset: Subset, split: Split, folder: Path) -> None
         "style": asdict(style_of(images, rows)),
     }
     save_model(model, folder, about)
-    write_arrays(folder / "fitted.npz", {"row": rows, "hash": image_hashes(images, rows)})
+    hashes = image_hashes(images, rows, members_of(model)[0].binarize)
+    write_arrays(folder / "fitted.npz", {"row": rows, "hash": hashes})

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from digitlab.core.files import Array, read_arrays, read_json, write_arrays, write_json
+from digitlab.data.dataset import unit_scale
 
 _COLUMNS = ("row", "fold", "predicted", "probabilities", "ranking")
 _SIGNATURE = "fit.json"
@@ -60,7 +61,10 @@ def was_trained_here(folder: Path) -> bool:
     return signature.is_file() and read_json(signature)["name"] == folder.name
 
 
-def image_hashes(images: Array, rows: Array) -> Array:
-    """64 bits for each image, by which a model knows its training images again."""
-    plain = np.asarray(images)
-    return np.frombuffer(b"".join(sha256(plain[row].data).digest()[:8] for row in rows), "<u8")
+def image_hashes(images: Array, rows: Array, threshold: float | None) -> Array:
+    """64 bits for each image, by which a model with this threshold knows its training images."""
+    hashes = bytearray()
+    for some in np.array_split(rows, 1 + len(rows) // 1024):
+        seen = images[some] if threshold is None else unit_scale(images[some]) > threshold
+        hashes += b"".join(sha256(image.data).digest()[:8] for image in np.asarray(seen))
+    return np.frombuffer(hashes, "<u8")

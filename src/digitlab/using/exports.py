@@ -8,7 +8,7 @@ import numpy as np
 from digitlab.core import layout
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, csv_text
-from digitlab.data.readers import Hints
+from digitlab.data.readers import Hints, is_picture
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
@@ -51,11 +51,9 @@ def weights(folder: Path, out: Path) -> None:
 
 
 def subset(folder: Path, out: Path) -> None:
-    """A model's task as a .mat file: `train` and `test`, with raw pixels and the label last."""
+    """The model's own `train` and `test` rows as a .mat file: raw pixels, the label last."""
     task, split = _task_of(folder)
     parts = split.fitted(0), split.scored(0)
-    if task.data.is_test.any() and not task.data.is_test.all():
-        parts = np.flatnonzero(~task.data.is_test), np.flatnonzero(task.data.is_test)
     labels = task.data.labels if task.data.labels.dtype.kind == "i" else task.targets
     labels = labels if task.positive is None else task.targets == task.positive
     train, test = (np.column_stack([_unrolled(task, rows), labels[rows]]) for rows in parts)
@@ -74,6 +72,10 @@ def mistakes(folder: Path, out: Path) -> None:
 
 def kaggle(folder: Path, test: Path, out: Path) -> None:
     """Kaggle's submission file, ImageId and Label, for the images in TEST."""
+    if test.is_dir() or is_picture(test):
+        raise DigitlabError(
+            f"{test} has no row numbers to give as ImageId. Name Kaggle's test.csv."
+        )
     found = SavedModel(folder).predict([test], Hints())
     if found.errors:
         raise DigitlabError(found.errors[0])

@@ -12,8 +12,9 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.machine import cores
+from digitlab.data.dataset import invert
 from digitlab.data.readers import Hints, files_under, is_picture, is_picture_folder, read_source
-from digitlab.data.style import Style
+from digitlab.data.style import Style, style_of
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
 from digitlab.training.outcome import image_hashes
 
@@ -45,7 +46,8 @@ class SavedModel:
     """A model's folder, ready to answer."""
 
     def __init__(self, folder: Path) -> None:
-        self.model, self._about = load_model(folder), describe_model(folder)["about"]
+        self.model, about = load_model(folder), describe_model(folder)["about"]
+        self._style = Style(**about["style"]) if "style" in about else None
         self._fitted = folder / "fitted.npz"
 
     def predict(self, paths: list[Path], hints: Hints, most_seen: int = 0) -> Predictions:
@@ -54,7 +56,7 @@ class SavedModel:
         for pictures, run in groupby(paths, is_picture):
             for group in [list(run)] if pictures else [[path] for path in run]:
                 try:
-                    inputs = self._read(group, hints, found.errors)
+                    inputs = self._read(group, hints, found)
                 except DigitlabError as error:
                     found.errors.append(str(error))
                     continue
@@ -63,18 +65,18 @@ class SavedModel:
                     found.seen += self._as_seen(inputs.images[: most_seen - len(found.seen)])
         return found
 
-    def _read(self, paths: list[Path], hints: Hints, errors: list[str]) -> Inputs:
+    def _read(self, paths: list[Path], hints: Hints, found: Predictions) -> Inputs:
         if is_picture(paths[0]):
-            return self._read_pictures(paths, errors)
+            return self._read_pictures(paths, found.errors)
         if not is_picture_folder(paths[0]):
-            return self._read_dataset(paths[0], hints)
+            return self._read_dataset(paths[0], hints, found.notes)
         files = [file for file in files_under(paths[0]) if is_picture(file)]
-        inputs = self._read_pictures(files, errors)
+        inputs = self._read_pictures(files, found.errors)
         folders = np.array([Path(name).parent.name for name in inputs.names])
         by_class = np.isin(folders, self.model.classes_.astype(str)).any()
         return inputs._replace(labels=folders) if by_class else inputs
 
-    def _read_dataset(self, path: Path, hints: Hints) -> Inputs:
+    def _read_dataset(self, path: Path, hints: Hints, notes: list[str]) -> Inputs:
         reading = read_source(path, hints)
         data, (height, width) = reading.dataset, self.model.image_shape_
         if data.images.shape[1:] != (height, width):
@@ -88,14 +90,18 @@ class SavedModel:
         places = zip(data.origins.file.tolist(), data.origins.row.tolist(), strict=True)
         names = [f"{files[file]}#{row}" for file, row in places]
         labels = data.labels.astype(str) if reading.labelled else None
+        if "left out" in reading.facts:
+            notes.append(f"{path}: left out {reading.facts['left out']}. Name that file itself.")
+        if self._style and abs(style_of(data.images).paper - self._style.paper) > 0.5:
+            notes.append(f"{path}: inverted, to match the model's ink and paper.")
+            invert(data.images)
         return Inputs(names, data.images, np.zeros(len(data), bool), labels)
 
     def _read_pictures(self, files: list[Path], errors: list[str]) -> Inputs:
         from digitlab.data.pictures import prepare_picture
 
-        if "style" not in self._about:
+        if not (style := self._style):
             raise DigitlabError("this model does not say how its images look. Train it with DVC.")
-        style = Style(**self._about["style"])
         names, images, blank = [], [], []
         with ThreadPoolExecutor(cores()) as pool:
             for file, future in [(f, pool.submit(prepare_picture, f, style)) for f in files]:
@@ -129,7 +135,9 @@ class SavedModel:
         known = np.isin(inputs.labels, self.model.classes_.astype(str))
         fitted = np.zeros_like(known)
         if self._fitted.exists():
-            hashes = image_hashes(inputs.images, np.arange(len(known)))
+            hashes = image_hashes(
+                inputs.images, np.arange(len(known)), members_of(self.model)[0].binarize
+            )
             fitted = known & np.isin(hashes, read_stored(self._fitted)["hash"])
         scored = correct[known & ~fitted]
         yield (

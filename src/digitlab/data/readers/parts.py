@@ -9,10 +9,11 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.dataset import Dataset, Origins
+from digitlab.data.dataset import Dataset, Origins, invert, unit_scale
 from digitlab.data.readers import pixels
 from digitlab.data.readers.access import check_limits
 from digitlab.data.readers.hints import Hints
+from digitlab.data.style import border, has_dark_ink
 
 
 @dataclass
@@ -77,16 +78,23 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
     is_ex3 = hints.orientation != "rows" and _is_ex3(parts[0], labels if given else None, low)
     by_column, orientation = _orientation(parts[0], hints, is_ex3)
     images = pixels.join(blocks, scale, _shape(parts, hints, by_column), by_column)
+    if inverted := hints.pixel_range is None and _is_dark_on_light(images):
+        invert(images)
     if is_ex3:
         labels[labels == 10] = 0
 
     facts = {
         "format": parts[0].format + ", ex3 layout (label 10 is digit 0)" * is_ex3,
-        "read from": _listed([part.name for part in parts]),
+        "read from": _listed([part.name for part in parts])
+        if parts[0].name != "."
+        else "the folder",
         "size": "{:,} images of {} x {} pixels".format(*images.shape),
         "label column": parts[0].label_place,
         "classes": _classes(labels) if given else "none",
         "pixel range": f"{low:g} to {high:g}, on a scale of {scale[0]:g}..{scale[1]:g}",
+        "ink": "dark on light, so inverted (pixel_range prevents that)"
+        if inverted
+        else "as stored",
         "orientation": orientation,
         "test part": f"{is_test.sum():,} images" if is_test.any() else "none",
     }
@@ -118,6 +126,12 @@ def _check_one_scale(parts: list[Part]) -> None:
             raise DigitlabError(
                 f"the pixels of {part.name} are 0..1, unlike the others. Save all on one scale."
             )
+
+
+def _is_dark_on_light(images: Array) -> bool:
+    """Learners need blank paper to be 0: on white, Study B's rule learns nothing."""
+    sample = unit_scale(images[:: 1 + len(images) // 100])
+    return bool(np.quantile(border(sample), 0.25) > 0.5) and has_dark_ink(sample)
 
 
 def _join_labels(columns: list[Array]) -> Array:
@@ -152,6 +166,8 @@ def _orientation(part: Part, hints: Hints, is_ex3: bool) -> tuple[bool, str]:
         return True, "columns, as ex3 stores them"
     if not part.files and re.search(r"(?<![a-z])emnist", part.name.lower()):
         return True, "columns, as EMNIST stores them"
+    if part.files:
+        return False, "as in the pictures"
     return False, "rows (set orientation to columns if the images lie on their side)"
 
 
