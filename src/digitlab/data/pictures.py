@@ -31,7 +31,8 @@ def prepare_picture(path: Path, style: Style) -> Array | None:
     picture = open_picture(path, enough=_WORKING_SIDE)
     if picture.size[::-1] == style.shape:
         grey = np.asarray(picture.convert("L") if picture.mode == "RGB" else picture, np.float32)
-        if has_dark_ink(grey) == style.dark_ink and _is_drawing(grey / 255, style):
+        grey = grey if has_dark_ink(grey) == style.dark_ink else 255 - grey
+        if _is_drawing(grey / 255, style):
             return grey / np.float32(255)
     picture.thumbnail((_WORKING_SIDE, _WORKING_SIDE), Image.Resampling.BOX, reducing_gap=None)
     digit = _digit(_ink(_clearest_channel(picture)))

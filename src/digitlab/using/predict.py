@@ -48,7 +48,7 @@ class SavedModel:
     def __init__(self, folder: Path) -> None:
         self.model, about = load_model(folder), describe_model(folder)["about"]
         self._style = Style(**about["style"]) if "style" in about else None
-        self._fitted = folder / "fitted.npz"
+        self._first, self._fitted = members_of(self.model)[0], folder / "fitted.npz"
 
     def predict(self, paths: list[Path], hints: Hints, most_seen: int = 0) -> Predictions:
         """An input that cannot be read becomes an error, and the others are still answered."""
@@ -84,9 +84,8 @@ class SavedModel:
                 f"{path}: its images are {data.images.shape[1]}x{data.images.shape[2]}, and the "
                 f"model takes {height}x{width}. Use a model that was trained on this size."
             )
-        files = [
-            str((path if path.is_dir() else path.parent) / name) for name in data.origins.names
-        ]
+        folder = path if path.is_dir() else path.parent
+        files = [str(folder / name) for name in data.origins.names]
         places = zip(data.origins.file.tolist(), data.origins.row.tolist(), strict=True)
         names = [f"{files[file]}#{row}" for file, row in places]
         labels = data.labels.astype(str) if reading.labelled else None
@@ -113,16 +112,14 @@ class SavedModel:
                 names.append(str(file))
                 blank.append(image is None)
                 images.append(np.full(style.shape, style.paper) if image is None else image)
-        return Inputs(
-            names, np.round(255 * np.array(images)).astype(np.uint8), np.array(blank), None
-        )
+        pixels = np.round(255 * np.array(images)).astype(np.uint8)
+        return Inputs(names, pixels, np.array(blank), None)
 
     def _answer(self, inputs: Inputs, path: Path, found: Predictions) -> None:
         labels, probabilities = self.model.classify(inputs.images)
         sure = probabilities.max(axis=1).tolist()
-        for name, label, p, blank in zip(
-            inputs.names, labels.tolist(), sure, inputs.blank, strict=True
-        ):
+        rows = zip(inputs.names, labels.tolist(), sure, inputs.blank, strict=True)
+        for name, label, p, blank in rows:
             found.answers.append(Answer(name, "", "") if blank else Answer(name, label, f"{p:.4f}"))
         found.notes += [f"{inputs.names[i]} is blank." for i in np.flatnonzero(inputs.blank)]
         if inputs.labels is not None:
@@ -135,20 +132,15 @@ class SavedModel:
         known = np.isin(inputs.labels, self.model.classes_.astype(str))
         fitted = np.zeros_like(known)
         if self._fitted.exists():
-            hashes = image_hashes(
-                inputs.images, np.arange(len(known)), members_of(self.model)[0].binarize
-            )
+            hashes = image_hashes(inputs.images, np.arange(len(known)), self._first.binarize)
             fitted = known & np.isin(hashes, read_stored(self._fitted)["hash"])
         scored = correct[known & ~fitted]
-        yield (
-            f"accuracy {scored.mean():.4f} on {len(scored):,} images."
-            if len(scored)
-            else "no score."
-        )
+        if len(scored):
+            yield f"accuracy {scored.mean():.4f} on {len(scored):,} images."
         if fitted.any():
             yield f"Not scored: {fitted.sum():,} that the model was fitted on."
         if not known.all():
             yield f"Not scored: {np.sum(~known):,} of classes that the model does not know."
 
     def _as_seen(self, images: Array) -> list[Array]:
-        return list(members_of(self.model)[0].prepared(images)) if len(images) else []
+        return list(self._first.prepared(images)) if len(images) else []
