@@ -11,18 +11,26 @@ models:
     kind: mlp
     seed: 0
     members: 3
-    hidden: [768, 384]
+    hidden: [768, 512, 384, 256]
     epochs: 100
     batch_size: 256
     learning_rate: 0.002
-    label_smoothing: 0.1
+    label_smoothing: 0.02
     weight_decay: 0.05
     deskew: true
-    affine: 0.8
-    elastic: 0.85
+    affine: 0.7
+    elastic: 0.8
   seed_1: {<<: *record, seed: 1}
   seed_2: {<<: *record, seed: 2}
-  pair: {<<: *record, task: three_eight, members: 1, hidden: [512, 256], batch_size: 128}
+  pair:
+    <<: *record
+    task: three_eight
+    members: 1
+    hidden: [512, 256]
+    batch_size: 128
+    label_smoothing: 0.1
+    affine: 0.8
+    elastic: 0.85
 
 table:
   - what: "MNIST's test set: mean of three seeds, each a committee of three"
