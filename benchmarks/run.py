@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from functools import cache
 from pathlib import Path
 
@@ -18,8 +19,10 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.rows import ROWS, operations
+from digitlab.core.machine import allowed_threads, usable_cores
 from digitlab.experiments.programs import dvc
 from digitlab.experiments.scaffold import make_project
+from digitlab.models.kernels.products import matmul
 
 PIPELINE = "cold dvc repro"
 AVX2 = {
@@ -34,13 +37,11 @@ AVX2 = {
 
 
 def peak_operations():
-    """Per second, of a large float32 product in NumPy's BLAS on all cores."""
-    matrix, times = np.ones((3072, 3072), np.float32), []
-    for _ in range(5):
-        start = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - start)
-    return 2 * len(matrix) ** 3 / min(times)
+    """Per second on all cores: the best of a float32 product that stays in one core's cache."""
+    a, b = np.ones((640, 128), np.float32), np.ones((128, 64), np.float32)
+    with allowed_threads(lambda: 1):
+        seconds = min(timeit.repeat(lambda: matmul(a, b), number=1, repeat=2000))
+    return usable_cores() * 2 * a.size * b.shape[1] / seconds
 
 
 @cache

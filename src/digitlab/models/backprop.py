@@ -10,8 +10,8 @@ Every function here works on the calling thread's share of a layer: see `network
 from digitlab.core.files import Array
 from digitlab.models.activations import activate, slope
 from digitlab.models.kernels.functions import flush
-from digitlab.models.kernels.jit import inner, kernel
-from digitlab.models.kernels.lanes import NARROW, WIDE, load, store
+from digitlab.models.kernels.jit import inlined, kernel
+from digitlab.models.kernels.lanes import NARROW, WIDE, load, store, transpose_block
 from digitlab.models.kernels.pixels import (
     START,
     Pixels,
@@ -74,7 +74,7 @@ def predict(alone: Member, network: Network, batch: Batch, pixels: Pixels, logit
                 logits[first + i, k] = batch.outputs[top, i, START + k]
 
 
-@inner
+@inlined
 def forward(
     member: Member, network: Network, batch: Batch, pixels: Pixels, first: int, count: int
 ) -> None:
@@ -106,20 +106,20 @@ def forward(
         wait_for_team(member)
 
 
-@inner
+@inlined
 def _propagate_back(
     member: Member, network: Network, batch: Batch, back: Backward, layer: int, count: int
 ) -> None:
     """d[layer] = (d[layer + 1] W[layer + 1]') * f'(h[layer])"""
     units, above = network.sizes[layer + 1], network.sizes[layer + 2]
     strips, width = strips_of(units)
-    transposed = back.scratch[member.rank, :above, :width]
     for strip in range(strips):
         low, high = my_rows(member, strip, strips, count)
         if low == high:
             continue
-        _transpose_strip(network.weights[layer + 1], strip * WIDE, units, transposed)
         left = START + strip * WIDE
+        transposed = back.scratch[member.rank, :above, :width]
+        _transpose_strip(network.weights[layer + 1], strip * WIDE, transposed)
         h = batch.outputs[layer, low:high, left : left + width]
         d = back.deltas[layer, low:high, left : left + width]
         product(back.deltas[layer + 1, low:high, START : START + above], transposed, d)
@@ -129,19 +129,15 @@ def _propagate_back(
                 store(d, i, unit, flush(load(d, i, unit, NARROW) * derivative))
 
 
-@inner
-def _transpose_strip(strips: Array, first: int, inputs: int, out: Array) -> None:
-    """out[k, j] = the weight from input first + j to unit k, or 0 past the last input."""
-    real = min(out.shape[1], inputs - first)
-    for k in range(len(out)):
-        column, row = strips[k // WIDE, 1 + first :, k % WIDE], out[k]
-        for j in range(real):
-            row[j] = column[j]
-        for j in range(real, len(row)):
-            row[j] = 0
+@inlined
+def _transpose_strip(strips: Array, first: int, out: Array) -> None:
+    """out[k, j] = the weight from input first + j to unit k."""
+    for k in range(0, len(out), NARROW):
+        for j in range(0, out.shape[1], NARROW):
+            transpose_block(strips[k // WIDE, 1 + first + j :, k % WIDE :], out[k:, j:])
 
 
-@inner
+@inlined
 def _update(
     member: Member, network: Network, batch: Batch, back: Backward, layer: int, step: Step
 ) -> None:
@@ -157,7 +153,7 @@ def _update(
         transpose_sparse(batch.lit, my_lit, count, back.lit_by, member.rank * rows, rows)
 
     strips, width = strips_of(network.sizes[layer + 1])
-    for strip in range(strips):
+    for strip in range(strips - 1, -1, -1):  # the last is still in the cache from `forward`
         low, high = my_rows(member, strip, strips, rows)
         left = START + strip * WIDE
         d = back.deltas[layer, :count, left : left + width]

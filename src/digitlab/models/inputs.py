@@ -21,7 +21,7 @@ def as_images(X: Any) -> Array:
         X = check_array(X, allow_nd=True)
     if X.ndim > 3:
         raise DigitlabError(f"X has shape {X.shape}. Pass (n, pixels) or (n, height, width).")
-    return np.ascontiguousarray(X, np.uint8 if X.dtype in (np.uint8, np.bool_) else np.float32)
+    return np.ascontiguousarray(X, np.uint8 if X.dtype.char in "B?" else np.float32)
 
 
 def shape_of(images: Array) -> tuple[int, int]:
@@ -45,7 +45,7 @@ def as_pixels(images: Array, rows: Array | None) -> tuple[Pixels, float]:
         part = slice(first, first + _ROWS_AT_ONCE)
         block = matrix[part if rows is None else chosen[part]]
         largest = _largest_magnitude(block)
-        if matrix.dtype == np.uint8 and largest > 1:
+        if matrix.itemsize == 1 and largest > 1:
             return pixels_of(matrix, chosen, 255.0), 1.0
         if not math.isfinite(largest):
             raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
@@ -54,8 +54,8 @@ def as_pixels(images: Array, rows: Array | None) -> tuple[Pixels, float]:
 
 
 def _largest_magnitude(block: Array) -> float:
-    if block.dtype == np.uint8:
-        return float(block.flat[block.argmax()])  # on one image, quicker than max()
+    if block.itemsize == 1:
+        return float(block.item(block.argmax()))  # on one image, quicker than max()
     return max(float(block.max()), -float(block.min()))
 
 

@@ -52,7 +52,8 @@ def strips_of(units: int) -> tuple[int, int]:
 def pack(layers: Sequence[Array]) -> Array:
     """Cut (1 + inputs, units) matrices into strips. Pages that stay zero take no memory."""
     strips = max(round_up(layer.shape[1], WIDE) for layer in layers) // WIDE
-    packed = aligned_zeros(len(layers), strips, max(map(len, layers)), WIDE)
+    inputs = round_up(max(map(len, layers)) - 1, WIDE)
+    packed = aligned_zeros(len(layers), strips, 1 + inputs, WIDE)
     for index, layer in enumerate(layers):
         for strip, first in enumerate(range(0, layer.shape[1], WIDE)):
             part = layer[:, first : first + WIDE]

@@ -6,7 +6,7 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.models.kernels.functions import flush
-from digitlab.models.kernels.jit import inlined, inner, kernel
+from digitlab.models.kernels.jit import inlined, kernel
 from digitlab.models.kernels.lanes import NARROW, load, multiply_add, sqrt, store
 
 SGD, MOMENTUM, ADAM = range(3)
@@ -61,17 +61,20 @@ def step_of(plan: Plan, index: int, batch_size: int) -> Step:
     )
 
 
-@inner
+@inlined
 def descend(
     step: Step, gradients: Array, weights: Array, means: Array, squares: Array, has_biases: bool
 ) -> None:
     """Update rows of weights from gradients summed over a batch. Row 0 may hold the biases."""
-    per_sample = 1 / step.batch_size
+    per_sample = np.float32(1 / step.batch_size)
+    of_biases = np.float32(step.bias_rate), np.float32(0), np.float32(1)
+    of_weights = (
+        np.float32(step.rate),
+        np.float32(step.l2),
+        np.float32(1 - step.rate * step.weight_decay),
+    )
     for row in range(len(gradients)):
-        bias = has_biases and row == 0
-        rate = step.bias_rate if bias else step.rate
-        l2 = 0.0 if bias else step.l2
-        keep = 1.0 if bias else 1 - rate * step.weight_decay
+        rate, l2, keep = of_biases if has_biases and row == 0 else of_weights
         for column in range(0, gradients.shape[1], NARROW):
             w = load(weights, row, column, NARROW)
             direction = g = multiply_add(l2, w, per_sample * load(gradients, row, column, NARROW))

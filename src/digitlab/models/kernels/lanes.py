@@ -160,6 +160,27 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 
 @_builtin
+def transpose_block(_: Any, block: Any, out: Any) -> Any:
+    """out[:16, :16] = block[:16, :16].T"""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        def row_of(kind: Any, matrix: Any, row: int) -> Any:
+            place = [context.get_constant(types.intp, at) for at in (row, 0)]
+            return _address(context, builder, kind, [matrix, *place], NARROW)
+
+        rows = [builder.load(row_of(block, values[0], i), align=1) for i in range(NARROW)]
+        zipped = [lane + side for lane in range(NARROW) for side in (0, NARROW)]
+        halves = [ir.VectorType(_INT, NARROW)(half) for half in (zipped[:NARROW], zipped[NARROW:])]
+        for _round in range(4):  # four perfect shuffles of 16 rows transpose them
+            pairs = zip(rows[: NARROW // 2], rows[NARROW // 2 :], strict=True)
+            rows = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
+        for i, row in enumerate(rows):
+            builder.store(row, row_of(out, values[1], i), align=1)
+
+    return types.void(block, out), emit
+
+
+@_builtin
 def gather_pairs(_: Any, matrix: Any, places: Any) -> Any:
     """matrix.flat[places] and matrix.flat[places + 1], with one read for both."""
 

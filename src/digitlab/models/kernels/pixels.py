@@ -47,7 +47,7 @@ class Pixels(NamedTuple):
 
 def pixels_of(matrix: Array, rows: Array, full: float = 1.0) -> Pixels:
     """Wrap a C-ordered uint8 or float32 matrix without copying it."""
-    if matrix.dtype == np.uint8:
+    if matrix.itemsize == 1:
         return Pixels(_read_only(matrix), _NO_FLOATS, rows, full, NO_THRESHOLD)
     return Pixels(_NO_BYTES, _read_only(matrix), rows, full, NO_THRESHOLD)
 
@@ -99,7 +99,7 @@ def _convert(matrix: Array, position: int, pixels: Pixels, out: Array, to: int) 
         )
 
 
-@inner
+@inlined
 def read_image(pixels: Pixels, position: int, out: Array, to: int) -> None:
     """Write one image into out[to, START:], as floats."""
     if len(pixels.bytes):

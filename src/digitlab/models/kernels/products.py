@@ -43,7 +43,7 @@ def sparse_rows(teams: int, rows: int, columns: int) -> SparseRows:
     )
 
 
-@inner
+@inlined
 def _product_strip(a: Array, b: Array, out: Array, column: int, width: int) -> None:
     rows, depth = a.shape
     tiled = rows - rows % 5

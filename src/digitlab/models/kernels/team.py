@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 
 from digitlab.core.files import Array
 from digitlab.core.machine import threads
-from digitlab.models.kernels.jit import inlined, inner
+from digitlab.models.kernels.jit import inlined
 
 # Places in `Member.signals`, a cache line apart.
 _ARRIVED, _ROUND, _ABANDONED = 0, 16, 32
@@ -126,7 +126,7 @@ def _typed_read(_: Any, signals: Any, place: Any) -> Any:
 _atomic_increment, _atomic_read = intrinsic(_typed_increment), intrinsic(_typed_read)
 
 
-@inner
+@inlined
 def wait_for_team(member: Member) -> None:
     """A barrier. It spins, since a training step is shorter than waking a sleeping thread."""
     if member.size == 1:
