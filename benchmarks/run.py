@@ -1,6 +1,6 @@
 """Time every side on every row, in turn, and print a Markdown table. Linux only.
 
-make bench                       all rows, which takes about a quarter of an hour
+make bench                       all rows, which takes about 20 minutes
 make bench ROWS='Adam predict'   the rows whose titles hold one of these words
 """
 
