@@ -86,8 +86,9 @@ def predict(
     for line in [*found.notes, *(f"error: {error}" for error in found.errors)]:
         tell(line)
     if preview and found.seen:
-        from digitlab.reporting.canvas import save, short
+        from digitlab.reporting.canvas import save
         from digitlab.reporting.sheets import sheet
+        from digitlab.reporting.text import short
 
         labels = [short(a.label, 8) or "blank" for a in found.answers[: len(found.seen)]]
         save(

@@ -8,7 +8,8 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.experiments.comparison import Group, natural_order
 from digitlab.experiments.comparison_tables import column_names, show
-from digitlab.reporting.canvas import log_scale, new_figure, save, short
+from digitlab.reporting.canvas import log_scale, new_figure, save
+from digitlab.reporting.text import short
 
 
 def draw_comparison(groups: list[Group], score: str, target: Path) -> None:

@@ -35,7 +35,7 @@ def as_text(groups: list[Group]) -> str:
     parts = []
     for group in groups:
         rows = _rows(group)
-        rows = [[_cut(row[0]), *row[1:]] for row in rows]
+        rows = [[text.short(row[0], _LONGEST_NAME), *row[1:]] for row in rows]
         lines = text.plain_table(rows).splitlines()
         if max(map(len, lines)) > WIDTH:  # put the params under each row
             params = slice(1, 1 + len(group.keys))
@@ -138,10 +138,6 @@ def _notes(group: Group) -> Iterator[str]:
         yield f"The scored rows differ, so {paired}."
     for entry in entries:
         yield from (f"warning: {entry.experiment}: {each}" for each in entry.model["warnings"])
-
-
-def _cut(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 9]}…{name[-8:]}"
 
 
 def _wrapped(note: str, indent: str = "") -> list[str]:

@@ -63,11 +63,6 @@ def log_scale(axes: Any, which: str) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def short(name: object, most: int = 12) -> str:
-    text = str(name)
-    return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
 def save(figure: Any, path: Path) -> None:
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():

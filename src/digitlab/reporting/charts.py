@@ -7,7 +7,8 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.evaluation.scores import Record, ratio
-from digitlab.reporting.canvas import COLOURS, log_scale, new_figure, short
+from digitlab.reporting.canvas import COLOURS, log_scale, new_figure
+from digitlab.reporting.text import short
 
 _MOST_POINTS = 1000
 _MOST_FITS = 10

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.reporting.canvas import new_figure, short
+from digitlab.reporting.canvas import new_figure
+from digitlab.reporting.text import short
 
 MOST_CLASSES_SHOWN = 62
 MISTAKES_PER_CLASS = 5
@@ -23,7 +24,7 @@ def sheet(
 ) -> Any:
     """Images in a grid with cells `cell` inches wide, each above its caption. None leaves a gap."""
     rows = -(-len(images) // columns)
-    caption_height = 0.2 if captions else 0
+    caption_height = max((0.2 + 0.13 * each.count("\n") for each in captions), default=0)
     width = max(columns * cell + 0.2, 0.075 * len(title) + 0.2)
     side = (width - columns * cell) / 2
     figure, [axes] = new_figure(
@@ -61,19 +62,21 @@ def mistakes_sheet(name: str, found: Sequence[Sequence[tuple[Array, object, obje
     """For each class, up to five of (image, true label, predicted label)."""
     if not any(found):
         return sheet([None], 1, f"{name}: no mistakes")
+    roomy = any(len(str(name)) > 2 for each in found for _, *names in each for name in names)
+    arrow = "\n→ " if roomy else " → "
     images: list[Array | None] = []
     captions = []
     for mistakes in found:
         gaps = MISTAKES_PER_CLASS - len(mistakes)
         images += [image for image, _, _ in mistakes] + [None] * gaps
-        captions += [f"{short(a, 5)} → {short(b, 5)}" for _, a, b in mistakes] + [""] * gaps
+        captions += [f"{short(a)}{arrow}{short(b)}" for _, a, b in mistakes] + [""] * gaps
     side_by_side = len(found) > 3  # two classes to a row, with a gap between them
     if side_by_side:
         for at in reversed(range(MISTAKES_PER_CLASS, len(images), 2 * MISTAKES_PER_CLASS)):
             images.insert(at, None)
             captions.insert(at, "")
     columns = 2 * MISTAKES_PER_CLASS + 1 if side_by_side else MISTAKES_PER_CLASS
-    cell = 0.55 if side_by_side and max(map(len, captions)) < 9 else 0.85
+    cell = 0.55 if side_by_side and not roomy else 0.85
     return sheet(
         images, columns, f"{name}: surest mistakes (true → predicted)", captions, cell=cell
     )
@@ -84,6 +87,7 @@ def weights_sheet(name: str, filters: Array, classes: Sequence[object] = ()) -> 
     scaled = filters / np.maximum(np.abs(filters).max(axis=(1, 2), keepdims=True), 1e-30)
     what = "weights" if classes else f"weights of {len(filters)} first-layer units"
     columns, cell = (10, 0.55) if len(filters) > 10 else (5, 1.1) if len(filters) > 1 else (1, 2.4)
+    cell = max(cell, 0.85) if any(len(str(label)) > 8 for label in classes) else cell
     captions = [short(label, int(cell * 15)) for label in classes]
     title = f"{name}: {what} (red +, blue -)"
     return sheet(list(scaled), min(columns, len(filters)), title, captions, signed=True, cell=cell)

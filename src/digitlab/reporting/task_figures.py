@@ -13,7 +13,8 @@ from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
 from digitlab.evaluation.scores import Record, pooled_curves
 from digitlab.reporting import charts, sheets
-from digitlab.reporting.canvas import save, short
+from digitlab.reporting.canvas import save
+from digitlab.reporting.text import short
 from digitlab.training.outcome import Outcome
 
 Drawings = Iterator[tuple[str, Callable[[], Any]]]

@@ -35,6 +35,12 @@ def escape_markdown(text: object) -> str:
     return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line)
 
 
+def short(name: object, most: int = 12) -> str:
+    """Cut in the middle, since names often differ only at the end."""
+    text, tail = str(name), most // 3
+    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
+
+
 def p_value(p: float) -> str:
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
