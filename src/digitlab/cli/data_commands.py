@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from digitlab.data.readers.hints import Hints
 
 app = typer.Typer()
-_SHEET = 100  # images
+_PREVIEWED = 100  # images
 
 
 def _hints(pairs: list[str] | None) -> "Hints":
@@ -41,18 +41,17 @@ def inspect(
     """
     import tempfile
 
-    from digitlab.core.seeds import stream
     from digitlab.data.dataset import unit_scale
     from digitlab.data.readers import read_source
     from digitlab.reporting.canvas import save
-    from digitlab.reporting.sheets import sample_sheet
+    from digitlab.reporting.sheets import sample_rows, sample_sheet
     from digitlab.reporting.text import plain_table
 
     check_picture_target(sheet, force)
     reading = read_source(path, _hints(hint))
     data = reading.dataset
     sheet = sheet or Path(tempfile.mkdtemp(prefix="digitlab-"), "samples.png")
-    rows = stream(0, "sheet").permutation(len(data))[:_SHEET]
+    rows = sample_rows(len(data))
     labels = data.labels[rows].tolist() if reading.labelled else []
     save(sample_sheet(unit_scale(data.images[rows]), labels), sheet)
     typer.echo(plain_table([*reading.facts.items(), ("sample sheet", sheet)]))
@@ -81,7 +80,7 @@ def predict(
     from digitlab.using.predict import Answer, SavedModel
 
     check_picture_target(preview, force)
-    found = SavedModel(model).predict(inputs, _hints(hint), _SHEET if preview else 0)
+    found = SavedModel(model).predict(inputs, _hints(hint), _PREVIEWED if preview else 0)
     typer.echo(csv_text([Answer._fields, *found.answers]), nl=False)
     for line in [*found.notes, *(f"error: {error}" for error in found.errors)]:
         tell(line)

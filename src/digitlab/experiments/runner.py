@@ -25,6 +25,11 @@ class Experiment:
     label: str  # for people
     overrides: list[str]  # as `dvc exp run -S` takes them
 
+    def valid_params(self) -> Any:
+        with under_key(f"{self.label}: "):
+            validate_params(params := params_with(self.overrides))
+        return params
+
 
 def params_with(overrides: list[str]) -> Any:
     """The params as DVC would set them."""
@@ -54,8 +59,7 @@ def run_experiments(experiments: list[Experiment]) -> tuple[list[str], list[str]
     """
     edits, names = _uncommitted_inputs(), []
     for experiment in experiments:
-        with under_key(f"{experiment.label}: "):
-            validate_params(params := params_with(experiment.overrides))
+        params = experiment.valid_params()
         names.append(f"{experiment.prefix}-{digest(repr(params), edits, *_outside(params))[:7]}")
 
     failures = []

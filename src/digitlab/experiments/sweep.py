@@ -5,9 +5,8 @@ from itertools import islice, product
 from typing import Any
 
 from digitlab.core import layout
-from digitlab.core.errors import DigitlabError, suggest, under_key
-from digitlab.experiments.runner import Experiment, params_with
-from digitlab.experiments.validation import validate_params
+from digitlab.core.errors import DigitlabError, suggest
+from digitlab.experiments.runner import Experiment
 
 MOST_EXPERIMENTS = 1000
 
@@ -21,10 +20,10 @@ def experiments_of(arguments: list[str], only: list[str]) -> list[Experiment]:
     for point in product(*axes):
         varied = [choice for choice, axis in zip(point, axes, strict=True) if len(axis) > 1]
         label = " ".join(_short(choice) for choice in varied or point)
-        with under_key(f"{label}: "):
-            validate_params(params := params_with(list(point)))
-        removals = _leave_out(params, only, point) if only else []
-        experiments.append(Experiment("sweep", label, [*point, *removals]))
+        experiment = Experiment("sweep", label, list(point))
+        if only:
+            experiment.overrides.extend(_leave_out(experiment.valid_params(), only, point))
+        experiments.append(experiment)
     return experiments
 
 

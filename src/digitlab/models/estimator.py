@@ -59,6 +59,12 @@ class Classifier:
         """Roughly how many bytes a fit takes, besides its input."""
         return 0
 
+    def check_memory(self, rows: int, shape: tuple[int, int], classes: int) -> float:
+        """`memory_needed`, or an error if the machine has less."""
+        needed = self.memory_needed(rows, shape, classes)
+        require_memory(needed, "Use a smaller model, a smaller batch or fewer rows.")
+        return needed
+
     def predict(self, X: Any) -> Array:
         return self.classify(X)[0]
 
@@ -153,8 +159,7 @@ class Learner(Classifier):
         if len(classes) < 2:
             raise DigitlabError("the labels hold one class only. A classifier needs two or more.")
         pixels, shape = binarized(pixels, settings.binarize), shape_of(images)
-        needed = settings.memory_needed(len(labels), shape, len(classes))
-        require_memory(needed, "Use a smaller model, a smaller batch or fewer rows.")
+        settings.check_memory(len(labels), shape, len(classes))
         examples = Examples(pixels, labels, len(classes), shape)
         weights, history = settings._learn(examples, monitor or Monitor())
         return self.restore(classes, shape, brightest, weights, history)

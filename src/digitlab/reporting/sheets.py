@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.files import Array
+from digitlab.core.seeds import stream
 from digitlab.reporting.canvas import new_figure
 from digitlab.reporting.text import short
 
@@ -50,6 +51,11 @@ def sheet(
     colours = {"cmap": "RdBu_r", "vmin": -1} if signed else {"cmap": "gray", "vmin": 0}
     axes.imshow(mosaic, **colours, vmax=1, aspect="auto", interpolation="none")
     return figure
+
+
+def sample_rows(count: int) -> Array:
+    """Which of so many images a sample sheet shows."""
+    return stream(0, "sheet").permutation(count)[:100]
 
 
 def sample_sheet(images: Array, labels: Sequence[object] = ()) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from digitlab.core.seeds import stream
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
 from digitlab.evaluation.scores import Record, pooled_curves
@@ -40,7 +39,7 @@ def draw_task(results: Record, subset: Subset, outcomes: list[Outcome], folder: 
 
 
 def _of_task(results: Record, subset: Subset, outcomes: list[Outcome]) -> Drawings:
-    rows = stream(0, "sheet").permutation(len(subset.data))[:100]
+    rows = sheets.sample_rows(len(subset.data))
     yield "samples", lambda: sheets.sample_sheet(subset.seen(rows))
     if scored := [outcome for outcome in outcomes if outcome.scores is not None]:
         yield "roc", partial(_roc, results, subset, scored)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.files import Array, write_arrays
-from digitlab.core.machine import memory, require_memory, usable_cores
+from digitlab.core.machine import memory, usable_cores
 from digitlab.core.seeds import derive_seed
 from digitlab.data.splits import Split
 from digitlab.data.style import style_of
@@ -83,8 +83,7 @@ def _run(name: str, jobs: list[Job], subset: Subset) -> list[Fit]:
         if address := os.environ.get("DIGITLAB_SCHEDULER"):
             return run_on_cluster(address, jobs, data, progress)
         shape = data.images.shape[1], data.images.shape[2]
-        each = jobs[0].model.memory_needed(len(jobs[0].fitted), shape, len(subset.classes))
-        require_memory(each, "Use a smaller model, a smaller batch or fewer rows.")
+        each = jobs[0].model.check_memory(len(jobs[0].fitted), shape, len(subset.classes))
         most_at_once = min(usable_cores(), int(0.5 * memory() / (1 + each)))
         return run_locally(jobs, data, max(1, most_at_once), progress)
 
