@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import data
-from digitlab.experiments.programs import git
-from digitlab.experiments.scaffold import make_project
+from digitlab.project.programs import git
+from digitlab.project.scaffold import make_project
 
 SEED = "+models.mnist38_mlp.seed"
 MODEL = "data/models/mnist10/mnist10_mlp"

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from digitlab import load_dataset
-from digitlab.data.ex3 import rebuild
+from digitlab.readers.ex3 import rebuild
 
 MNIST = Path(__file__).parents[1] / "data/raw/mnist"
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))

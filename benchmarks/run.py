@@ -20,9 +20,9 @@ import numpy as np
 from benchmarks import data
 from benchmarks.rows import ROWS, operations
 from digitlab.core.machine import allowed_threads, usable_cores
-from digitlab.experiments.programs import dvc
-from digitlab.experiments.scaffold import make_project
 from digitlab.models.kernels.products import matmul
+from digitlab.project.programs import dvc
+from digitlab.project.scaffold import make_project
 
 PIPELINE = "cold dvc repro"
 AVX2 = {

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 
 from benchmarks import data
-from digitlab.experiments.programs import dvc
-from digitlab.experiments.scaffold import make_project
+from digitlab.project.programs import dvc
+from digitlab.project.scaffold import make_project
 
 
 def write_idx(file, array):

@@ -2,19 +2,20 @@
 
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.files import new_folder, read_json
-from digitlab.core.stage import run_stage
 from digitlab.data.subset import Subset
+from digitlab.project import outputs
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.stage import run_stage
 from digitlab.reporting.task_figures import draw_task
 from digitlab.training.outcome import Outcome
 
 
 def plot(_params: Any, task: str) -> None:
-    results = read_json(layout.results_file(task))
-    outcomes = [Outcome.open(layout.MODELS / task / name) for name in results["models"]]
-    with new_folder(layout.FIGURES / task) as folder:
-        draw_task(results, Subset.open(layout.subset_folder(task)), outcomes, folder)
+    results = read_json(outputs.results_file(task))
+    outcomes = [Outcome.open(paths.MODELS / task / name) for name in results["models"]]
+    with new_folder(outputs.FIGURES / task) as folder:
+        draw_task(results, Subset.open(paths.subset_folder(task)), outcomes, folder)
 
 
 if __name__ == "__main__":

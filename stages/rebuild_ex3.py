@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.files import new_folder
-from digitlab.core.stage import run_stage
-from digitlab.data import ex3
-from digitlab.data.readers import load_dataset
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.stage import run_stage
+from digitlab.readers import ex3, load_dataset
 
 
 def rebuild_ex3(_params: Any) -> None:
-    with new_folder(layout.EX3) as folder:
-        ex3.write(*ex3.rebuild(load_dataset(layout.MNIST)), folder)
+    with new_folder(paths.EX3) as folder:
+        ex3.write(*ex3.rebuild(load_dataset(paths.MNIST)), folder)
 
 
 if __name__ == "__main__":

@@ -3,23 +3,23 @@
 import shutil
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.files import read_json, write_text
-from digitlab.core.stage import run_stage
+from digitlab.project import outputs
+from digitlab.project.pipeline.stage import run_stage
 from digitlab.reporting import report as reports
 from digitlab.reporting.overview import draw_overview
 
 
 def report(params: Any) -> None:
-    for folder in list(layout.FIGURES.glob("*/")):  # before DVC hashes their parent
+    for folder in list(outputs.FIGURES.glob("*/")):  # before DVC hashes their parent
         if folder.name not in params["tasks"]:
             shutil.rmtree(folder)
-    tasks = {task: read_json(layout.results_file(task)) for task in params["tasks"]}
+    tasks = {task: read_json(outputs.results_file(task)) for task in params["tasks"]}
     headline = params["headline"]
-    write_text(layout.REPORT, reports.html(tasks, params, layout.FIGURES))
-    write_text(layout.MARKDOWN_REPORT, reports.markdown(tasks))
-    draw_overview(layout.FIGURES / params["models"][headline]["task"], headline, layout.OVERVIEW)
-    print(reports.plain(tasks), f"The full report is {layout.REPORT}.", sep="\n\n")
+    write_text(outputs.REPORT, reports.html(tasks, params, outputs.FIGURES))
+    write_text(outputs.MARKDOWN_REPORT, reports.markdown(tasks))
+    draw_overview(outputs.FIGURES / params["models"][headline]["task"], headline, outputs.OVERVIEW)
+    print(reports.plain(tasks), f"The full report is {outputs.REPORT}.", sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.errors import under_key
 from digitlab.core.files import new_folder
 from digitlab.core.settings import build
-from digitlab.core.stage import run_stage
 from digitlab.data import splits
 from digitlab.data.dataset import Dataset
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.stage import run_stage
 
 
 def split(params: Any, name: str) -> None:
     with under_key(f"tasks.{name}.split."):
         settings = build(splits.SplitSettings, params["tasks"][name]["split"])
-        folds = splits.split(Dataset.open(layout.subset_folder(name)), settings, params["seed"])
-    with new_folder(layout.split_folder(name)) as folder:
+        folds = splits.split(Dataset.open(paths.subset_folder(name)), settings, params["seed"])
+    with new_folder(paths.split_folder(name)) as folder:
         folds.save(folder)
     print(f"{name}: {folds.description}, scored on {folds.scored_on} rows")
 

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.errors import under_key
 from digitlab.core.files import new_folder
 from digitlab.core.settings import build
-from digitlab.core.stage import run_stage
 from digitlab.data.dataset import Dataset
 from digitlab.data.subset import SubsetSettings, write_subset
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.stage import run_stage
 
 
 def subset(params: Any, name: str) -> None:
     task = params["tasks"][name]
-    dataset = Dataset.open(layout.DATASETS / task["dataset"])
-    with under_key(f"tasks.{name}.subset."), new_folder(layout.subset_folder(name)) as folder:
+    dataset = Dataset.open(paths.DATASETS / task["dataset"])
+    with under_key(f"tasks.{name}.subset."), new_folder(paths.subset_folder(name)) as folder:
         rows = write_subset(dataset, build(SubsetSettings, task["subset"]), params["seed"], folder)
     print(f"{name}: {rows:,} rows")
 

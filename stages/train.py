@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.errors import under_key
 from digitlab.core.files import new_folder
-from digitlab.core.stage import run_stage
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.stage import run_stage
 from digitlab.training import folds
 
 
 def train(params: Any, name: str) -> None:
     settings = params["models"][name]
     task = settings["task"]
-    subset, split = Subset.open(layout.subset_folder(task)), Split.open(layout.split_folder(task))
-    with under_key(f"models.{name}: "), new_folder(layout.MODELS / task / name) as folder:
+    subset, split = Subset.open(paths.subset_folder(task)), Split.open(paths.split_folder(task))
+    with under_key(f"models.{name}: "), new_folder(paths.MODELS / task / name) as folder:
         outcome = folds.train(name, settings, params["seed"], subset, split, folder)
     for warning in outcome.warnings:
         print(f"warning: {name}: {warning}")

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.files import write_text
-from digitlab.core.stage import run_stage
-from digitlab.experiments.validation import validate_params
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.stage import run_stage
+from digitlab.project.validation import validate_params
 
 
 def validate(params: Any) -> None:
     validate_params(params)
-    write_text(layout.VALIDATED, "The params are valid.\n")
+    write_text(paths.VALIDATED, "The params are valid.\n")
 
 
 if __name__ == "__main__":

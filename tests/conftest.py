@@ -22,7 +22,7 @@ def mnist():
 @pytest.fixture(scope="session")
 def ex3(mnist):
     """ex3data as the course has it, (5000, 400) float64 unrolled by column, with true digits."""
-    from digitlab.data.ex3 import rebuild
+    from digitlab.readers.ex3 import rebuild
 
     features, labels = rebuild(mnist)
     return features, labels % 10

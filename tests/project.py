@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from ruamel.yaml import YAML
 
-from digitlab.experiments.scaffold import make_project
+from digitlab.project.scaffold import make_project
 
 MLP = {"task": "pair", "kind": "mlp", "hidden": [20], "epochs": 4, "batch_size": 16, "l2": 0.0}
 PARAMS = {

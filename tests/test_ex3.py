@@ -5,8 +5,8 @@ import pytest
 import scipy.io
 
 from digitlab.core.errors import DigitlabError
-from digitlab.data.ex3 import rebuild, write
-from digitlab.data.readers import Hints, load_dataset, read_source
+from digitlab.readers import Hints, load_dataset, read_source
+from digitlab.readers.ex3 import rebuild, write
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from PIL import ExifTags, Image, ImageDraw
 from sklearn.linear_model import LogisticRegression
 
 from digitlab.core.errors import DigitlabError
-from digitlab.data.pictures import prepare_picture
-from digitlab.data.readers import picture_file
 from digitlab.data.style import Style, centre_of_mass, cropped, stroke_width, style_of
+from digitlab.pictures.preparation import prepare_picture
+from digitlab.readers import picture_file
 
 
 @pytest.fixture(scope="module")

@@ -43,16 +43,24 @@ def test_a_stage_lists_all_the_code_it_imports(name):
     deps = [ROOT / dep for dep in STAGES[name].get("do", STAGES[name])["deps"]]
     script = ROOT / f"stages/{name}.py"
     files = imported_files(script, {script, ROOT / "stages/__init__.py"})
+    files = {file for file in files if file.stem != "__init__" or "\n\n" in file.read_text()}
+    files.discard(ROOT / "src/digitlab/__init__.py")  # stages use none of its names
     assert len(files) > 5
     assert not [file for file in files if not any(map(file.is_relative_to, deps))]
 
 
 def test_imports_point_only_to_earlier_layers():
-    layers = "core data models training evaluation reporting using experiments cli".split()  # noqa: SIM905
+    layers = "core data readers pictures models training evaluation reporting serving project"
+    layers = [*layers.split(), "experiments", "cli"]
     for index, layer in enumerate(layers):
         for file in (ROOT / "src/digitlab" / layer).rglob("*.py"):
             reached = {f.relative_to(ROOT).parts[2] for f in imported_files(file, set())}
             assert not reached & set(layers[index + 1 :]), file
+
+
+def test_no_two_modules_share_a_name():
+    names = [file.stem for file in (ROOT / "src").rglob("[!_]*.py")]
+    assert len(names) == len(set(names)) > 50
 
 
 def test_a_second_run_does_nothing_and_a_figure_edit_retrains_nothing(project):

@@ -15,7 +15,7 @@ import scipy.io
 import scipy.sparse
 from PIL import Image
 
-from digitlab.data.readers import Hints, is_picture_folder, load_dataset, read_source
+from digitlab.readers import Hints, is_picture_folder, load_dataset, read_source
 
 ROOT = Path(__file__).parents[1]
 TRAIN = 20
@@ -261,7 +261,7 @@ def test_a_table_of_floats_is_never_held_as_floats(mnist, tmp_path):
 
 def test_reading_idx_imports_no_heavy_library():
     code = (
-        "import sys; from digitlab.data.readers import load_dataset; load_dataset('data/raw/mnist')"
+        "import sys; from digitlab.readers import load_dataset; load_dataset('data/raw/mnist')"
         "; print({'scipy', 'PIL', 'pandas', 'pydantic'} & set(sys.modules))"
     )
     environment = os.environ | {"PYTHONPATH": "src"}

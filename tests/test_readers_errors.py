@@ -16,7 +16,7 @@ from test_readers import idx, save_pictures
 
 from digitlab.core import machine
 from digitlab.core.errors import DigitlabError
-from digitlab.data.readers import Hints, load_dataset, read_source
+from digitlab.readers import Hints, load_dataset, read_source
 
 X = np.zeros((6, 4, 4), np.uint8)
 X[:, 1:3, 1:3] = [[255, 17], [0, 140]]

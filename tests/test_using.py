@@ -11,8 +11,8 @@ from PIL import Image
 from scipy.io import loadmat
 
 from digitlab import MLP, Committee, NaiveBayes, OneVsAll, load_dataset, load_model, save_model
-from digitlab.experiments.scaffold import PROJECT_FILES
-from digitlab.using import exports
+from digitlab.project.scaffold import PROJECT_FILES
+from digitlab.serving import exports
 
 MODEL = "data/models/pair/pair_mlp"
 
@@ -141,7 +141,7 @@ def test_init_refuses_a_folder_in_use(finished_project):
 def test_the_wheel_packs_what_init_copies():
     pyproject = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
     packed = pyproject["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    assert packed == {name: f"digitlab/project/{name}" for name in PROJECT_FILES}
+    assert packed == {name: f"digitlab/template/{name}" for name in PROJECT_FILES}
 
 
 def test_a_model_of_format_1_still_opens(mnist):

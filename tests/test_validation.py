@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from digitlab import DigitlabError
-from digitlab.core import layout
 from digitlab.experiments import studies
 from digitlab.experiments.runner import params_with
-from digitlab.experiments.validation import validate_params
+from digitlab.project.pipeline.params import parse_yaml, read_params
+from digitlab.project.validation import validate_params
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,14 +48,14 @@ def test_a_bad_param_is_named(override, message):
 
 
 def test_a_name_cannot_reach_the_shell():
-    params = layout.read_params()
+    params = read_params()
     params["models"]["a; touch b"] = params["models"]["ex3_ova"]
     with pytest.raises(DigitlabError, match="a name is a letter"):
         validate_params(params)
 
 
 def test_params_mean_what_dvc_means():
-    assert layout.parse_yaml("[1e-05, 010, no]", "") == [1e-5, 10, "no"]
+    assert parse_yaml("[1e-05, 010, no]", "") == [1e-5, 10, "no"]
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("studies/*.yaml")), ids=lambda file: file.name)

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from digitlab.core.errors import DigitlabError, FitWarning
     from digitlab.data.dataset import Dataset
-    from digitlab.data.readers import load_dataset
     from digitlab.models.committee import Committee
     from digitlab.models.mlp import MLP
     from digitlab.models.naive_bayes import NaiveBayes
     from digitlab.models.one_vs_all import OneVsAll
     from digitlab.models.rnn import RNN
     from digitlab.models.storage import load_model, save_model
+    from digitlab.readers import load_dataset
 
+__version__ = "0.2.0"
 __all__ = [
     "MLP",
     "RNN",
@@ -38,7 +39,7 @@ _HOMES = {
     "NaiveBayes": "models.naive_bayes",
     "OneVsAll": "models.one_vs_all",
     "RNN": "models.rnn",
-    "load_dataset": "data.readers",
+    "load_dataset": "readers",
     "load_model": "models.storage",
     "save_model": "models.storage",
 }

@@ -2,7 +2,13 @@
 
 import typer
 
-from digitlab.cli import data_commands, export_commands, project_commands
+from digitlab.cli import (
+    compare_commands,
+    data_commands,
+    export_commands,
+    project_commands,
+    sweep_commands,
+)
 from digitlab.core.errors import exit_on_error
 
 app = typer.Typer(
@@ -22,6 +28,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.add_typer(project_commands.app)
+app.add_typer(sweep_commands.app)
+app.add_typer(compare_commands.app)
 app.add_typer(data_commands.app)
 app.add_typer(export_commands.app, name="export")
 

@@ -8,16 +8,16 @@ import typer
 from digitlab.cli.options import Force, Hint, ModelFolder, check_picture_target, tell
 
 if TYPE_CHECKING:
-    from digitlab.data.readers.hints import Hints
+    from digitlab.readers.hints import Hints
 
 app = typer.Typer()
 _PREVIEWED = 100  # images
 
 
 def _hints(pairs: list[str] | None) -> "Hints":
-    from digitlab.core.layout import parse_yaml
     from digitlab.core.settings import build
-    from digitlab.data.readers.hints import Hints
+    from digitlab.project.pipeline.params import parse_yaml
+    from digitlab.readers.hints import Hints
 
     split = (pair.partition("=") for pair in pairs or [])
     return build(Hints, {key: parse_yaml(value, f"--hint {key}") for key, _, value in split})
@@ -42,7 +42,7 @@ def inspect(
     import tempfile
 
     from digitlab.data.dataset import unit_scale
-    from digitlab.data.readers import read_source
+    from digitlab.readers import read_source
     from digitlab.reporting.canvas import save
     from digitlab.reporting.sheets import sample_rows, sample_sheet
     from digitlab.reporting.text import plain_table
@@ -77,7 +77,7 @@ def predict(
       digitlab predict data/models/mnist10/mnist10_mlp scans/ test.csv > answers.csv
     """
     from digitlab.core.files import csv_text
-    from digitlab.using.predict import Answer, SavedModel
+    from digitlab.serving.predict import Answer, SavedModel
 
     check_picture_target(preview, force)
     found = SavedModel(model).predict(inputs, _hints(hint), _PREVIEWED if preview else 0)

@@ -31,7 +31,7 @@ _OF_A_MODEL = {
 def _add(name: str, description: str) -> None:
     @app.command(name, help=description)
     def export(model: ModelFolder, out: Path, force: Force = False) -> None:
-        from digitlab.using import exports
+        from digitlab.serving import exports
 
         with writing(out, force) as draft:
             getattr(exports, name)(model, draft)
@@ -44,7 +44,7 @@ for _entry in _OF_A_MODEL.items():
 @app.command()
 def kaggle(model: ModelFolder, test: Path, out: Path, force: Force = False) -> None:
     """Kaggle's submission file, ImageId and Label, for the images in TEST."""
-    from digitlab.using import exports
+    from digitlab.serving import exports
 
     with writing(out, force) as draft:
         exports.kaggle(model, test, draft)

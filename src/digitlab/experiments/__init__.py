@@ -1,1 +1,1 @@
-"""Working on a whole project through git and DVC: sweeps, studies, comparisons and checks."""
+"""Asking questions of a project: sweeps, studies and comparisons."""

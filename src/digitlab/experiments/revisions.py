@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.evaluation.scores import Record
-from digitlab.experiments.programs import git
+from digitlab.project import outputs
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import models_of, params_of, parse_yaml, read_params
+from digitlab.project.programs import git
 
 WORKSPACE = "workspace"
 
@@ -38,7 +40,7 @@ def _experiments(prefix: str) -> dict[str, str]:
 
 def read_revisions(names: list[str]) -> list[Revision]:
     """With no names: HEAD, its experiments and the workspace."""
-    layout.read_params()
+    read_params()
     here = experiments_here()
     known = _experiments("refs/exps") | here
     revisions = []
@@ -59,13 +61,13 @@ def _committed_text(commit: str, file: Path) -> str:
 
 
 def _read(name: str, text_of: Callable[[Path], str]) -> Revision:
-    params = layout.parse_yaml(text_of(layout.PARAMS), f"{name}: {layout.PARAMS}")
-    lock = layout.parse_yaml(text_of(layout.LOCK), f"{name}: {layout.LOCK}") or {"stages": {}}
+    params = parse_yaml(text_of(paths.PARAMS), f"{name}: {paths.PARAMS}")
+    lock = parse_yaml(text_of(paths.LOCK), f"{name}: {paths.LOCK}") or {"stages": {}}
     results, stale = {}, []
     try:
         for task_name in params["tasks"]:
-            task = json.loads(text_of(layout.results_file(task_name)) or '{"models": {}}')
-            for model in layout.models_of(params, task_name):
+            task = json.loads(text_of(outputs.results_file(task_name)) or '{"models": {}}')
+            for model in models_of(params, task_name):
                 stored = task["models"].get(model)
                 if stored and _is_current(stored, model, params, lock["stages"]):
                     results[model] = task, stored
@@ -86,7 +88,7 @@ def _is_current(stored: Record, model: str, params: Any, stages: Record) -> bool
     made = {out["path"]: out["md5"] for stage in chain for out in stage["outs"]}
     used = [dep for stage in chain for dep in stage["deps"] if dep["path"] in made]
     return bool(
-        stored["params"] == layout.params_of(params, model)
+        stored["params"] == params_of(params, model)
         and stored["lock_hash"] == chain[-1]["outs"][0]["md5"]
         and all(dep["md5"] == made[dep["path"]] for dep in used)
     )

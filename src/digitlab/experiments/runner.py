@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import digest
 from digitlab.experiments.comparison import flattened
-from digitlab.experiments.programs import dvc, git, missing_identity
 from digitlab.experiments.revisions import experiments_here
-from digitlab.experiments.validation import validate_params
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import parse_yaml, read_params
+from digitlab.project.programs import dvc, git, missing_identity
+from digitlab.project.validation import validate_params
 from digitlab.training.progress import Progress
 
 _INPUTS = "params.yaml", "dvc.yaml", "stages", "src", "custom", "data"
@@ -36,19 +37,19 @@ def params_with(overrides: list[str]) -> Any:
     from dvc.exceptions import DvcException
     from dvc.utils.hydra import apply_overrides
 
-    keys = dict(flattened(layout.read_params()))
+    keys = dict(flattened(read_params()))
     with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(shutil.copy(layout.PARAMS, scratch))
+        copy = Path(shutil.copy(paths.PARAMS, scratch))
         try:
             apply_overrides(str(copy), overrides)
         except DvcException as error:
             for key in (override.partition("=")[0] for override in overrides):
                 if key[0].isalpha() and not any(f"{k}.".startswith(f"{key}.") for k in keys):
                     raise DigitlabError(
-                        f"{layout.PARAMS} has no {key}. {suggest(key, keys)} A + in front adds it."
+                        f"{paths.PARAMS} has no {key}. {suggest(key, keys)} A + in front adds it."
                     ) from error
             raise DigitlabError(" ".join(str(error.__cause__ or error).splitlines()[:2])) from error
-        return layout.parse_yaml(copy.read_bytes(), layout.PARAMS)
+        return parse_yaml(copy.read_bytes(), paths.PARAMS)
 
 
 def run_experiments(experiments: list[Experiment]) -> tuple[list[str], list[str]]:
@@ -86,7 +87,7 @@ def _run(name: str, overrides: list[str]) -> None:
 
 
 def _uncommitted_inputs() -> str:
-    layout.read_params()
+    read_params()
     edits = git("diff", "--no-ext-diff", "--full-index", "HEAD", "--", *_INPUTS)
     if untracked := git("ls-files", "--others", "--exclude-standard", "--", *_INPUTS).splitlines():
         raise DigitlabError(
@@ -105,6 +106,6 @@ def _uncommitted_inputs() -> str:
 
 def _outside(params: Any) -> list[str]:
     """The sizes and times of data files that git knows nothing of."""
-    paths = [Path(dataset["path"]) for dataset in params["datasets"].values()]
-    files = [f for path in paths if path.is_absolute() for f in [path, *sorted(path.rglob("*"))]]
+    places = [Path(dataset["path"]) for dataset in params["datasets"].values()]
+    files = [f for path in places if path.is_absolute() for f in [path, *sorted(path.rglob("*"))]]
     return [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]

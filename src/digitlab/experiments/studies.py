@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from digitlab.core import layout
 from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import replacing, write_text
 from digitlab.core.settings import build
 from digitlab.evaluation.scores import COUNTS
 from digitlab.experiments.revisions import Revision, read_revisions
 from digitlab.experiments.runner import Experiment, run_experiments
+from digitlab.project import outputs
+from digitlab.project.pipeline.params import parse_yaml
 from digitlab.reporting.text import markdown_table
 
 
@@ -53,7 +54,7 @@ def run_studies(files: list[Path], reports: Path) -> str:
 
 
 def read_study(file: Path) -> Study:
-    content = layout.parse_yaml(file.read_bytes(), file)
+    content = parse_yaml(file.read_bytes(), file)
     with under_key(f"{file}: "):
         study = build(Study, content)
         study.table = [build(Row, row) for row in study.table]
@@ -91,4 +92,4 @@ def _copy_report(experiment: str, target: Path) -> None:
     from dvc.api import read
 
     with replacing(target) as draft:
-        draft.write_bytes(read(layout.REPORT.as_posix(), rev=experiment, mode="rb"))
+        draft.write_bytes(read(outputs.REPORT.as_posix(), rev=experiment, mode="rb"))

@@ -4,9 +4,9 @@ import math
 from itertools import islice, product
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.experiments.runner import Experiment
+from digitlab.project.pipeline.params import models_of
 
 MOST_EXPERIMENTS = 1000
 
@@ -57,7 +57,7 @@ def _leave_out(params: Any, only: list[str], point: tuple[str, ...]) -> list[str
             raise DigitlabError(
                 f"--only: there is no task {task}. {suggest(task, params['tasks'])}"
             )
-    models = [model for task in only for model in layout.models_of(params, task)]
+    models = [model for task in only for model in models_of(params, task)]
     datasets = [params["tasks"][task]["dataset"] for task in only]
     kept = {"models": models, "tasks": only, "datasets": datasets}
     gone = [f"{part}.{name}" for part in kept for name in params[part] if name not in kept[part]]

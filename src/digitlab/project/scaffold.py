@@ -5,9 +5,9 @@ from pathlib import Path
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import PACKAGE
-from digitlab.experiments.programs import git, missing_identity
+from digitlab.project.programs import git, missing_identity
 
-# pyproject.toml packs these same files into the wheel, as digitlab/project.
+# pyproject.toml packs these same files into the wheel, as digitlab/template.
 PROJECT_FILES = (
     *("dvc.yaml", "params.yaml", "stages", "custom", "studies", "data/raw/mnist"),
     *(".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", ".gitattributes"),
@@ -29,13 +29,15 @@ def make_project(folder: Path) -> str | None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise DigitlabError(f"{folder} is not an empty folder. Name a new or an empty one.")
     git("--version")
-    packed = PACKAGE / "project"
+    packed = PACKAGE / "template"
     origin = packed if packed.is_dir() else PACKAGE.parents[1]  # an editable install
     copies = {origin / name: folder / name for name in PROJECT_FILES}
     for source, target in (copies | {PACKAGE: folder / "src/digitlab"}).items():
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
-            shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__", "project"))
+            shutil.copytree(
+                source, target, ignore=shutil.ignore_patterns("__pycache__", "template")
+            )
         else:
             shutil.copy(source, target)
     (folder / "README.md").write_text(_README)

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from digitlab.core import layout
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, csv_text
-from digitlab.data.readers import Hints, is_picture
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
 from digitlab.models.one_vs_all import OneVsAll
 from digitlab.models.storage import describe_model, load_model, members_of
+from digitlab.readers import Hints, is_picture
+from digitlab.serving.predict import SavedModel
 from digitlab.training.outcome import Outcome, was_trained_here
-from digitlab.using.predict import SavedModel
 
 _LARGEST_MAT_VARIABLE = 2**31
 
@@ -84,7 +83,7 @@ def kaggle(folder: Path, test: Path, out: Path) -> None:
 
 
 def onnx(folder: Path, out: Path) -> None:
-    from digitlab.using.onnx_graph import write_onnx  # needs an extra
+    from digitlab.serving.onnx_graph import write_onnx  # needs an extra
 
     write_onnx(folder, out)
 
@@ -102,11 +101,11 @@ def _label_order(classes: Array, is_ex3: bool) -> Array:
 
 def _task_of(folder: Path) -> tuple[Subset, Split]:
     task = folder.resolve().parent.name
-    project = folder.resolve().joinpath(*[".."] * (len(layout.MODELS.parts) + 2))
-    if not (was_trained_here(folder.resolve()) and (project / layout.split_folder(task)).is_dir()):
+    project = folder.resolve().joinpath(*[".."] * (4))
+    if not (was_trained_here(folder.resolve()) and (project / f"data/tasks/{task}/split").is_dir()):
         raise DigitlabError(f"{folder} is not a project's data/models/<task>/<model> folder.")
-    return Subset.open(project / layout.subset_folder(task)), Split.open(
-        project / layout.split_folder(task)
+    return Subset.open(project / f"data/tasks/{task}/subset"), Split.open(
+        project / f"data/tasks/{task}/split"
     )
 
 

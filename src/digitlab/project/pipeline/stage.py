@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 
 from digitlab.core.errors import exit_on_error
-from digitlab.core.layout import read_params
+from digitlab.project.pipeline.params import read_params
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "cmd.exe"}
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from digitlab.core import layout
 from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.machine import require_memory, usable_cores
 from digitlab.core.settings import Seed, build
-from digitlab.data.readers.hints import Hints
 from digitlab.data.splits import SplitSettings
 from digitlab.data.subset import SubsetSettings
 from digitlab.models.external import External
+from digitlab.project.pipeline import paths
+from digitlab.readers.hints import Hints
 from digitlab.training.folds import model_for
 
 _RESERVED = ("precision", "recall", "f1", "accuracy")  # keys of metrics/summary.json
@@ -89,7 +89,7 @@ def _check_dataset(dataset: Mapping[str, Any]) -> None:
         raise DigitlabError("path: give the path of a file or a folder.")
     if text.startswith("~"):
         raise DigitlabError(f"path: DVC does not expand the ~ in {text}. Write the path in full.")
-    if not Path(text).exists() and not Path(text).is_relative_to(layout.EX3):
+    if not Path(text).exists() and not Path(text).is_relative_to(paths.EX3):
         raise DigitlabError(
             f"path: {text} does not exist. A queued or temporary experiment sees only what git "
             "or DVC tracks: `dvc add` the data, or give an absolute path."

@@ -8,7 +8,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array
-from digitlab.data.readers.hints import Hints
+from digitlab.readers.hints import Hints
 
 MISSING = {"", "?", "NA", "N/A", "#N/A", "nan", "NaN", "NULL", "n/a", "inf", "-inf"}
 MISSING |= {"#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"}  # a spreadsheet's errors

@@ -9,10 +9,10 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.access import check_claim, check_limits, damaged, unpacked
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.parts import Part
-from digitlab.data.readers.pixels import BLOCK_PIXELS, Block, blocks_of
+from digitlab.readers.access import check_claim, check_limits, damaged, unpacked
+from digitlab.readers.blocks import BLOCK_PIXELS, Block, blocks_of
+from digitlab.readers.hints import Hints
+from digitlab.readers.parts import Part
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

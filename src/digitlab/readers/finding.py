@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from digitlab.core.errors import DigitlabError
-from digitlab.data.readers.access import reading, unpacked
-from digitlab.data.readers.parts import names_test_part
+from digitlab.readers.access import reading, unpacked
+from digitlab.readers.parts import names_test_part
 
 _PICTURE = re.compile(r".*\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[bgpn]m)", re.I)
 _SUFFIXES = ("idx", "csv", "tsv", "txt", "dat", "data", "mat", "npy", "npz", "gz")
@@ -113,7 +113,7 @@ def format_of(file: Path) -> str:
     for pattern, reason in _REFUSALS.items():
         if re.match(pattern, start):
             raise DigitlabError(reason)
-    return "tables"
+    return "text_tables"
 
 
 def _holds_dataset(file: Path) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.access import require_room
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.labels import (
+from digitlab.readers.access import require_room
+from digitlab.readers.blocks import LARGEST, Block
+from digitlab.readers.hints import Hints
+from digitlab.readers.labels import (
     END_COLUMNS,
     LABEL_NAMES,
     MISSING,
@@ -20,16 +21,15 @@ from digitlab.data.readers.labels import (
     label_column,
     label_text,
 )
-from digitlab.data.readers.parts import Part
-from digitlab.data.readers.pixels import LARGEST, Block
-from digitlab.data.readers.survey import Table, is_word, survey
-from digitlab.data.readers.text import (
+from digitlab.readers.lines import (
     DELIMITERS,
     Line,
     delimiter_of,
     lines_of,
     with_decimal_points,
 )
+from digitlab.readers.parts import Part
+from digitlab.readers.survey import Table, is_word, survey
 
 
 def read(file: Path, hints: Hints) -> list[Part]:

@@ -11,8 +11,8 @@ from types import ModuleType
 
 from digitlab.core.settings import build
 from digitlab.data.dataset import Dataset
-from digitlab.data.readers.access import reading
-from digitlab.data.readers.finding import (
+from digitlab.readers.access import reading
+from digitlab.readers.finding import (
     files_under,
     format_of,
     image_files,
@@ -20,9 +20,9 @@ from digitlab.data.readers.finding import (
     is_picture_folder,
     label_file_of,
 )
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.labels import canonical_labels
-from digitlab.data.readers.parts import Part, Reading, assemble, names_test_part
+from digitlab.readers.hints import Hints
+from digitlab.readers.labels import canonical_labels
+from digitlab.readers.parts import Part, Reading, assemble, names_test_part
 
 __all__ = [
     "Hints",
@@ -47,7 +47,7 @@ def read_source(path: str | Path, hints: Hints, labelled: bool | None = None) ->
     with reading(path):
         path.stat()
     if is_picture(path) or is_picture_folder(path):
-        from digitlab.data.readers import folders
+        from digitlab.readers import folders
 
         parts = folders.read(path, hints)
     else:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from digitlab.core import layout
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import read_json
 from digitlab.evaluation.scores import Record
-from digitlab.experiments.programs import dvc, git
+from digitlab.project import outputs
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import parse_yaml, read_params
+from digitlab.project.programs import dvc, git
 
 TOLERANCE = 0.005  # on each score in the summary; docs/reproducibility.md has the measurements
 _ARITHMETIC = "train@"  # only these stages may depart on another CPU or library build,
@@ -25,19 +27,19 @@ class Verdict(NamedTuple):
 
 
 def verify(say: Callable[[str], None]) -> Verdict:
-    layout.read_params()
+    read_params()
     if git("status", "--porcelain", "--untracked-files=no"):
         say("There are uncommitted changes. They are not checked.")
     with tempfile.TemporaryDirectory(prefix="digitlab-verify-") as scratch:
         clone = _clone(Path(scratch, "clone"))
-        if not (clone / layout.LOCK).exists() or not (clone / layout.SUMMARY).exists():
+        if not (clone / paths.LOCK).exists() or not (clone / outputs.SUMMARY).exists():
             return Verdict("differs", "no results are committed. Run `dvc repro`, and commit.")
-        committed, scores = _lock(clone), read_json(clone / layout.SUMMARY)
+        committed, scores = _lock(clone), read_json(clone / outputs.SUMMARY)
         if fault := _edited_output(clone, committed) or _stale_stage(clone, committed):
             return Verdict("differs", f"{fault}. Run `dvc repro`, and commit.")
 
         def rebuild() -> Stages:
-            (clone / layout.LOCK).unlink()
+            (clone / paths.LOCK).unlink()
             caches = {"DIGITLAB_CACHE": f"{scratch}/cache", "DVC_SITE_CACHE_DIR": f"{scratch}/dvc"}
             dvc("repro", "--no-run-cache", folder=clone, variables=caches)
             return _lock(clone)
@@ -51,7 +53,7 @@ def verify(say: Callable[[str], None]) -> Verdict:
             return Verdict("identical", f"all {len(rebuilt)} stages gave the committed bytes.")
 
         first = f"{departing[0]} is the first stage that departs"
-        gap = _largest_gap(scores, read_json(clone / layout.SUMMARY))
+        gap = _largest_gap(scores, read_json(clone / outputs.SUMMARY))
         if not departing[0].startswith((_ARITHMETIC, *_DRAWING)):
             return Verdict("differs", f"{first}, and it should be exact on any machine.")
         if gap > TOLERANCE:
@@ -82,7 +84,7 @@ def _clone(target: Path) -> Path:
 
 
 def _lock(project: Path) -> Stages:
-    return layout.parse_yaml((project / layout.LOCK).read_bytes(), layout.LOCK)["stages"]  # type: ignore[no-any-return]
+    return parse_yaml((project / paths.LOCK).read_bytes(), paths.LOCK)["stages"]  # type: ignore[no-any-return]
 
 
 def _hashes(stage: Record, part: str) -> dict[str, str]:
@@ -92,7 +94,7 @@ def _hashes(stage: Record, part: str) -> dict[str, str]:
 def _edited_output(project: Path, stages: Stages) -> str | None:
     for name, stage in stages.items():
         for path, wanted in _hashes(stage, "outs").items():
-            if (project / path).exists() and layout.lock_hash(project / path) != wanted:
+            if (project / path).exists() and outputs.lock_hash(project / path) != wanted:
                 return f"the committed {path} is not what dvc.lock says that {name} wrote"
     return None
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.labels import (
+from digitlab.readers.blocks import blocks_of
+from digitlab.readers.hints import Hints
+from digitlab.readers.labels import (
     END_COLUMNS,
     LABEL_NAMES,
     canonical_labels,
     is_one_image,
     label_column,
 )
-from digitlab.data.readers.parts import Part
-from digitlab.data.readers.pixels import blocks_of
+from digitlab.readers.parts import Part
 
 Loaders = dict[str, Callable[[], Array]]  # by name: only the arrays that are needed get loaded
 

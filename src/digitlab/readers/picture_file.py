@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from digitlab.core.errors import DigitlabError
-from digitlab.data.readers.access import decoding, reading
+from digitlab.readers.access import decoding, reading
 
 MAX_MEGAPIXELS = 80
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF"]

@@ -13,9 +13,9 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.machine import cores
 from digitlab.data.dataset import invert
-from digitlab.data.readers import Hints, files_under, is_picture, is_picture_folder, read_source
 from digitlab.data.style import Style, style_of
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
+from digitlab.readers import Hints, files_under, is_picture, is_picture_folder, read_source
 from digitlab.training.outcome import image_hashes
 
 
@@ -97,7 +97,7 @@ class SavedModel:
         return Inputs(names, data.images, np.zeros(len(data), bool), labels)
 
     def _read_pictures(self, files: list[Path], errors: list[str]) -> Inputs:
-        from digitlab.data.pictures import prepare_picture
+        from digitlab.pictures.preparation import prepare_picture
 
         if not (style := self._style):
             raise DigitlabError("this model does not say how its images look. Train it with DVC.")

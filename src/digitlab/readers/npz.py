@@ -9,10 +9,10 @@ from numpy.lib import format as npy
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.access import check_claim, decoding, unpacked
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.parts import Part
-from digitlab.data.readers.variables import Loaders, only_labels, parts_of
+from digitlab.readers.access import check_claim, decoding, unpacked
+from digitlab.readers.hints import Hints
+from digitlab.readers.parts import Part
+from digitlab.readers.variables import Loaders, only_labels, parts_of
 
 
 def read(file: Path, hints: Hints) -> list[Part]:

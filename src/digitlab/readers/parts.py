@@ -10,10 +10,10 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.data.dataset import Dataset, Origins, invert, unit_scale
-from digitlab.data.readers import pixels
-from digitlab.data.readers.access import check_limits
-from digitlab.data.readers.hints import Hints
 from digitlab.data.style import border, has_dark_ink
+from digitlab.readers.access import check_limits
+from digitlab.readers.blocks import Block, extremes, join, scale_of
+from digitlab.readers.hints import Hints
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Part:
 
     format: str
     name: str
-    blocks: list[pixels.Block]  # each (n, pixels) or (n, height, width)
+    blocks: list[Block]  # each (n, pixels) or (n, height, width)
     labels: Array | None = None
     label_place: str = "none"
     is_test: bool = False
@@ -70,14 +70,14 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
     origins = _origins(parts)
 
     blocks = [block for part in parts for block in part.blocks]
-    low, high = pixels.extremes(blocks)
+    low, high = extremes(blocks)
     known_range = 255 if parts[0].files else None  # picture files have a fixed scale
-    scale = pixels.scale_of(low, high, hints.pixel_range or known_range)
+    scale = scale_of(low, high, hints.pixel_range or known_range)
     if len(parts) > 1 and scale[1] > 2 and not known_range:
         _check_one_scale(parts)
     is_ex3 = hints.orientation != "rows" and _is_ex3(parts[0], labels if given else None, low)
     by_column, orientation = _orientation(parts[0], hints, is_ex3)
-    images = pixels.join(blocks, scale, _shape(parts, hints, by_column), by_column)
+    images = join(blocks, scale, _shape(parts, hints, by_column), by_column)
     if inverted := hints.pixel_range is None and _is_dark_on_light(images):
         invert(images)
     if is_ex3:
@@ -122,7 +122,7 @@ def _select(parts: list[Part], labelled: bool | None) -> tuple[list[Part], list[
 def _check_one_scale(parts: list[Part]) -> None:
     """For a source of 0..255: a part of 0..1 would come out black."""
     for part in parts:
-        if 0 < pixels.extremes(part.blocks)[1] <= 1:
+        if 0 < extremes(part.blocks)[1] <= 1:
             raise DigitlabError(
                 f"the pixels of {part.name} are 0..1, unlike the others. Save all on one scale."
             )

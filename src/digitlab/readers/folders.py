@@ -10,13 +10,13 @@ from PIL import Image
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.access import check_limits, reading, require_room
-from digitlab.data.readers.finding import files_under
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.labels import canonical_labels
-from digitlab.data.readers.parts import Part, names_test_part
-from digitlab.data.readers.picture_file import open_picture
-from digitlab.data.readers.pixels import BLOCK_PIXELS, Block
+from digitlab.readers.access import check_limits, reading, require_room
+from digitlab.readers.blocks import BLOCK_PIXELS, Block
+from digitlab.readers.finding import files_under
+from digitlab.readers.hints import Hints
+from digitlab.readers.labels import canonical_labels
+from digitlab.readers.parts import Part, names_test_part
+from digitlab.readers.picture_file import open_picture
 
 _SPLIT = re.compile(r"(.*[-_ ])?(train|test|val)(ing|id|idation)?([-_ ]?(set|data|images))?", re.I)
 # Any other file is taken for a picture, so that one with an odd name is not lost in silence.

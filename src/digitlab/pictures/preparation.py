@@ -7,7 +7,6 @@ from PIL import Image
 from scipy import ndimage
 
 from digitlab.core.files import Array
-from digitlab.data.readers.picture_file import open_picture
 from digitlab.data.style import (
     VISIBLE,
     Style,
@@ -17,6 +16,7 @@ from digitlab.data.style import (
     has_dark_ink,
     stroke_width,
 )
+from digitlab.readers.picture_file import open_picture
 
 _WORKING_SIDE = 800  # larger pictures are shrunk to this: a pen's line still shows
 _DIGIT_SIDE = 120  # smaller digits are enlarged to this, to change strokes by less than a pixel

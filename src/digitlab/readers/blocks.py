@@ -10,7 +10,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.access import require_room
+from digitlab.readers.access import require_room
 
 BLOCK_PIXELS = 2**19
 LARGEST = np.float32(1e30)  # anything beyond might overflow while it is scaled

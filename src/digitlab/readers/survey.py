@@ -12,15 +12,15 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.labels import (
+from digitlab.readers.hints import Hints
+from digitlab.readers.labels import (
     LABEL_NAMES,
     MISSING,
     as_number,
     is_one_image,
     label_text,
 )
-from digitlab.data.readers.text import (
+from digitlab.readers.lines import (
     Line,
     chunks_of,
     delimiter_of,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from digitlab.core.errors import DigitlabError
-from digitlab.data.readers.access import MAX_PIXELS, unpacked
+from digitlab.readers.access import MAX_PIXELS, unpacked
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", None: "spaces"}
 _MAX_LINE = 32 * MAX_PIXELS

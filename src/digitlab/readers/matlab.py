@@ -13,10 +13,10 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.data.readers.access import check_claim, damaged, decoding, require_room, unpacked
-from digitlab.data.readers.hints import Hints
-from digitlab.data.readers.parts import Part
-from digitlab.data.readers.variables import Loaders, only_labels, parts_of
+from digitlab.readers.access import check_claim, damaged, decoding, require_room, unpacked
+from digitlab.readers.hints import Hints
+from digitlab.readers.parts import Part
+from digitlab.readers.variables import Loaders, only_labels, parts_of
 
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8"}
 _TYPES |= {13: "u8", 16: "u1", 17: "u2", 18: "u4"}
