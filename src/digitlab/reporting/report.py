@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,20 @@ from digitlab.reporting import text
 
 
 def html(tasks: Tasks, params: Any, figures: Path) -> str:
-    def embedded(*parts: object) -> str | None:
-        file = Path(figures, *map(str, parts)).with_suffix(".png")
-        if not file.exists():
-            return None
-        return f"data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}"
+    models = {name: figures / model["task"] / name for name, model in params["models"].items()}
+    return page(tasks, params, {name: figures / name for name in tasks}, models)
+
+
+def page(
+    tasks: Tasks, params: Any, task_figures: Mapping[str, Path], model_figures: Mapping[str, Path]
+) -> str:
+    """The figures are taken from a folder for each task and one for each model."""
+
+    def embedded(folder: Path) -> dict[str, str]:
+        return {
+            file.stem: f"data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}"
+            for file in sorted(folder.glob("*.png"))
+        }
 
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -34,6 +43,8 @@ def html(tasks: Tasks, params: Any, figures: Path) -> str:
         tasks=tasks,
         params=params,
         embedded=embedded,
+        task_figures=task_figures,
+        model_figures=model_figures,
         text=text,
         verdicts=_verdicts,
         counts=COUNTS,

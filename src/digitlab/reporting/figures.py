@@ -1,0 +1,93 @@
+"""Which figures a task and a model get. Their number and size do not grow with the rows."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from digitlab.data.subset import Subset
+from digitlab.evaluation.results import mistakes_of
+from digitlab.evaluation.scores import Record, confusion, pooled_curves
+from digitlab.reporting import charts, sheets
+from digitlab.reporting.canvas import save
+from digitlab.reporting.text import short
+from digitlab.training.outcome import Outcome
+
+Drawings = Iterator[tuple[str, Callable[[], Any]]]
+
+
+def draw_task(results: Record, subset: Subset, outcomes: list[Outcome], folder: Path) -> None:
+    """The figures that show a task's data, or all its models together."""
+    _draw(_of_task(results, subset, outcomes), folder)
+
+
+def draw_model(subset: Subset, outcome: Outcome, folder: Path) -> None:
+    """One model's figures, which no other model has a part in."""
+    _draw(_of_model(subset, outcome), folder)
+
+
+def _draw(drawings: Drawings, folder: Path) -> None:
+    for name, draw in drawings:
+        save(draw(), folder / f"{name}.png")
+
+
+def _of_task(results: Record, subset: Subset, outcomes: list[Outcome]) -> Drawings:
+    rows = sheets.sample_rows(len(subset.data))
+    yield "samples", lambda: sheets.sample_sheet(subset.seen(rows))
+    if scored := [outcome for outcome in outcomes if outcome.scores is not None]:
+        yield "roc", partial(_roc, results, subset, scored)
+    models = results["models"].items()
+    if bins := {name: model["calibration"] for name, model in models if model["calibration"]}:
+        yield "calibration", partial(charts.calibration_curves, bins)
+
+
+def _of_model(subset: Subset, outcome: Outcome) -> Drawings:
+    name, classes = outcome.name, subset.classes
+
+    def outputs(count: int) -> list[Any]:
+        return classes[1:] if count == 1 else classes[:count]
+
+    history = outcome.histories[0] if outcome.histories else {}
+    counts = confusion(subset.targets[outcome.row], outcome.predicted, len(classes))
+    yield "confusion", partial(charts.confusion_matrix, name, counts, classes)
+    yield "mistakes", partial(_mistakes, subset, outcome)
+    if "cost" in history:
+        yield (
+            "training",
+            partial(charts.cost_curves, name, history["cost"], outputs(history["cost"].shape[1])),
+        )
+    elif "loss" in history:
+        yield "training", partial(charts.training_curves, name, outcome.histories)
+    if outcome.filters is not None:
+        linear = "loss" not in history  # only networks have hidden units, and epochs
+        labels = outputs(len(outcome.filters)) if linear else ()
+        yield "weights", partial(sheets.weights_sheet, name, outcome.filters, labels)
+
+
+def _roc(results: Record, subset: Subset, outcomes: list[Outcome]) -> Any:
+    curves = {}
+    for outcome in outcomes:
+        assert outcome.scores is not None
+        auc = results["models"][outcome.name]["scores"]["auc"]
+        label = outcome.name if auc is None else f"{outcome.name} (AUC {auc:.4f})"
+        curves[label] = pooled_curves(subset.targets[outcome.row], outcome.scores, subset.positive)
+    if subset.positive is None:
+        return charts.roc_and_precision(curves, "all classes pooled")
+    positive, negative = (short(subset.classes[k]) for k in (subset.positive, 1 - subset.positive))
+    return charts.roc_and_precision(curves, f"{positive} against {negative}")
+
+
+def _mistakes(subset: Subset, outcome: Outcome) -> Any:
+    truth, classes = subset.targets[outcome.row], subset.classes
+    wrong = mistakes_of(outcome, truth)
+    worst = np.argsort(-np.bincount(truth[wrong], minlength=len(classes)), stable=True)
+    found = [
+        [
+            (subset.seen(outcome.row[i]), classes[k], classes[outcome.predicted[i]])
+            for i in wrong[truth[wrong] == k][: sheets.MISTAKES_PER_CLASS]
+        ]
+        for k in sorted(worst[: sheets.MOST_CLASSES_SHOWN])
+    ]
+    return sheets.mistakes_sheet(outcome.name, found)
