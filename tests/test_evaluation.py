@@ -60,7 +60,7 @@ def test_study_bs_table(counts, expected):
 
 def test_ranking_is_the_log_odds_and_never_saturates(mnist):
     model = NaiveBayes().fit(mnist.images[:500], mnist.labels[:500])
-    p, ranking = model.predict_proba(mnist.images[:200]), model.ranking(mnist.images[:200])
+    p, ranking = model.predict_proba(mnist.images[:200]), model.answer(mnist.images[:200]).ranking
     exact = (p > 1e-200) & (p < 1 - 1e-6)
     assert ranking[exact] == pytest.approx(np.log(p[exact] / (1 - p[exact])), abs=1e-6)
     assert len(set(ranking[p == 1])) == (p == 1).sum() > 10

@@ -160,7 +160,7 @@ class Interrupter(Monitor):
     def load_checkpoint(self):
         return self.saved
 
-    def progress(self, share):
+    def progress(self, share, **figures):
         self.epochs += 1
         if self.epochs == 5:
             raise KeyboardInterrupt

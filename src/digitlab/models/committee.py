@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
-import numpy as np
 from annotated_types import Ge, Le
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.seeds import derive_seed
+from digitlab.models.answers import Answers, vote
 from digitlab.models.estimator import Classifier, Monitor
 from digitlab.models.neural import NeuralLearner
 
@@ -48,11 +48,13 @@ class Committee(Classifier):
         self.n_features_in_ = first.n_features_in_
         return self
 
-    def classify(self, X: Any, *, rows: Array | None = None) -> tuple[Array, Array]:
+    def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
         self._require_fit()
-        return vote(self.classes_, [member.classify(X, rows=rows)[1] for member in self.members_])
+        return vote(self.classes_, [member.answer(X, rows=rows) for member in self.members_])
 
+    @property
+    def is_random(self) -> bool:
+        return bool(self.network.is_random)
 
-def vote(classes: Array, probabilities: Sequence[Array]) -> tuple[Array, Array]:
-    mean = np.mean(probabilities, axis=0)
-    return classes[mean.argmax(axis=1)], mean
+    def idle_params(self) -> set[str]:
+        return set(self.network.idle_params())

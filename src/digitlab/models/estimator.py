@@ -11,6 +11,8 @@ from digitlab.core.errors import DigitlabError, FitWarning, suggest
 from digitlab.core.files import Array
 from digitlab.core.machine import require_memory
 from digitlab.core.settings import Share, checked
+from digitlab.models.answers import Answers, log_odds_of, probabilities_of
+from digitlab.models.exhibits import Exhibit, Pictures
 from digitlab.models.inputs import as_images, as_labels, as_pixels, check_scale, shape_of
 from digitlab.models.kernels.pixels import Pixels, as_floats, binarized
 from digitlab.models.predictor import Predictor
@@ -18,13 +20,16 @@ from digitlab.models.predictor import Predictor
 Weights = list[Array]  # (1 + inputs, outputs) matrices, with the biases in row 0
 History = dict[str, Array]  # by name, one value or row per epoch or iteration
 Logits = Callable[[Pixels], Array]
+_MOST_PICTURES = 50
 
 
 class Monitor:
     """What a fit tells its caller as it goes. This one only passes on warnings."""
 
-    def progress(self, share: float) -> None:
-        """So much of the fit is done."""
+    watched: Array | None = None  # rows of X to score after each epoch. They steer nothing.
+
+    def progress(self, share: float, **figures: float) -> None:
+        """So much of the fit is done, with these results so far."""
 
     def warn(self, message: str) -> None:
         warnings.warn(message, FitWarning, stacklevel=5)
@@ -47,13 +52,26 @@ class Classifier:
         """Learn from all of X and y or, without a copy, from `rows` of them in that order."""
         raise NotImplementedError
 
-    def classify(self, X: Any, *, rows: Array | None = None) -> tuple[Array, Array | None]:
-        """Each image's label, and its probability for each of `classes_`, in one pass."""
+    def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
+        """All that the model has to say of each image, in one pass."""
         raise NotImplementedError
 
-    def ranking(self, X: Any, *, rows: Array | None = None) -> Array | None:
-        """Scores by class for ROC curves, if there are finer ones than the probabilities."""
-        return None
+    def classify(self, X: Any) -> tuple[Array, Any]:
+        """Each image's label, and its probability for each of `classes_`."""
+        return self.answer(X)[:2]
+
+    def exhibits(self) -> list[Exhibit]:
+        """What to draw of the fitted model."""
+        return []
+
+    @property
+    def is_random(self) -> bool:
+        """Whether another seed gives another fit."""
+        return "seed" in self.get_params()
+
+    def idle_params(self) -> set[str]:
+        """The parameters that have no effect, given the others."""
+        return set()
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
         """Roughly how many bytes a fit takes, besides its input."""
@@ -123,6 +141,7 @@ class Examples:
     labels: Array  # 0 .. classes - 1
     classes: int
     shape: tuple[int, int]
+    watched: "Examples | None" = None
 
     @property
     def outputs(self) -> int:
@@ -161,6 +180,10 @@ class Learner(Classifier):
         pixels, shape = binarized(pixels, settings.binarize), shape_of(images)
         settings.check_memory(len(labels), shape, len(classes))
         examples = Examples(pixels, labels, len(classes), shape)
+        if monitor and monitor.watched is not None:
+            truth = np.searchsorted(classes, np.asarray(y)[monitor.watched])
+            seen = replace(examples, pixels=pixels._replace(rows=monitor.watched), labels=truth)
+            examples = replace(examples, watched=seen)
         weights, history = settings._learn(examples, monitor or Monitor())
         return self.restore(classes, shape, brightest, weights, history)
 
@@ -214,27 +237,31 @@ class Learner(Classifier):
     def predict(self, X: Any) -> Array:
         return self._labels_of(self.logits(X))
 
-    def classify(self, X: Any, *, rows: Array | None = None) -> tuple[Array, Array]:
-        logits = self.logits(X, rows)
-        odds = np.exp(self._log_odds_against_best(logits))
-        return self._labels_of(logits), odds / odds.sum(axis=1, keepdims=True)
+    def classify(self, X: Any) -> tuple[Array, Array]:
+        logits = self.logits(X)
+        return self._labels_of(logits), probabilities_of(self._scores(logits))
 
-    def ranking(self, X: Any, *, rows: Array | None = None) -> Array:
-        """log(p / (1 - p)), which tells apart probabilities that round to 0 or 1."""
-        scores = self._log_odds_against_best(self.logits(X, rows))
-        odds, best = np.exp(scores), (np.arange(len(scores)), scores.argmax(axis=1))
-        against = odds.sum(axis=1, keepdims=True) - odds
-        against[best], scores[best] = 1, -np.inf
-        scores[best] = -np.logaddexp.reduce(scores, axis=1)
-        return scores - np.log(against)  # type: ignore[no-any-return]
+    def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
+        scores = self._scores(logits := self.logits(X, rows))
+        return Answers(self._labels_of(logits), probabilities_of(scores), log_odds_of(scores))
 
-    def _log_odds_against_best(self, logits: Array) -> Array:
+    def exhibits(self) -> list[Exhibit]:
+        """The first layer's weights, if it has one for each pixel."""
+        if not self.weights_ or np.shape(self.weights_[0])[:-1] != (1 + self.n_features_in_,):
+            return []
+        images = self.coef_[:_MOST_PICTURES].reshape(-1, *self.image_shape_)
+        if len(self.weights_) > 1:
+            return [Pictures(f"weights of {len(images)} first-layer units", images, [])]
+        return [Pictures("weights", images, self._output_names(len(self.coef_))[:_MOST_PICTURES])]
+
+    def _output_names(self, outputs: int) -> list[str]:
+        return [str(label) for label in self.classes_[-outputs:]]
+
+    def _scores(self, logits: Array) -> Array:
         scores = logits.astype(np.float64)
         if scores.shape[1] == 1:
-            scores = np.hstack([np.zeros_like(scores), scores])
-        elif not self.settings_.outputs_compete():
-            scores = np.minimum(scores, 0) - np.log1p(np.exp(-np.abs(scores)))  # log sigmoid
-        return scores - scores.max(axis=1, keepdims=True)  # type: ignore[no-any-return]
+            return np.hstack([np.zeros_like(scores), scores])
+        return scores if self.settings_.outputs_compete() else -np.logaddexp(0, -scores)
 
     def _labels_of(self, logits: Array) -> Array:
         """A tie goes to the first class."""

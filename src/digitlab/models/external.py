@@ -12,6 +12,7 @@ import numpy as np
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array
 from digitlab.core.settings import Seed, Share
+from digitlab.models.answers import Answers
 from digitlab.models.estimator import Classifier, Monitor
 from digitlab.models.inputs import as_images, as_pixels
 from digitlab.models.kernels.pixels import as_floats, binarized
@@ -58,30 +59,30 @@ class External(Classifier):
             self.classifier_.fit(self._features(X, rows), labels)
         return self
 
-    def classify(self, X: Any, *, rows: Array | None = None) -> tuple[Array, Array | None]:
+    def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
         self._require_fit()
         features, classifier = self._features(X, rows), self.classifier_
+        order = np.argsort(getattr(classifier, "classes_", self.classes_))
         with self._running():
             labels = np.ravel(classifier.predict(features))
             if not np.isin(labels, self.classes_).all():
                 raise ValueError("it predicted labels that are not among the classes")
-            if not hasattr(classifier, "predict_proba"):
-                return labels, None
-            order = np.argsort(getattr(classifier, "classes_", self.classes_))
-            return labels, np.asarray_chkfinite(classifier.predict_proba(features))[:, order]
-
-    def ranking(self, X: Any, *, rows: Array | None = None) -> Array | None:
-        can = {
-            name
-            for name in ("predict_proba", "decision_function")
-            if hasattr(self.classifier_, name)
-        }
-        if can != {"decision_function"}:
-            return None
-        with self._running():
-            scores: Array = self.classifier_.decision_function(self._features(X, rows))
+            if hasattr(classifier, "predict_proba"):
+                probabilities = np.asarray_chkfinite(classifier.predict_proba(features))
+                return Answers(labels, probabilities[:, order], None)
+            if not hasattr(classifier, "decision_function"):
+                return Answers(labels, None, None)
+            scores = np.asarray_chkfinite(classifier.decision_function(features))
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-        return scores if scores.shape[1] == len(self.classes_) else None
+        # Three classes make three pairs: only the best column's being the label tells them apart.
+        by_class = scores.shape[1] == len(order) and (
+            np.mean(self.classes_[scores[:, order].argmax(axis=1)] == labels) > 0.9
+        )
+        return Answers(labels, None, scores[:, order] if by_class else None)
+
+    @property
+    def is_random(self) -> bool:
+        return "random_state" not in self.arguments and hasattr(self._new(), "random_state")
 
     def _features(self, X: Any, rows: Array | None) -> Array:
         return as_floats(binarized(as_pixels(as_images(X), rows)[0], self.binarize))
@@ -102,6 +103,8 @@ class External(Classifier):
             raise DigitlabError(f"arguments: {error}. {''.join(wrong[:1])}".strip()) from error
         if getattr(classifier, "random_state", 0) is None:
             classifier.random_state = self.seed % 2**32
+        if getattr(classifier, "decision_function_shape", None) == "ovo":
+            classifier.decision_function_shape = "ovr"  # the same fit, with a score for each class
         return classifier
 
     @contextmanager

@@ -12,6 +12,7 @@ from digitlab.core.files import Array
 from digitlab.core.seeds import stream
 from digitlab.core.settings import Count, NonNegative, Positive, Seed, Share
 from digitlab.models.estimator import Examples, History, Learner, Logits, Monitor, Weights
+from digitlab.models.exhibits import Curves, Exhibit
 from digitlab.models.kernels.pixels import Pixels, take
 from digitlab.models.losses import CORRECT, ERROR, LOSS, Loss, tally_of
 from digitlab.models.optimizers import OPTIMIZERS, Plan, schedule_factors
@@ -76,6 +77,30 @@ class NeuralLearner(Learner):
     def outputs_compete(self) -> bool:
         return self.loss == "cross_entropy"
 
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def idle_params(self) -> set[str]:
+        stopping = set() if self.early_stopping else {"validation_fraction", "patience"}
+        return {"checkpoint_every", *stopping}
+
+    def exhibits(self) -> list[Exhibit]:
+        rows = {"training": "", "early stopping": "validation_", "validation": "watched_"}
+        panels = [
+            Curves(
+                key,
+                "epoch",
+                {
+                    name: self.history_[start + key]
+                    for name, start in rows.items()
+                    if start + key in self.history_
+                },
+            )
+            for key in ("loss", "accuracy")
+        ]
+        return [*panels, *super().exhibits()]
+
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
         examples, validation = self._cut_validation(examples)
         loss = Loss(self.loss == "squared_error", self.label_smoothing)
@@ -94,15 +119,24 @@ class NeuralLearner(Learner):
                 )
                 if all(row[_VALIDATION_LOSS] < old[_VALIDATION_LOSS] for old in history):
                     best = weights
+            if seen := examples.watched:
+                logits = self._predictor(trainer.weights(), examples.shape)(seen.pixels)
+                row += list(tally_of(loss, logits, seen.labels)[0][:, [LOSS, CORRECT]].mean(0))
             history.append(row)
             if len(history) % self.checkpoint_every == 0 and not self._finished(history):
                 kept = {f"best{index}": layer for index, layer in enumerate(best)}
                 monitor.save_checkpoint(trainer.state | kept | {"history": np.array(history)})
-            monitor.progress(len(history) / self.epochs)
+            monitor.progress(len(history) / self.epochs, loss=row[0], accuracy=row[2])
 
         weights = best or trainer.weights()
         self._check_divergence(sum(np.abs(layer).mean() for layer in weights), len(history) - 1)
-        return weights, dict(zip(_COLUMNS, np.array(history).T, strict=False))
+        return weights, dict(
+            zip(
+                [*_COLUMNS[: 5 if validation else 3], "watched_loss", "watched_accuracy"],
+                np.array(history).T,
+                strict=False,
+            )
+        )
 
     def _run_epoch(self, trainer: Trainer, examples: Examples, loss: Loss, epoch: int) -> Array:
         """Visit every example once. Each epoch has its own random stream, so a fit can resume."""

@@ -10,6 +10,7 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.settings import Count, NonNegative, Positive
 from digitlab.models.estimator import Examples, History, Learner, Monitor, Weights
+from digitlab.models.exhibits import Curves, Exhibit
 from digitlab.models.kernels.team import together
 from digitlab.models.logistic import Problem, descend, problem_of, team_for
 from digitlab.models.newton import Newton
@@ -43,6 +44,14 @@ class OneVsAll(Learner):
     def outputs_compete(self) -> bool:
         return False
 
+    def idle_params(self) -> set[str]:
+        return {"learning_rate" if self.solver == "newton" else "tolerance"}
+
+    def exhibits(self) -> list[Exhibit]:
+        costs = self.history_["cost"].T
+        lines = dict(zip(self._output_names(len(costs)), costs, strict=True))
+        return [Curves("cost", "iteration", lines, log_scale=True), *super().exhibits()]
+
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
         problem = problem_of(examples, self.l2)
         if self.solver == "gd":
@@ -60,7 +69,7 @@ class OneVsAll(Learner):
             together(team_for(problem, 5e5), descend, problem, weights, self.learning_rate, some)
             if not np.isfinite(some).all():
                 break
-            monitor.progress((first + len(some)) / self.iterations)
+            monitor.progress((first + len(some)) / self.iterations, loss=some[-1].sum())
         if not (np.isfinite(costs).all() and costs[-1].mean() <= np.log(2) + 1e-6):
             raise DigitlabError(
                 f"learning_rate: the descent diverged at a rate of {self.learning_rate:g}: "
@@ -83,7 +92,7 @@ class OneVsAll(Learner):
                 raise DigitlabError("solver: the fit diverged. Scale the pixels to 0..1.")
             if gain < self.tolerance:
                 break
-            monitor.progress(min(max(np.log(gain) / np.log(self.tolerance), 0), 1))
+            monitor.progress(min(max(np.log(gain) / np.log(self.tolerance), 0), 1), loss=cost.sum())
         else:
             monitor.warn(
                 f"the solver stopped short of the optimum after {self.iterations} steps. "

@@ -77,6 +77,6 @@ def _run_on_worker(job: Job, code: str, images: Any, labels: Any) -> Fit:
         return max(1, min(cores(), int(state.nthreads)) // max(1, int(state.executing_count)))
 
     with sharing_cores(), allowed_threads(threads):
-        fit = run(job, Data(images, labels), lambda _: None, print)
+        fit = run(job, Data(images, labels), lambda *_, **__: None, print)
     remove_checkpoints([job.checkpoint])
     return fit

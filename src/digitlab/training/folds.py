@@ -14,7 +14,8 @@ from digitlab.core.seeds import derive_seed
 from digitlab.data.splits import Split
 from digitlab.data.style import style_of
 from digitlab.data.subset import Subset
-from digitlab.models.committee import Committee, vote
+from digitlab.models.answers import Answers, vote
+from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier
 from digitlab.models.registry import class_of, new_model
 from digitlab.models.storage import members_of, save_model
@@ -88,13 +89,10 @@ def _run(name: str, jobs: list[Job], subset: Subset) -> list[Fit]:
         return run_locally(jobs, data, max(1, most_at_once), progress)
 
 
-def _verdict(fits: list[Fit], subset: Subset) -> Fit:
+def _verdict(fits: list[Fit], subset: Subset) -> Answers:
     """A fold's only fit, or its committee's vote."""
-    if len(fits) == 1:
-        return fits[0]
-    votes = [fit.probabilities for fit in fits if fit.probabilities is not None]
-    labels, probabilities = vote(np.array(subset.classes), votes)
-    return fits[0]._replace(labels=labels, probabilities=probabilities, ranking=None)
+    answers = [fit.answers for fit in fits if fit.answers]
+    return answers[0] if len(answers) == 1 else vote(np.array(subset.classes), answers)
 
 
 def _joined(parts: list[Any]) -> Array | None:

@@ -15,7 +15,9 @@ import numpy as np
 
 from digitlab.core.files import Array, digest, read_arrays, source_digest, write_arrays
 from digitlab.core.machine import cache_folder
+from digitlab.models.answers import Answers
 from digitlab.models.estimator import Classifier, History, Learner, Monitor
+from digitlab.models.exhibits import Exhibit
 from digitlab.models.external import External
 
 _LAYERS = "core", "models", "training"
@@ -35,18 +37,19 @@ class Job:
     scored: Array
     keep_model: bool
     data_fingerprint: str
+    watched: bool = False  # whether the scored rows are also scored after each epoch
 
     @property
     def checkpoint(self) -> Path:
         """Named by all that the fit depends on, so that no other fit can pick it up."""
-        key = digest(self.data_fingerprint, self.fitted, repr(self.model), code_of(self.model))
+        rows = self.fitted, self.scored if self.watched else ""
+        key = digest(self.data_fingerprint, *rows, repr(self.model), code_of(self.model))
         return cache_folder("checkpoints") / f"{key}.npz"
 
 
 class Fit(NamedTuple):
-    labels: Array
-    probabilities: Array | None
-    ranking: Array | None
+    answers: Answers | None  # None if the job scores no rows
+    exhibits: list[Exhibit]
     history: History
     warnings: list[str]
     model: Learner | None
@@ -61,15 +64,13 @@ def code_of(model: Classifier) -> str:
     return digest(*parts)
 
 
-def run(job: Job, data: Data, progress: Callable[[float], None], say: Callable[[str], None]) -> Fit:
+def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str], None]) -> Fit:
     monitor = _JobMonitor(job.checkpoint, progress, say)
+    monitor.watched = job.scored if job.watched else None
     model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
-    labels, probabilities = model.classify(data.images, rows=job.scored)
-    ranking = model.ranking(data.images, rows=job.scored)
-    if not isinstance(model, Learner):
-        return Fit(labels, probabilities, ranking, {}, monitor.warnings, None)
-    kept = model if job.keep_model else None
-    return Fit(labels, probabilities, ranking, model.history_, monitor.warnings, kept)
+    answers = model.answer(data.images, rows=job.scored) if len(job.scored) else None
+    kept = model if job.keep_model and isinstance(model, Learner) else None
+    return Fit(answers, model.exhibits(), getattr(model, "history_", {}), monitor.warnings, kept)
 
 
 def remove_checkpoints(files: list[Path]) -> None:
@@ -82,12 +83,12 @@ def remove_checkpoints(files: list[Path]) -> None:
 
 
 class _JobMonitor(Monitor):
-    def __init__(self, file: Path, progress: Callable[[float], None], say: Callable[[str], None]):
+    def __init__(self, file: Path, progress: Callable[..., None], say: Callable[[str], None]):
         self._file, self._progress, self._say = file, progress, say
         self.warnings: list[str] = []
 
-    def progress(self, share: float) -> None:
-        self._progress(share)
+    def progress(self, share: float, **figures: float) -> None:
+        self._progress(share, **figures)
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)

@@ -14,10 +14,10 @@ def run_locally(jobs: list[Job], data: Data, most_at_once: int, progress: Progre
     stopped, turn = threading.Event(), threading.Condition()
 
     def work(index: int) -> Fit:
-        def report(share: float) -> None:
+        def report(share: float, **figures: float) -> None:
             if stopped.is_set():
                 raise CancelledError
-            progress.update(index, share)
+            progress.update(index, share, **figures)
 
         with turn:  # our share of the cores changes as other experiments come and go
             while len(running) >= cores():

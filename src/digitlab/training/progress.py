@@ -28,7 +28,7 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
-    def update(self, part: int, share: float) -> None:
+    def update(self, part: int, share: float, **figures: float) -> None:
         self._shares[part] = share
         if self._bar:
             self._bar.update(self._task, completed=sum(self._shares))
