@@ -1,21 +1,18 @@
-# Each stage lists the code that it imports and no more, so that editing a figure retrains nothing.
-# tests/test_pipeline.py checks these lists.
+# Up to `train`, a stage lists the code that it imports and no more, so that an edit to a figure or
+# a reader retrains nothing. tests/test_pipeline.py checks these lists.
 
 stages:
   validate:
     cmd: python -m stages.validate
-    params:
-      - params.yaml:
-    deps: [stages/__init__.py, stages/validate.py, src/digitlab/core, src/digitlab/data,
-           src/digitlab/readers, src/digitlab/models, src/digitlab/training, src/digitlab/project,
-           custom]
-    outs: [data/validated]
+    deps: [params.yaml, stages/validate.py, src/digitlab, custom]
+    outs:
+      - data/validated: {persist: true} # so never taken from the run cache: it also tidies up
 
+  # MNIST is no dep, so that a project can drop it. The stage checks its images by their hash.
   rebuild_ex3:
     cmd: python -m stages.rebuild_ex3
-    deps: [data/validated, data/raw/mnist,
-           stages/__init__.py, stages/rebuild_ex3.py, src/digitlab/core, src/digitlab/data,
-           src/digitlab/readers, src/digitlab/project/pipeline]
+    deps: [data/validated/uses_ex3, stages/rebuild_ex3.py,
+           src/digitlab/core, src/digitlab/data, src/digitlab/readers, src/digitlab/project/pipeline]
     outs: [data/generated/ex3]
 
   ingest:
@@ -23,29 +20,26 @@ stages:
     do:
       cmd: python -m stages.ingest ${key}
       params: ["datasets.${key}"]
-      deps: [data/validated, "${item.path}",
-             stages/__init__.py, stages/ingest.py, src/digitlab/core, src/digitlab/data,
-             src/digitlab/readers, src/digitlab/project/pipeline]
+      deps: ["data/validated/datasets/${key}", "${item.path}", stages/ingest.py,
+             src/digitlab/core, src/digitlab/data, src/digitlab/readers, src/digitlab/project/pipeline]
       outs: ["data/datasets/${key}"]
 
   subset:
     foreach: ${tasks}
     do:
       cmd: python -m stages.subset ${key}
-      params: [seed, "tasks.${key}.subset"]
-      deps: [data/validated, "data/datasets/${item.dataset}",
-             stages/__init__.py, stages/subset.py, src/digitlab/core, src/digitlab/data,
-             src/digitlab/project/pipeline]
+      params: [seed, "tasks.${key}"]
+      deps: ["data/datasets/${item.dataset}", stages/subset.py,
+             src/digitlab/core, src/digitlab/data, src/digitlab/project/pipeline]
       outs: ["data/tasks/${key}/subset"]
 
   split:
     foreach: ${tasks}
     do:
       cmd: python -m stages.split ${key}
-      params: [seed, "tasks.${key}.split"]
-      deps: [data/validated, "data/tasks/${key}/subset",
-             stages/__init__.py, stages/split.py, src/digitlab/core, src/digitlab/data,
-             src/digitlab/project/pipeline]
+      params: [seed, "tasks.${key}"]
+      deps: ["data/tasks/${key}/subset", stages/split.py,
+             src/digitlab/core, src/digitlab/data, src/digitlab/project/pipeline]
       outs: ["data/tasks/${key}/split"]
 
   train:
@@ -53,20 +47,27 @@ stages:
     do:
       cmd: python -m stages.train ${key}
       params: [seed, "models.${key}"]
-      deps: [data/validated, "data/tasks/${item.task}/subset", "data/tasks/${item.task}/split",
-             stages/__init__.py, stages/train.py, src/digitlab/core, src/digitlab/data,
-             src/digitlab/models, src/digitlab/training, src/digitlab/project/pipeline, custom]
+      deps: ["data/validated/models/${key}", "data/tasks/${item.task}/subset",
+             "data/tasks/${item.task}/split", stages/train.py,
+             src/digitlab/core, src/digitlab/data, src/digitlab/models, src/digitlab/training,
+             src/digitlab/project/pipeline, custom]
       outs: ["data/models/${item.task}/${key}"]
+
+  score:
+    foreach: ${tasks}
+    do:
+      cmd: python -m stages.score ${key}
+      deps: ["data/validated/tasks/${key}", "data/tasks/${key}", "data/models/${key}",
+             stages/score.py, src/digitlab]
+      outs:
+        - metrics/tasks/${key}.json: {cache: false}
+        - data/points/${key}.json
 
   evaluate:
     cmd: python -m stages.evaluate
-    params: [seed, headline, datasets, tasks, models]
-    deps: [data/tasks, data/models,
-           stages/__init__.py, stages/evaluate.py, src/digitlab/core, src/digitlab/data,
-           src/digitlab/training, src/digitlab/evaluation, src/digitlab/project]
+    deps: [params.yaml, metrics/tasks, data/points, stages/evaluate.py, src/digitlab]
     outs:
       - metrics/summary.json: {cache: false}
-      - metrics/tasks: {cache: false}
       - metrics/tables: {cache: false}
       - metrics/curves: {cache: false}
 
@@ -74,19 +75,14 @@ stages:
     foreach: ${tasks}
     do:
       cmd: python -m stages.plot ${key}
-      deps: ["metrics/tasks/${key}.json", "data/tasks/${key}", "data/models/${key}",
-             stages/__init__.py, stages/plot.py, src/digitlab/core, src/digitlab/data,
-             src/digitlab/training, src/digitlab/evaluation, src/digitlab/reporting,
-             src/digitlab/project]
-      outs: ["plots/tasks/${key}"]
+      # The task's results hold the hash of each of its models.
+      deps: ["metrics/tasks/${key}.json", "data/tasks/${key}/subset", stages/plot.py, src/digitlab]
+      outs:
+        - plots/tasks/${key}: {persist: true} # the figures of an unchanged model are kept
 
   report:
     cmd: python -m stages.report
-    params: [seed, headline, datasets, tasks, models]
-    deps: [metrics/tasks, plots/tasks,
-           stages/__init__.py, stages/report.py, src/digitlab/core, src/digitlab/data,
-           src/digitlab/training, src/digitlab/evaluation, src/digitlab/reporting,
-           src/digitlab/project]
+    deps: [params.yaml, metrics/tasks, plots/tasks, stages/report.py, src/digitlab]
     outs:
       - plots/report.html
       - plots/summary.md: {cache: false}

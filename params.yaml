@@ -2,7 +2,7 @@
 #   dvc exp run -S 'models.mnist38_mlp.hidden=[50]'
 # -S refuses a key that is not here unless it starts with +, as in -S +models.ex3_mlp.members=3
 
-seed: 0                           # every split and every model draws its own stream from this
+seed: 0                           # each model draws its own stream from this
 headline: mnist38_mlp             # the model whose scores lead `dvc exp show`
 
 datasets:                         # a file or a folder; the format is recognised (docs/data.md)
@@ -14,6 +14,7 @@ datasets:                         # a file or a folder; the format is recognised
 tasks:
   mnist38:                        # Study B's task
     dataset: mnist                # a name from `datasets`
+    seed: 0                       # chooses the rows: the sample, the folds and the sealed rows
     subset:
       digits: [3, 8]              # any classes, or all
       positive: null              # of two classes; null is the last one listed
@@ -30,6 +31,7 @@ tasks:
       train_size: null            # a cap on each fold's training rows: for learning curves
   ex3:                            # Study A's task
     dataset: ex3                  # a name from `datasets`
+    seed: 0                       # chooses the rows: the sample, the folds and the sealed rows
     subset:
       digits: all                 # any classes, or all
       positive: null              # of two classes; null is the last one listed
@@ -46,6 +48,7 @@ tasks:
       train_size: null            # a cap on each fold's training rows: for learning curves
   mnist10:                        # the standard benchmark
     dataset: mnist                # a name from `datasets`
+    seed: 0                       # chooses the rows: the sample, the folds and the sealed rows
     subset:
       digits: all                 # any classes, or all
       positive: null              # of two classes; null is the last one listed
@@ -73,7 +76,7 @@ models:                           # any number per task
     task: mnist38                 # a name from `tasks`
     kind: mlp                     # ova | mlp | naive_bayes | rnn | sklearn
     hidden: [100]                 # the units in each hidden layer
-    activation: sigmoid           # sigmoid | tanh | relu
+    activation: sigmoid           # sigmoid | tanh | relu | leaky_relu
     loss: squared_error           # squared_error | cross_entropy
     optimizer: sgd                # sgd | momentum | adam
     batch_size: 1                 # samples per update
@@ -100,7 +103,7 @@ models:                           # any number per task
     task: ex3                     # a name from `tasks`
     kind: mlp                     # ova | mlp | naive_bayes | rnn | sklearn
     hidden: [512]                 # the units in each hidden layer
-    activation: relu              # sigmoid | tanh | relu
+    activation: relu              # sigmoid | tanh | relu | leaky_relu
     loss: cross_entropy           # squared_error | cross_entropy
     label_smoothing: 0.1          # this share of each target is spread over all classes
     optimizer: adam               # sgd | momentum | adam
@@ -126,7 +129,7 @@ models:                           # any number per task
     task: mnist10                 # a name from `tasks`
     kind: mlp                     # ova | mlp | naive_bayes | rnn | sklearn
     hidden: [384, 256]            # the units in each hidden layer
-    activation: relu              # sigmoid | tanh | relu
+    activation: relu              # sigmoid | tanh | relu | leaky_relu
     loss: cross_entropy           # squared_error | cross_entropy
     label_smoothing: 0.1          # this share of each target is spread over all classes
     optimizer: adam               # sgd | momentum | adam

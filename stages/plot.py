@@ -1,21 +1,40 @@
-"""Draw one task's figures."""
+"""Draw one task's figures, and those of its models that have changed."""
 
+import json
+import shutil
+from pathlib import Path
 from typing import Any
 
-from digitlab.core.files import new_folder, read_json
+from digitlab.core.files import digest, new_folder, read_json, source_digest, write_text
 from digitlab.data.subset import Subset
 from digitlab.project import outputs
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.stage import run_stage
-from digitlab.reporting.task_figures import draw_task
+from digitlab.reporting.figures import draw_model, draw_task
 from digitlab.training.outcome import Outcome
+
+_STAMP = "drawn_from.txt"
 
 
 def plot(_params: Any, task: str) -> None:
-    results = read_json(outputs.results_file(task))
+    results, subset = read_json(outputs.results_file(task)), Subset.open(paths.subset_folder(task))
     outcomes = [Outcome.open(paths.MODELS / task / name) for name in results["models"]]
+    shared = [source_digest("."), results["scored_rows"], results["threshold"], results["positive"]]
     with new_folder(outputs.FIGURES / task) as folder:
-        draw_task(results, Subset.open(paths.subset_folder(task)), outcomes, folder)
+        draw_task(results, subset, outcomes, folder)
+        for outcome in outcomes:
+            inputs = json.dumps([shared, results["models"][outcome.name]])
+            old, new = outputs.FIGURES / task / outcome.name, folder / outcome.name
+            if (old / _STAMP).exists() and (old / _STAMP).read_text("utf-8") == _stamp(old, inputs):
+                shutil.copytree(old, new)
+            else:
+                draw_model(subset, outcome, new)
+                write_text(new / _STAMP, _stamp(new, inputs))
+
+
+def _stamp(folder: Path, inputs: str) -> str:
+    """Ties figures to what they were drawn from."""
+    return digest(inputs, *(file.read_bytes() for file in sorted(folder.glob("*.png"))))
 
 
 if __name__ == "__main__":

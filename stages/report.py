@@ -1,24 +1,24 @@
 """Write the report, its summary and the README's picture, and print the results."""
 
-import shutil
 from typing import Any
 
 from digitlab.core.files import read_json, write_text
 from digitlab.project import outputs
+from digitlab.project.leftovers import name_strays
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.reporting import report as reports
 from digitlab.reporting.overview import draw_overview
 
 
 def report(params: Any) -> None:
-    for folder in list(outputs.FIGURES.glob("*/")):  # before DVC hashes their parent
-        if folder.name not in params["tasks"]:
-            shutil.rmtree(folder)
+    name_strays(params, outputs.FIGURES)
     tasks = {task: read_json(outputs.results_file(task)) for task in params["tasks"]}
-    headline = params["headline"]
-    write_text(outputs.REPORT, reports.html(tasks, params, outputs.FIGURES))
+    of_task = {task: outputs.FIGURES / task for task in tasks}
+    of_model = {name: of_task[model["task"]] / name for name, model in params["models"].items()}
+    headline = of_model[params["headline"]]
+    write_text(outputs.REPORT, reports.page(tasks, params, of_task, of_model))
     write_text(outputs.MARKDOWN_REPORT, reports.markdown(tasks))
-    draw_overview(outputs.FIGURES / params["models"][headline]["task"], headline, outputs.OVERVIEW)
+    draw_overview(headline.parent, headline, outputs.OVERVIEW)
     print(reports.plain(tasks), f"The full report is {outputs.REPORT}.", sep="\n\n")
 
 

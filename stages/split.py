@@ -6,18 +6,23 @@ from digitlab.core.errors import under_key
 from digitlab.core.files import new_folder
 from digitlab.core.settings import build
 from digitlab.data import splits
-from digitlab.data.dataset import Dataset
+from digitlab.data.copies import describe_copies
+from digitlab.data.subset import Subset
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import task_seed
 from digitlab.project.pipeline.stage import run_stage
 
 
 def split(params: Any, name: str) -> None:
+    subset = Subset.open(paths.subset_folder(name))
     with under_key(f"tasks.{name}.split."):
-        settings = build(splits.SplitSettings, params["tasks"][name]["split"])
-        folds = splits.split(Dataset.open(paths.subset_folder(name)), settings, params["seed"])
+        settings = build(splits.SplitSettings, params["tasks"][name].get("split") or {})
+        folds = splits.split(subset.data, settings, task_seed(params, name), subset.threshold)
     with new_folder(paths.split_folder(name)) as folder:
         folds.save(folder)
     print(f"{name}: {folds.description}, scored on {folds.scored_on} rows")
+    if folds.copies:
+        print(f"{name}: {describe_copies(folds.copies, folds.copies_across)}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from digitlab.core.settings import build
 from digitlab.data.dataset import Dataset
 from digitlab.data.subset import SubsetSettings, write_subset
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import task_seed
 from digitlab.project.pipeline.stage import run_stage
 
 
@@ -15,7 +16,8 @@ def subset(params: Any, name: str) -> None:
     task = params["tasks"][name]
     dataset = Dataset.open(paths.DATASETS / task["dataset"])
     with under_key(f"tasks.{name}.subset."), new_folder(paths.subset_folder(name)) as folder:
-        rows = write_subset(dataset, build(SubsetSettings, task["subset"]), params["seed"], folder)
+        settings = build(SubsetSettings, task.get("subset") or {})
+        rows = write_subset(dataset, settings, task_seed(params, name), folder)
     print(f"{name}: {rows:,} rows")
 
 

@@ -15,7 +15,7 @@ def train(params: Any, name: str) -> None:
     settings = params["models"][name]
     task = settings["task"]
     subset, split = Subset.open(paths.subset_folder(task)), Split.open(paths.split_folder(task))
-    with under_key(f"models.{name}: "), new_folder(paths.MODELS / task / name) as folder:
+    with under_key(f"models.{name}: "), new_folder(paths.model_folder(params, name)) as folder:
         outcome = folds.train(name, settings, params["seed"], subset, split, folder)
     for warning in outcome.warnings:
         print(f"warning: {name}: {warning}")

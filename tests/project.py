@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,9 +46,7 @@ class Project:
         np.savez(folder / "data/raw/cut.npz", X=mnist.images[:1500], y=mnist.labels[:1500])
         project.run("dvc", "add", "data/raw/cut.npz")
         project.set_params(PARAMS)
-        stages = YAML().load(folder / "dvc.yaml")
-        del stages["stages"]["rebuild_ex3"]  # its seconds add up; the slow tests run it
-        YAML().dump(stages, folder / "dvc.yaml")
+        shutil.rmtree(folder / "data/raw/mnist")
         return project
 
     def start(self, *command, **variables):

@@ -22,6 +22,7 @@ from digitlab.training.outcome import Outcome
 
 ROOT = Path(__file__).parents[1]
 STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+AFTER_TRAINING = ["score@pair", "evaluate", "plot@pair", "report"]
 
 
 def imported_files(file, found):
@@ -42,7 +43,7 @@ def imported_files(file, found):
 def test_a_stage_lists_all_the_code_it_imports(name):
     deps = [ROOT / dep for dep in STAGES[name].get("do", STAGES[name])["deps"]]
     script = ROOT / f"stages/{name}.py"
-    files = imported_files(script, {script, ROOT / "stages/__init__.py"})
+    files = imported_files(script, {script})
     files = {file for file in files if file.stem != "__init__" or "\n\n" in file.read_text()}
     files.discard(ROOT / "src/digitlab/__init__.py")  # stages use none of its names
     assert len(files) > 5
@@ -66,13 +67,13 @@ def test_no_two_modules_share_a_name():
 def test_a_second_run_does_nothing_and_a_figure_edit_retrains_nothing(project):
     assert stages_run(project.run("dvc", "repro")) == []
     project.edit("src/digitlab/reporting/charts.py", '"Blues"', '"Greens"')
-    assert stages_run(project.run("dvc", "repro")) == ["plot@pair", "report"]
+    assert stages_run(project.run("dvc", "repro")) == ["validate", *AFTER_TRAINING]
 
 
 def test_an_experiment_retrains_one_model_and_shows_on_the_first_screen(project):
     changes = "models.pair_mlp.hidden=[50]", "models.pair_mlp.l2=1e-5"
     output = project.run("dvc", "exp", "run", "-n", "wider", "-S", changes[0], "-S", changes[1])
-    assert stages_run(output) == ["validate", "train@pair_mlp", "evaluate", "plot@pair", "report"]
+    assert stages_run(output) == ["validate", "train@pair_mlp", *AFTER_TRAINING]
     model = load_model(project.folder / "data/models/pair/pair_mlp")
     assert (model.coef_.shape, model.l2) == ((50, 784), 1e-5)
 
@@ -120,7 +121,7 @@ def test_adding_and_removing_models_changes_no_other(project):
     scores = project.json("metrics/tasks/pair.json")["models"]["svm"]["scores"]
     assert (scores["auc"] > 0.95, scores["log_loss"]) == (True, None)
     assert all(
-        project.outputs()[path] == before[path] for path in before if path.startswith("data")
+        project.outputs()[path] == before[path] for path in before if "/models/" in path
     )
 
     project.set_params(PARAMS)
@@ -130,7 +131,7 @@ def test_adding_and_removing_models_changes_no_other(project):
         "pair_mlp",
         "pair_nb",
     ]
-    assert project.outputs()["metrics/tasks"] == before["metrics/tasks"]
+    assert project.outputs()["metrics/tables"] == before["metrics/tables"]
 
 
 def test_bad_data_settings_stop_the_run_before_any_training(project):

@@ -97,7 +97,7 @@ def test_a_cap_keeps_the_classes_shares(tmp_path):
     ("settings", "message"),
     [
         (SplitSettings("kfold", folds=6), "folds: .* class 1 has 5"),
-        (SplitSettings(holdout=0.1), "holdout: 0.1 of the 5 rows of class 1"),
+        (SplitSettings(holdout=0.1), "holdout: 0.1 of the 5 distinct images of class 1"),
         (SplitSettings("official"), "method: this data has no official"),
     ],
 )

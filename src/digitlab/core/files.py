@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import re
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 PACKAGE = Path(__file__).parents[1]
+_UNIX = 3
 
 
 @contextmanager
@@ -27,8 +27,8 @@ def replacing(target: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
         draft = Path(scratch, target.name)
         yield draft
-        if draft.is_dir() and target.is_dir():
-            shutil.rmtree(target)
+        if draft.is_dir() and target.exists():
+            target.replace(Path(scratch, f"old-{target.name}"))  # a kill leaves no half of it
         draft.replace(target)
 
 
@@ -46,7 +46,8 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+    text = json.dumps(content, indent=1, allow_nan=False, default=np.generic.item)
+    write_text(path, text + "\n")
 
 
 def read_json(path: Path) -> Any:
@@ -73,7 +74,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Write an .npz file with fixed timestamps and without pickles."""
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.create_system = _UNIX  # or else Windows would write other bytes
+            with archive.open(entry, "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
 

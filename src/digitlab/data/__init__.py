@@ -1,1 +1,1 @@
-"""Datasets, subsets, splits and pictures. Knows no learner."""
+"""Datasets, subsets and splits. Knows no learner."""

@@ -40,6 +40,7 @@ class Dataset:
     is_test: Array  # (n,): whether the image is in the source's official test part
     origins: Origins
     layout: str = "rows"  # "ex3" if the source unrolls by column and writes digit 0 as 10
+    notes: tuple[str, ...] = ()  # a sentence for each way in which this departs from the source
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -56,7 +57,8 @@ class Dataset:
         columns = {"labels": self.labels, "is_test": self.is_test}
         columns |= {"file": self.origins.file, "row": self.origins.row}
         write_arrays(folder / "rows.npz", {name: column[rows] for name, column in columns.items()})
-        write_json(folder / "source.json", {"layout": self.layout, "files": self.origins.names})
+        source = {"layout": self.layout, "notes": self.notes, "files": self.origins.names}
+        write_json(folder / "source.json", source)
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
@@ -64,4 +66,5 @@ class Dataset:
         columns, source = read_arrays(folder / "rows.npz"), read_json(folder / "source.json")
         origins = Origins(tuple(source["files"]), columns["file"], columns["row"])
         images = np.load(folder / "images.npy", mmap_mode="r")
-        return cls(images, columns["labels"], columns["is_test"], origins, source["layout"])
+        notes = tuple(source.get("notes", ()))
+        return cls(images, columns["labels"], columns["is_test"], origins, source["layout"], notes)

@@ -1,10 +1,13 @@
-"""Dividing a task's rows into folds. Every split is stratified, and all models share it."""
+"""Dividing a task's rows into folds. Every split is stratified, and all models share it.
+
+What is drawn is distinct images: a copy goes wherever its original goes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Ge, Gt, Le, Lt
@@ -12,6 +15,7 @@ from annotated_types import Ge, Gt, Le, Lt
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, digest, read_arrays, read_json, write_arrays, write_json
 from digitlab.core.seeds import stream
+from digitlab.data.copies import count_copies, image_hashes, originals
 from digitlab.data.dataset import Dataset
 from digitlab.data.subset import shuffled_classes, stratified_sample
 
@@ -58,6 +62,10 @@ class Split:
     description: str
     scored_on: str  # test, validation or training
     fingerprint: str  # the same in two splits only if they score the same images in each fold
+    sealed: str | None = None  # likewise for the images that validation seals, if it is on
+    copies: int = 0  # rows that repeat another, as the models see them
+    copies_across: int = 0  # rows of the official test part that the training part has too
+    reserved: Array | None = None  # the sealed rows, or the test part that `official` scores
 
     def __len__(self) -> int:
         return len(self.roles)
@@ -68,27 +76,32 @@ class Split:
     def scored(self, fold: int) -> Array:
         return np.flatnonzero(self.roles[fold] & SCORED)
 
+    def usable(self) -> Array:
+        """All the rows that a model to ship may learn from, in the order that learners get them."""
+        return self.order if self.reserved is None else self.order[~self.reserved[self.order]]
+
     def save(self, folder: Path) -> None:
-        write_arrays(folder / "folds.npz", {"roles": self.roles, "order": self.order})
-        words = ("description", "scored_on", "fingerprint")
-        write_json(folder / "split.json", {name: getattr(self, name) for name in words})
+        arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        write_arrays(folder / "folds.npz", arrays)
+        write_json(folder / "split.json", {k: v for k, v in vars(self).items() if k not in arrays})
 
     @classmethod
     def open(cls, folder: Path) -> "Split":
-        arrays = read_arrays(folder / "folds.npz")
-        return cls(arrays["roles"], arrays["order"], **read_json(folder / "split.json"))
+        return cls(**read_json(folder / "split.json") | read_arrays(folder / "folds.npz"))
 
 
-def split(data: Dataset, settings: SplitSettings, seed: int) -> Split:
-    labels = data.labels
+def split(
+    data: Dataset, settings: SplitSettings, seed: int, threshold: float | None = None
+) -> Split:
+    """With a `threshold`, images are copies if they are the same once binarized."""
+    labels, original = data.labels, originals(data.images, threshold=threshold)
+    reserved = _reserved(data, original, settings, seed)
     folds: list[Array] = []
-    for fitted, scored in _folds(data, settings, seed):
+    for fitted, scored in _folds(labels, original, reserved, settings, seed):
         if settings.train_size is not None:
             sample = stream(seed, "train_size", len(folds))
             fitted = fitted[stratified_sample(labels[fitted], settings.train_size, sample)]
-        if len(missing := np.setdiff1d(labels, labels[fitted])):
-            key = "method" if settings.train_size is None else "train_size"
-            raise DigitlabError(f"{key}: no row of class {missing[0]} is left to train on.")
+        _require_classes(labels, fitted, "method" if settings.train_size is None else "train_size")
         roles = np.zeros(len(labels), np.uint8)
         roles[fitted] |= FITTED
         roles[fitted if settings.method == "resubstitution" else scored] |= SCORED
@@ -99,63 +112,94 @@ def split(data: Dataset, settings: SplitSettings, seed: int) -> Split:
         order = np.argsort(labels, stable=True)
     elif settings.order == "shuffled":
         order = stream(seed, "order").permutation(order)
-    scored_on = "validation" if settings.validation else "test"
-    scored_on = "training" if settings.method == "resubstitution" else scored_on
-    fingerprint = digest(data.images, labels, np.array(folds) & SCORED)
-    return Split(np.array(folds), order, settings.describe(), scored_on, fingerprint)
+    scored_on, sealed = "training" if settings.method == "resubstitution" else "test", None
+    if settings.validation:
+        scored_on = "validation"
+        sealed = digest(image_hashes(data.images, np.flatnonzero(reserved), None), labels[reserved])
+    return Split(
+        np.array(folds),
+        order,
+        settings.describe(),
+        scored_on,
+        digest(data.images, labels, np.array(folds) & SCORED),
+        sealed,
+        *count_copies(original, data.is_test),
+        reserved,
+    )
 
 
-def _folds(data: Dataset, settings: SplitSettings, seed: int) -> Iterator[tuple[Array, Array]]:
+def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int) -> Array:
+    """Mark the rows that no fold may fit. Validation seals all that a final score could use."""
+    official = settings.method == "official"
+    if official and (data.is_test.all() or not data.is_test.any()):
+        raise DigitlabError(
+            "method: this data has no official training and test parts. Use holdout or kfold."
+        )
+    if not settings.validation:
+        return data.is_test & official
+    sealed = np.isin(original, original[data.is_test])
+    if not official:  # the very rows that a single holdout would score
+        sealed |= _holdout(data.labels, original, settings.holdout, stream(seed, "split", 0))
+    _require_classes(data.labels, np.flatnonzero(~sealed), "validation")
+    return sealed
+
+
+def _require_classes(labels: Array, rows: Array, key: str) -> None:
+    if len(missing := np.setdiff1d(labels, labels[rows])):
+        raise DigitlabError(
+            f"{key}: no row of class {missing[0]} is left to train on. "
+            "Change this key, or leave that class out of subset.digits."
+        )
+
+
+def _folds(
+    labels: Array, original: Array, reserved: Array, settings: SplitSettings, seed: int
+) -> Iterator[tuple[Array, Array]]:
     """The rows to fit and the rows to score, for each fold."""
-    pool, method, purpose = np.arange(len(data)), settings.method, "split"
-    if method == "resubstitution":
-        yield pool, pool
+    pool = np.flatnonzero(~reserved)
+    if settings.method in ("official", "resubstitution") and not settings.validation:
+        yield pool, np.flatnonzero(reserved)
         return
-    if method == "official":
-        if data.is_test.all() or not data.is_test.any():
-            raise DigitlabError(
-                "method: this data has no official training and test parts. Use holdout or kfold."
-            )
-        pool = pool[~data.is_test]
-        if not settings.validation:
-            yield pool, np.flatnonzero(data.is_test)
-            return
-    elif settings.validation:  # seal the very rows that a single holdout would score
-        pool = pool[~_holdout(data.labels, settings.holdout, stream(seed, purpose, 0))]
-
-    labels, purpose = data.labels[pool], "validation" if settings.validation else purpose
+    labels, original = labels[pool], np.searchsorted(pool, original[pool])
     for repeat in range(settings.repeats):
-        random = stream(seed, purpose, repeat)
-        if method == "kfold":
-            numbers = _fold_numbers(labels, settings.folds, random)
+        random = stream(seed, "validation" if settings.validation else "split", repeat)
+        if settings.method == "kfold":
+            numbers = _fold_numbers(labels, original, settings.folds, random)
             yield from ((pool[numbers != k], pool[numbers == k]) for k in range(settings.folds))
         else:
-            held = _holdout(labels, settings.holdout, random)
+            held = _holdout(labels, original, settings.holdout, random)
             yield pool[~held], pool[held]
 
 
-def _holdout(labels: Array, share: float, random: np.random.Generator) -> Array:
-    """Mark floor(share x size) rows of each class."""
+def _distinct(labels: Array, original: Array, random: np.random.Generator) -> dict[Any, Array]:
+    """For each class, its rows that are no copies, in random order."""
+    classes = shuffled_classes(labels, random)
+    return {labels[rows[0]]: rows[original[rows] == rows] for rows in classes}
+
+
+def _holdout(labels: Array, original: Array, share: float, random: np.random.Generator) -> Array:
+    """Mark floor(share x size) distinct rows of each class, and their copies."""
     held = np.zeros(len(labels), bool)
-    for rows in shuffled_classes(labels, random):
+    for label, rows in _distinct(labels, original, random).items():
         count = int(Fraction(str(share)) * len(rows))  # in floats, 0.29 x 100 is below 29
         if count == 0:
             raise DigitlabError(
-                f"holdout: {share} of the {len(rows)} rows of class {labels[rows[0]]} is no row "
-                "at all. Raise it, or leave that class out of subset.digits."
+                f"holdout: {share} of the {len(rows)} distinct images of class {label} is no "
+                "image at all. Raise it, or leave that class out of subset.digits."
             )
         held[rows[:count]] = True
-    return held
+    return held[original]
 
 
-def _fold_numbers(labels: Array, folds: int, random: np.random.Generator) -> Array:
+def _fold_numbers(labels: Array, original: Array, folds: int, random: np.random.Generator) -> Array:
     """Deal the classes out to the folds, like cards."""
-    classes = shuffled_classes(labels, random)
-    if len(rarest := min(classes, key=len)) < folds:
+    classes = _distinct(labels, original, random)
+    rarest = min(classes, key=lambda label: len(classes[label]))
+    if len(classes[rarest]) < folds:
         raise DigitlabError(
-            f"folds: {folds} folds need {folds} rows of each class, and class {labels[rarest[0]]} "
-            f"has {len(rarest)}. Use fewer folds, or leave that class out of subset.digits."
+            f"folds: {folds} folds need {folds} distinct images of each class, and class {rarest} "
+            f"has {len(classes[rarest])}. Use fewer folds, or take it out of subset.digits."
         )
-    numbers = np.empty(len(labels), int)
-    numbers[np.concatenate(classes)] = np.arange(len(labels)) % folds
-    return numbers
+    numbers, dealt = np.empty(len(labels), int), np.concatenate(list(classes.values()))
+    numbers[dealt] = np.arange(len(dealt)) % folds
+    return numbers[original]

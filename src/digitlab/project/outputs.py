@@ -1,11 +1,10 @@
 """Where a project keeps its scores and figures. No training depends on this."""
 
-import hashlib
-import json
 from pathlib import Path
 
 SUMMARY = Path("metrics/summary.json")
 RESULTS = Path("metrics/tasks")
+POINTS = Path("data/points")  # of each task's curves
 TABLES = Path("metrics/tables")
 CURVES = Path("metrics/curves")
 FIGURES = Path("plots/tasks")
@@ -19,10 +18,5 @@ def results_file(task: str) -> Path:
     return RESULTS / f"{task}.json"
 
 
-def lock_hash(path: Path) -> str:
-    """The hash by which dvc.lock knows a file or a folder."""
-    if path.is_file():
-        return hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
-    names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-    listing = json.dumps([{"md5": lock_hash(path / name), "relpath": name} for name in names])
-    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
+def points_file(task: str) -> Path:
+    return POINTS / f"{task}.json"

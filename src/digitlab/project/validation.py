@@ -35,8 +35,9 @@ class _Params:
 @dataclass
 class _Task:
     dataset: str
-    subset: dict[Any, Any]
-    split: dict[Any, Any]
+    seed: Seed | None = None
+    subset: dict[Any, Any] | None = None
+    split: dict[Any, Any] | None = None
 
 
 def validate_params(content: Any) -> None:
@@ -53,9 +54,9 @@ def validate_params(content: Any) -> None:
             task = build(_Task, entry)
             _check_among("dataset", task.dataset, params.datasets)
         with under_key(f"tasks.{name}.subset."):
-            build(SubsetSettings, task.subset)
+            build(SubsetSettings, task.subset or {})
         with under_key(f"tasks.{name}.split."):
-            build(SplitSettings, task.split)
+            build(SplitSettings, task.split or {})
     for name, model in params.models.items():
         with under_key(f"models.{name}."):
             _check_among("task", model.get("task"), params.tasks)
@@ -84,7 +85,7 @@ def _check_among(key: str, name: object, names: Mapping[str, Any]) -> None:
 
 
 def _check_dataset(dataset: Mapping[str, Any]) -> None:
-    build(Hints, {key: value for key, value in dataset.items() if key != "path"})
+    build(Hints, {key: value for key, value in dataset.items() if key not in ("path", "file")})
     if not isinstance(text := dataset.get("path"), str) or not text:
         raise DigitlabError("path: give the path of a file or a folder.")
     if text.startswith("~"):
@@ -94,10 +95,13 @@ def _check_dataset(dataset: Mapping[str, Any]) -> None:
             f"path: {text} does not exist. A queued or temporary experiment sees only what git "
             "or DVC tracks: `dvc add` the data, or give an absolute path."
         )
+    file = dataset.get("file", "")
+    if not isinstance(file, str) or Path(file).name != file or file == "..":
+        raise DigitlabError(f"file: give the name of a file in the folder {text}, not {file!r}.")
 
 
 def _check_model(settings: Mapping[str, Any], task: Mapping[str, Any]) -> None:
-    if "binarize" in settings and task["subset"].get("binarize"):
+    if "binarize" in settings and (task.get("subset") or {}).get("binarize"):
         raise DigitlabError(
             "binarize: the task's pixels are binarized already. Set its subset.threshold instead."
         )

@@ -10,6 +10,7 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import read_json
 from digitlab.evaluation.scores import Record
 from digitlab.project import outputs
+from digitlab.project.leftovers import lock_hash
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import parse_yaml, read_params
 from digitlab.project.programs import dvc, git
@@ -94,7 +95,7 @@ def _hashes(stage: Record, part: str) -> dict[str, str]:
 def _edited_output(project: Path, stages: Stages) -> str | None:
     for name, stage in stages.items():
         for path, wanted in _hashes(stage, "outs").items():
-            if (project / path).exists() and outputs.lock_hash(project / path) != wanted:
+            if (project / path).exists() and lock_hash(project / path) != wanted:
                 return f"the committed {path} is not what dvc.lock says that {name} wrote"
     return None
 

@@ -30,6 +30,7 @@ __all__ = [
     "files_under",
     "is_picture",
     "is_picture_folder",
+    "label_file_of",
     "load_dataset",
     "read_source",
 ]

@@ -6,22 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
-from digitlab.core.files import Array, write_text
+from digitlab.core.files import Array, digest, write_text
 from digitlab.data.dataset import Dataset
 
 SIDE = 20
 PER_DIGIT = 500
+_MNIST_IMAGES = "a75f6c51dfafec29a8bf"  # the digest of those that ex3 is made of
 
 
 def rebuild(mnist: Dataset) -> tuple[Array, Array]:
     """Features (5000, 400) in float64, unrolled by column, and labels with 10 for digit 0."""
     rows = [np.flatnonzero((mnist.labels == d) & ~mnist.is_test)[:PER_DIGIT] for d in range(10)]
-    if min(map(len, rows)) < PER_DIGIT or mnist.images.dtype != np.uint8:
-        raise DigitlabError(
-            f"ex3 is rebuilt from {PER_DIGIT} training images of each digit, with pixels of "
-            "0..255, and this dataset lacks them. Rebuild it from MNIST."
-        )
     chosen = np.concatenate(rows)
+    if digest(mnist.images[chosen]) != _MNIST_IMAGES:
+        raise DigitlabError(
+            f"these are not its first {PER_DIGIT} training images of each digit. "
+            "Restore MNIST, or remove the ex3 dataset from the params."
+        )
     images = mnist.images[chosen] / 255
     small = _shrink(_shrink(images.transpose(1, 2, 0)))  # (image, row, column) again
     features = small.transpose(0, 2, 1).reshape(len(chosen), SIDE * SIDE)

@@ -60,6 +60,11 @@ def names_test_part(name: str) -> bool:
     return re.search(r"(?<![a-z])(?:x|mnist)?(test|t10k)", Path(name).name.lower()) is not None
 
 
+def _names_validation_part(name: str) -> bool:
+    """Of a folder, or of a variable as in digits.npz:x_val."""
+    return "val" in name.rpartition(":")[2].lower() and not names_test_part(name)
+
+
 def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
     """Join the parts, the training images first."""
     parts, left_out = _select(parts, labelled)
@@ -80,7 +85,7 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
     images = join(blocks, scale, _shape(parts, hints, by_column), by_column)
     if inverted := hints.pixel_range is None and _is_dark_on_light(images):
         invert(images)
-    if is_ex3:
+    if relabelled := is_ex3 and 10 in labels:
         labels[labels == 10] = 0
 
     facts = {
@@ -98,9 +103,20 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
         "orientation": orientation,
         "test part": f"{is_test.sum():,} images" if is_test.any() else "none",
     }
+    merged = [part.name for part in parts if len(parts) > 1 and _names_validation_part(part.name)]
+    if merged:
+        facts["validation part"] = f"{_listed(merged)}, joined to the training part"
     if left_out:
         facts["left out"] = f"{_listed(left_out)} (no labels)"
-    dataset = Dataset(images, labels, is_test, origins, "ex3" if is_ex3 else "rows")
+    decisions = {
+        "The images were inverted, as they have dark ink on light paper.": inverted,
+        f"The images were transposed: they are stored by {orientation}.": by_column,
+        "Label 10 was read as digit 0, as in ex3.": relabelled,
+        f"The validation rows ({_listed(merged)}) were joined to the training part.": merged,
+        f"The images without labels ({_listed(left_out)}) were left out.": left_out,
+    }
+    notes = tuple(note for note, decided in decisions.items() if decided)
+    dataset = Dataset(images, labels, is_test, origins, "ex3" if is_ex3 else "rows", notes)
     return Reading(dataset, bool(given), facts)
 
 

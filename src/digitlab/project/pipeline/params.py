@@ -1,19 +1,59 @@
-"""Reading params.yaml."""
+"""Reading params.yaml, and any other YAML as DVC would read it."""
 
-from typing import Any
+import re
+from typing import Any, ClassVar
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+import yaml
 
 from digitlab.core.errors import DigitlabError
-from digitlab.project.pipeline.paths import PARAMS
+from digitlab.project.pipeline.paths import LOCK, PARAMS
+
+_TAG = "tag:yaml.org,2002:"
+_EXPONENT = "[eE][-+]?[0-9]+"
+# PyYAML follows YAML 1.1. These are the rules of 1.2, in the form that DVC's reader has them.
+_SCALARS = {
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "float": rf"[-+]?[0-9][0-9_]*(\.[0-9_]*({_EXPONENT})?|{_EXPONENT})"
+    r"|[-+]?\.[0-9_]+([eE][-+][0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    "int": "(?!_)[-+]?(0b[01_]+|0o[0-7_]+|0x[0-9a-fA-F_]+|[0-9_]+)",
+}
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: ClassVar[Any] = {  # type: ignore[misc]
+        first: [rule for rule in rules if rule[0].removeprefix(_TAG) not in _SCALARS]
+        for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_yaml_int(self, node: Any) -> int:
+        text = node.value.replace("_", "")
+        return int(text, 0 if re.search("[box]", text) else 10)
+
+    def flatten_mapping(self, node: Any) -> None:
+        """Refuse a key that is given twice. One that `<<` merges in may be given again."""
+        if not hasattr(node, "flat"):
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    name = key.value if key.tag == f"{_TAG}merge" else self.construct_object(key)
+                    if name in seen:
+                        problem = f"found the key {name} twice"
+                        raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                    seen.add(name)
+        node.flat = True
+        super().flatten_mapping(node)
+
+
+for _kind, _pattern in _SCALARS.items():
+    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})$"), "tTfF+-.0123456789")
+_Loader.add_constructor(f"{_TAG}int", _Loader.construct_yaml_int)
 
 
 def parse_yaml(text: str | bytes, name: object) -> Any:
     """YAML 1.2, as DVC reads it: 1e-05 is a number, 010 is ten and `no` is text."""
     try:
-        return YAML(typ="safe").load(text)
-    except YAMLError as error:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
         raise DigitlabError(f"{name} is not valid YAML: {error}") from error
 
 
@@ -23,6 +63,18 @@ def read_params() -> Any:
             f"there is no {PARAMS} here. Go to a project's folder, or make one: digitlab init DIR"
         )
     return parse_yaml(PARAMS.read_bytes(), PARAMS)
+
+
+def read_lock() -> dict[str, Any]:
+    """What dvc.lock has recorded, by stage."""
+    lock = parse_yaml(LOCK.read_bytes(), LOCK) if LOCK.exists() else None
+    return dict((lock or {}).get("stages", {}))
+
+
+def task_seed(params: Any, task: str) -> int:
+    """The seed that chooses a task's rows: its sample, its folds and its sealed rows."""
+    own = params["tasks"][task].get("seed")
+    return int(params["seed"] if own is None else own)
 
 
 def models_of(params: Any, task: str) -> list[str]:

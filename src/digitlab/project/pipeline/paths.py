@@ -1,6 +1,7 @@
 """Where a project keeps its params and data. The library itself takes paths."""
 
 from pathlib import Path
+from typing import Any
 
 PARAMS = Path("params.yaml")
 LOCK = Path("dvc.lock")
@@ -16,5 +17,13 @@ def subset_folder(task: str) -> Path:
     return TASKS / task / "subset"
 
 
+def model_folder(params: Any, model: str) -> Path:
+    return MODELS / str(params["models"][model]["task"]) / model
+
+
 def split_folder(task: str) -> Path:
     return TASKS / task / "split"
+
+
+def uses_ex3(params: Any) -> bool:
+    return any(Path(each["path"]).is_relative_to(EX3) for each in params["datasets"].values())

@@ -1,0 +1,60 @@
+"""Telling the pipeline's own files from its user's, among the folders that the stages write."""
+
+import hashlib
+import json
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+from digitlab.project import outputs
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import read_lock
+
+_STAGES_OF_AN_ENTRY = "ingest@", "subset@", "split@", "train@", "score@", "plot@"
+
+
+def entry_outputs(params: Any) -> set[Path]:
+    """The files and folders that are written for these datasets, tasks and models."""
+    written = {paths.DATASETS / name for name in params["datasets"]}
+    for task in params["tasks"]:
+        written |= {paths.subset_folder(task), paths.split_folder(task), outputs.FIGURES / task}
+        written |= {outputs.results_file(task), outputs.points_file(task)}
+    return written | {paths.model_folder(params, name) for name in params["models"]}
+
+
+def prune(params: Any) -> None:
+    """Remove what was made for entries that have left the params, if it is still as it was made."""
+    wanted = entry_outputs(params)
+    for name, stage in read_lock().items():
+        for out in stage.get("outs", []) if name.startswith(_STAGES_OF_AN_ENTRY) else []:
+            path = Path(out["path"])
+            if path not in wanted and path.exists() and lock_hash(path) == out.get("md5"):
+                (rmtree if path.is_dir() else Path.unlink)(path)
+                print(f"Removed {path}, which {name} wrote: params.yaml no longer asks for it.")
+                if not any(path.parent.iterdir()):
+                    path.parent.rmdir()
+
+
+def name_strays(params: Any, *parents: Path) -> None:
+    """Warn of what no stage wrote in folders that a stage depends on as a whole."""
+    wanted = entry_outputs(params)
+    for path in sorted(path for parent in parents for path in parent.glob("[!.]*")):
+        if path not in wanted and (path.is_file() or _files(path)):
+            print(
+                f"warning: {path} is not the pipeline's, but it changes dvc.lock, which then "
+                "matches no other clone. Move it elsewhere, and run `dvc repro`."
+            )
+
+
+def lock_hash(path: Path) -> str:
+    """The hash that DVC gave a file or a folder when a stage wrote it, if it has not changed."""
+    if path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    listing = json.dumps([{"md5": lock_hash(path / n), "relpath": n} for n in _files(path)])
+    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
+
+
+def _files(folder: Path) -> list[str]:
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name != ".DS_Store")
+    return sorted(file.relative_to(folder).as_posix() for file in files)
