@@ -1,28 +1,35 @@
 # Each target sets up .venv first if it has to. Choose the Python with `make PYTHON=python3.12`.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
-BIN := .venv/bin
+SCRIPTS := bin
+endif
+BIN := .venv/$(SCRIPTS)
+# For commands that start stages, which call `python`.
+ACTIVE := PATH="$$PWD/$(BIN):$$PATH"
 READY := .venv/ready
 PIP := -m pip --disable-pip-version-check --quiet
 
 .PHONY: repro test test-slow show verify studies record bench lock
 
 repro: $(READY)
-	$(BIN)/dvc repro
+	$(ACTIVE) dvc repro
 
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(ACTIVE) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(ACTIVE) pytest -m slow
 
-# Without file hashes, and with only the accuracy of models other than the headline.
+# The headline model's scores and the params that differ. `digitlab compare` has the other models.
 show: $(READY)
 	DVC_PAGER=cat $(BIN)/dvc exp show --only-changed \
-		--drop 'Created|custom|.*/.*|.*[.](precision|recall|f1)$$'
+		--drop 'Created|custom|params.yaml$$|.*/.*|.*[.](precision|recall|f1|accuracy)$$'
 
 verify: $(READY)
 	$(BIN)/digitlab verify
@@ -34,7 +41,7 @@ record: $(READY)
 	$(BIN)/digitlab study studies/record.yaml
 
 bench: $(READY) .venv-peers/ready
-	$(BIN)/python -m benchmarks.run --peers .venv-peers/bin/python $(ROWS)
+	$(ACTIVE) python -m benchmarks.run --peers .venv-peers/$(SCRIPTS)/python $(ROWS)
 
 # Pin the newest versions that pyproject.toml allows.
 lock: $(READY)
@@ -52,5 +59,5 @@ $(READY): pyproject.toml requirements.lock
 
 .venv-peers/ready: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python $(PIP) install --requirement $<
+	.venv-peers/$(SCRIPTS)/python $(PIP) install --requirement $<
 	touch $@

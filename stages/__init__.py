@@ -3,6 +3,8 @@
 Run one by hand with `python -m stages.train mnist38_mlp`.
 """
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -14,3 +16,6 @@ sys.path.insert(0, _SOURCE)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_SOURCE, os.environ.get("PYTHONPATH")]))
 # Stages bring their own threads, and BLAS results would vary with the number of its.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# Imports make many objects and no garbage. Searching them for some takes a fifth of a short stage.
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)

@@ -22,6 +22,8 @@ def validate(params: Any) -> None:
         texts |= {f"{section}/{name}": pformat(entry) for name, entry in params[section].items()}
     for task in params["tasks"]:
         texts[f"tasks/{task}"] = repr([params_of(params, name) for name in models_of(params, task)])
+    if paths.VALIDATED.is_file():  # as an older commit left it
+        paths.VALIDATED.unlink()
     with new_folder(paths.VALIDATED) as folder:
         for name, text in texts.items():
             write_text(folder / name, text + "\n")

@@ -120,9 +120,7 @@ def test_adding_and_removing_models_changes_no_other(project):
     assert "constant: it predicts one class only (8)" in project.run("dvc", "repro")
     scores = project.json("metrics/tasks/pair.json")["models"]["svm"]["scores"]
     assert (scores["auc"] > 0.95, scores["log_loss"]) == (True, None)
-    assert all(
-        project.outputs()[path] == before[path] for path in before if "/models/" in path
-    )
+    assert all(project.outputs()[path] == before[path] for path in before if "/models/" in path)
 
     project.set_params(PARAMS)
     project.run("dvc", "repro", "evaluate")

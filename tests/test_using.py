@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.io import loadmat
 
 from digitlab import MLP, Committee, NaiveBayes, OneVsAll, load_dataset, load_model, save_model
-from digitlab.project.scaffold import PROJECT_FILES
+from digitlab.project.scaffold import CODE_FILES, STARTING_FILES
 from digitlab.serving import exports
 
 MODEL = "data/models/pair/pair_mlp"
@@ -67,7 +67,7 @@ def test_exports_of_a_task(project, mnist):
         map(tuple, expected)
     )
 
-    exports.mistakes(project.folder / MODEL, project.folder / "mistakes.mat")
+    project.run("digitlab", "export", "mistakes", MODEL, "mistakes.mat")
     mistakes = loadmat(project.folder / "mistakes.mat")
     counts = project.json("metrics/tasks/pair.json")["models"]["pair_mlp"]["counts"]
     assert mistakes["images"].shape == (counts["fp"] + counts["fn"], 784)
@@ -141,7 +141,7 @@ def test_init_refuses_a_folder_in_use(finished_project):
 def test_the_wheel_packs_what_init_copies():
     pyproject = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
     packed = pyproject["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    assert packed == {name: f"digitlab/template/{name}" for name in PROJECT_FILES}
+    assert packed == {name: f"digitlab/template/{name}" for name in CODE_FILES + STARTING_FILES}
 
 
 def test_a_model_of_format_1_still_opens(mnist):

@@ -9,6 +9,8 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 30
+    env:
+      BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -20,14 +22,33 @@ jobs:
           cache-dependency-path: requirements.lock
       - name: Test, and rebuild the committed results
         run: .ci/run
-      - name: Show how the metrics changed
+      - name: Fail if a model is really worse than on the base
         if: ${{ !cancelled() }}
-        env:
-          BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
+        shell: bash
         run: |
-          git cat-file -e "$BASE" 2>/dev/null || BASE=HEAD
-          {
-            echo "# Metrics against $BASE"
-            .venv/bin/dvc metrics diff "$BASE" --md
-            cat plots/summary.md
-          } >> "$GITHUB_STEP_SUMMARY"
+          git cat-file -e "$BASE" 2>/dev/null || BASE=HEAD^ # after a first or a forced push
+          cat plots/summary.md >> "$GITHUB_STEP_SUMMARY"
+          .venv/bin/digitlab compare "$BASE" HEAD --fail-if-worse --format markdown |
+            tee -a "$GITHUB_STEP_SUMMARY"
+
+  # The route without make: does the pipeline run there, and give the committed results?
+  elsewhere:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: requirements.lock
+      - run: python -m pip install --requirement requirements.lock --editable .
+      - run: pytest tests/test_estimators.py tests/test_files.py tests/test_readers.py tests/test_splits.py
+      - run: digitlab verify

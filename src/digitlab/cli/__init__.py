@@ -1,7 +1,12 @@
 """The `digitlab` command. Each command imports what it needs when it runs, so --help is instant."""
 
+import sys
+from importlib import import_module
+from pathlib import Path
+
 import typer
 
+from digitlab import __version__
 from digitlab.cli import (
     compare_commands,
     data_commands,
@@ -9,7 +14,9 @@ from digitlab.cli import (
     project_commands,
     sweep_commands,
 )
+from digitlab.cli.options import tell
 from digitlab.core.errors import exit_on_error
+from digitlab.project.places import SOURCE, project_of
 
 app = typer.Typer(
     help="""Reproducible experiments on handwritten digits. `dvc repro` runs the pipeline itself.
@@ -35,5 +42,32 @@ app.add_typer(export_commands.app, name="export")
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # on Windows, a file would get the locale's encoding
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     with exit_on_error():
-        app(prog_name="digitlab")
+        if sys.argv[1:2] not in (["init"], ["upgrade"]) and _switch_to_project():
+            import_module("digitlab.cli").main()
+        else:
+            app(prog_name="digitlab")
+
+
+def _switch_to_project() -> bool:
+    """Inside a project, import the code that trained its models. True if that is not this code."""
+    if not (project := project_of(here := Path.cwd())):
+        return False
+    source = project / SOURCE
+    if project != here and source.stat().st_uid != here.stat().st_uid:
+        return False  # anyone may leave code in a shared folder above ours
+    sys.path[:0] = str(source.parent), str(project)  # as in a stage; the second is for custom/
+    if source.samefile(Path(__file__).parents[1]):
+        return False
+
+    for name in [name for name in sys.modules if name.partition(".")[0] == "digitlab"]:
+        del sys.modules[name]
+    own = getattr(import_module("digitlab"), "__version__", "0.1.0")  # the first did not say
+    if own != __version__:
+        tell(
+            f"Running this project's own digitlab {own}, not the installed {__version__}. "
+            "See `digitlab upgrade --help`."
+        )
+    return True

@@ -41,6 +41,7 @@ def inspect(
     """
     import tempfile
 
+    from digitlab.data.copies import count_copies, describe_copies, originals
     from digitlab.data.dataset import unit_scale
     from digitlab.readers import read_source
     from digitlab.reporting.canvas import save
@@ -54,7 +55,9 @@ def inspect(
     rows = sample_rows(len(data))
     labels = data.labels[rows].tolist() if reading.labelled else []
     save(sample_sheet(unit_scale(data.images[rows]), labels), sheet)
-    typer.echo(plain_table([*reading.facts.items(), ("sample sheet", sheet)]))
+    copies = describe_copies(*count_copies(originals(data.images), data.is_test))
+    facts = reading.facts | {"exact copies": copies, "sample sheet": sheet}
+    typer.echo(plain_table(list(facts.items())))
 
 
 @app.command()

@@ -1,10 +1,12 @@
 """`digitlab export`: a saved model's content, for other programs."""
 
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from digitlab.cli.options import Force, ModelFolder, writing
+from digitlab.core.errors import DigitlabError
 
 app = typer.Typer(
     help="""Write a model's weights, data or answers for R, Octave, Kaggle or ONNX.
@@ -28,13 +30,28 @@ _OF_A_MODEL = {
 }
 
 
+def _task_of(model: Path) -> tuple[Any, Any]:
+    """The subset and the split in the project that this model's folder lies in."""
+    from digitlab.data.splits import Split
+    from digitlab.data.subset import Subset
+    from digitlab.project.pipeline import paths
+    from digitlab.project.places import project_of
+
+    project, parent = project_of(model), model.resolve().parent
+    if not project or parent.parent != (project / paths.MODELS).resolve():
+        raise DigitlabError(f"{model} is not a project's {paths.MODELS}/<task>/<model> folder.")
+    subset, split = paths.subset_folder(parent.name), paths.split_folder(parent.name)
+    return Subset.open(project / subset), Split.open(project / split)
+
+
 def _add(name: str, description: str) -> None:
     @app.command(name, help=description)
     def export(model: ModelFolder, out: Path, force: Force = False) -> None:
         from digitlab.serving import exports
 
         with writing(out, force) as draft:
-            getattr(exports, name)(model, draft)
+            task = _task_of(model) if name in ("subset", "mistakes") else ()
+            getattr(exports, name)(model, *task, draft)
 
 
 for _entry in _OF_A_MODEL.items():

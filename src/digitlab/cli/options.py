@@ -28,7 +28,11 @@ def tell(message: str) -> None:
     typer.echo(message, err=True)
 
 
-def _refuse_to_overwrite(target: Path, force: bool) -> None:
+def check_target(target: Path, force: bool) -> None:
+    """Refuse to write a file that would replace the user's, or that a stage would delete."""
+    from digitlab.project.places import refuse_stage_output
+
+    refuse_stage_output(target)
     if target.is_dir():
         raise DigitlabError(f"{target} is a folder. Name a file.")
     if target.exists() and not force:
@@ -37,7 +41,7 @@ def _refuse_to_overwrite(target: Path, force: bool) -> None:
 
 def check_picture_target(target: Path | None, force: bool) -> None:
     if target:
-        _refuse_to_overwrite(target, force)
+        check_target(target, force)
         if target.suffix.lower() != ".png":
             raise DigitlabError(f"{target}: figures are PNG files. End the name with .png")
 
@@ -46,7 +50,7 @@ def check_picture_target(target: Path | None, force: bool) -> None:
 def writing(target: Path, force: bool) -> Iterator[Path]:
     from digitlab.core.files import replacing
 
-    _refuse_to_overwrite(target, force)
+    check_target(target, force)
     with replacing(target) as draft:
         yield draft
     tell(f"Wrote {target}.")

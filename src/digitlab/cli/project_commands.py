@@ -18,10 +18,26 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     Example:
       digitlab init my-project && cd my-project && dvc repro
     """
+    from digitlab.project.places import refuse_stage_output
     from digitlab.project.scaffold import make_project
 
+    refuse_stage_output(folder)
     advice = make_project(folder)
     tell(f"Made {folder}. Run `dvc repro` there. {advice or ''}".strip())
+
+
+@app.command()
+def upgrade() -> None:
+    """Merge the installed version's code into a project that `init` made.
+
+    Your params, data and results stay as they are, and git merges your edits to the code.
+    """
+    from digitlab.project.scaffold import upgrade_project
+
+    if upgrade_project():
+        tell("Upgraded, in a commit of its own. Run `dvc repro`, and commit the results.")
+    else:
+        tell("This project has the installed version already.")
 
 
 @app.command()

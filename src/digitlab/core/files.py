@@ -4,7 +4,10 @@ import csv
 import hashlib
 import io
 import json
+import os
+import platform
 import re
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -24,10 +28,14 @@ _UNIX = 3
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to make a file or folder at. It becomes `target` only if all goes well."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+    ours = f".partial-{digest(platform.node())[:6]}-"
+    for left in target.parent.glob(f"{ours}*-*"):  # by a process of this machine that was killed
+        if (pid := left.name.split("-")[2]).isdecimal() and not psutil.pid_exists(int(pid)):
+            shutil.rmtree(left, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=f"{ours}{os.getpid()}-") as scratch:
         draft = Path(scratch, target.name)
         yield draft
-        if draft.is_dir() and target.exists():
+        if draft.is_dir() and target.is_dir():
             target.replace(Path(scratch, f"old-{target.name}"))  # a kill leaves no half of it
         draft.replace(target)
 

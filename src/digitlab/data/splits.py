@@ -70,6 +70,15 @@ class Split:
     def __len__(self) -> int:
         return len(self.roles)
 
+    @property
+    def identity(self) -> str:
+        """The same in two splits only if they also fit the same rows, in the same order."""
+        return digest(self.fingerprint, self.roles, self.order)
+
+    def divides(self, data: Dataset) -> bool:
+        """False if the subset has changed since this was drawn."""
+        return self.fingerprint == _fingerprint(data, self.roles)
+
     def fitted(self, fold: int) -> Array:
         return self.order[self.roles[fold, self.order] & FITTED > 0]  # type: ignore[no-any-return]
 
@@ -121,11 +130,15 @@ def split(
         order,
         settings.describe(),
         scored_on,
-        digest(data.images, labels, np.array(folds) & SCORED),
+        _fingerprint(data, np.array(folds)),
         sealed,
         *count_copies(original, data.is_test),
         reserved,
     )
+
+
+def _fingerprint(data: Dataset, roles: Array) -> str:
+    return digest(data.images, data.labels, roles & SCORED)
 
 
 def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int) -> Array:

@@ -15,7 +15,7 @@ def git(*arguments: str, folder: Path = Path(), check: bool = True) -> str:
     """What git prints. Without `check`, a failure gives an empty text."""
     done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
     if done.returncode and check:
-        raise DigitlabError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
+        raise DigitlabError(f"git: {done.stderr.decode(errors='replace').strip()}")
     return "" if done.returncode else done.stdout.decode(errors="replace")
 
 
@@ -25,7 +25,7 @@ def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {
     with subprocess.Popen(
         [sys.executable, "-m", "dvc", *arguments],
         cwd=folder,
-        env={**os.environ, "PATH": path, **variables},
+        env={**os.environ, "PATH": path, "PYTHONIOENCODING": "utf-8", **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

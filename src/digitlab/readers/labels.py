@@ -14,6 +14,7 @@ MISSING = {"", "?", "NA", "N/A", "#N/A", "nan", "NaN", "NULL", "n/a", "inf", "-i
 MISSING |= {"#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"}  # a spreadsheet's errors
 LABEL_NAMES = {"label", "labels", "labs", "class", "target", "targets", "digit", "y"}
 END_COLUMNS = [0, 1, -2, -1]
+_LONGEST_LABEL = 255  # characters: every row of a text array takes the room of the longest
 
 
 def canonical_labels(labels: Array) -> Array:
@@ -26,6 +27,11 @@ def canonical_labels(labels: Array) -> Array:
         if text in MISSING:
             image = np.argmax(inverse == index) + 1
             raise DigitlabError(f"image {image} has no label. Give it one, or remove it.")
+        if len(text) > _LONGEST_LABEL:
+            raise DigitlabError(
+                f"the label of image {np.argmax(inverse == index) + 1} has {len(text):,} "
+                f"characters, and the limit is {_LONGEST_LABEL}. Correct it."
+            )
     numbers = [as_number(text) for text in texts]
     if all(number.is_integer() and abs(number) < 2**53 for number in numbers):
         return np.array(numbers, np.int64)[inverse]

@@ -80,7 +80,8 @@ def _variable(name: str, fields: list[Array]) -> Array:
         flags, sizes, _, *content = fields
         kind, shape = int(flags[0]) & (_COMPLEX | 0xFF), tuple(sizes.tolist())
         if kind == _CELL:  # of class names
-            return np.array([_variable(name, _fields(cell.data)).item() for cell in content])
+            cells = [str(_variable(name, _fields(cell.data)).item()) for cell in content]
+            return np.array(cells, object)
         if kind == _SPARSE:
             rows, starts, values = content
             require_room(math.prod(shape) * values.itemsize)

@@ -66,7 +66,7 @@ def only_labels(arrays: Loaders) -> Array:
 
 def _label_vector(labels: Array) -> Array:
     """Labels from a row, a column or one-hot rows."""
-    if labels.dtype.kind in "biufSU" and labels.size == max(labels.shape, default=1):
+    if labels.dtype.kind in "biufSUO" and labels.size == max(labels.shape, default=1):
         return labels.ravel()
     one_hot = labels.ndim == 2 and labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all()
     if one_hot and labels.size and (labels.sum(axis=1) == 1).all():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
-from digitlab.core.files import Array, csv_text
+from digitlab.core.files import Array, csv_text, write_text
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
@@ -14,7 +14,7 @@ from digitlab.models.one_vs_all import OneVsAll
 from digitlab.models.storage import describe_model, load_model, members_of
 from digitlab.readers import Hints, is_picture
 from digitlab.serving.predict import SavedModel
-from digitlab.training.outcome import Outcome, was_trained_here
+from digitlab.training.outcome import Outcome
 
 _LARGEST_MAT_VARIABLE = 2**31
 
@@ -27,14 +27,14 @@ def theta(folder: Path, out: Path) -> None:
     if is_ex3:
         by_column = np.arange(model.n_features_in_).reshape(model.image_shape_).T.ravel()
         layer = layer[np.append(0, 1 + by_column)]
-    np.savetxt(out, layer[:, _label_order(model.classes_, is_ex3)], "%.9g", ",")
+    _write_csv(out, layer[:, _label_order(model.classes_, is_ex3)])
 
 
 def cost(folder: Path, out: Path) -> None:
     """One-vs-all costs as cost_hist.csv: a row per iteration, a column per class."""
     model, is_ex3 = _one_vs_all(folder)
     costs = np.broadcast_to(history := model.history_["cost"], (len(history), len(model.classes_)))
-    np.savetxt(out, costs[:, _label_order(model.classes_, is_ex3)], "%.9g", ",")
+    _write_csv(out, costs[:, _label_order(model.classes_, is_ex3)])
 
 
 def weights(folder: Path, out: Path) -> None:
@@ -49,9 +49,9 @@ def weights(folder: Path, out: Path) -> None:
     _write_mat(out, variables)
 
 
-def subset(folder: Path, out: Path) -> None:
+def subset(folder: Path, task: Subset, split: Split, out: Path) -> None:
     """The model's own `train` and `test` rows as a .mat file: raw pixels, the label last."""
-    task, split = _task_of(folder)
+    _outcome_on(folder, task, split)
     parts = split.fitted(0), split.scored(0)
     labels = task.data.labels if task.data.labels.dtype.kind == "i" else task.targets
     labels = labels if task.positive is None else task.targets == task.positive
@@ -59,10 +59,9 @@ def subset(folder: Path, out: Path) -> None:
     _write_mat(out, {"train": train, "test": test, "classes": _for_matlab(np.array(task.classes))})
 
 
-def mistakes(folder: Path, out: Path) -> None:
+def mistakes(folder: Path, task: Subset, split: Split, out: Path) -> None:
     """The misclassified held-out images as a .mat file, the surest mistakes first."""
-    task, _ = _task_of(folder)
-    outcome = Outcome.open(folder)
+    outcome = _outcome_on(folder, task, split)
     wrong = mistakes_of(outcome, task.targets[outcome.row])
     rows, predicted = outcome.row[wrong], np.array(task.classes)[outcome.predicted[wrong]]
     labels = {"label": _for_matlab(task.data.labels[rows]), "predicted": _for_matlab(predicted)}
@@ -79,7 +78,7 @@ def kaggle(folder: Path, test: Path, out: Path) -> None:
     if found.errors:
         raise DigitlabError(found.errors[0])
     rows = [(number, answer.label) for number, answer in enumerate(found.answers, 1)]
-    out.write_text(csv_text([("ImageId", "Label"), *rows]), encoding="utf-8")
+    write_text(out, csv_text([("ImageId", "Label"), *rows]))
 
 
 def onnx(folder: Path, out: Path) -> None:
@@ -99,14 +98,14 @@ def _label_order(classes: Array, is_ex3: bool) -> Array:
     return np.argsort(classes == 0, stable=True) if is_ex3 else np.arange(len(classes))
 
 
-def _task_of(folder: Path) -> tuple[Subset, Split]:
-    task = folder.resolve().parent.name
-    project = folder.resolve().joinpath(*[".."] * (4))
-    if not (was_trained_here(folder.resolve()) and (project / f"data/tasks/{task}/split").is_dir()):
-        raise DigitlabError(f"{folder} is not a project's data/models/<task>/<model> folder.")
-    return Subset.open(project / f"data/tasks/{task}/subset"), Split.open(
-        project / f"data/tasks/{task}/split"
-    )
+def _outcome_on(folder: Path, task: Subset, split: Split) -> Outcome:
+    """The model's outcome, if these are still the rows that it was trained on."""
+    outcome = Outcome.open(folder)
+    if not (
+        split.divides(task.data) and getattr(outcome, "split", split.identity) == split.identity
+    ):
+        raise DigitlabError(f"{folder} is not known to match its task's rows. Run `dvc repro`.")
+    return outcome
 
 
 def _unrolled(task: Subset, rows: Array) -> Array:
@@ -122,6 +121,11 @@ def _unrolled(task: Subset, rows: Array) -> Array:
 def _for_matlab(labels: Array) -> Array:
     """A column of numbers, or of cells."""
     return labels.astype(float if labels.dtype.kind == "i" else object).reshape(-1, 1)
+
+
+def _write_csv(out: Path, table: Array) -> None:
+    with out.open("wb") as file:  # the same line ends on every system
+        np.savetxt(file, table, "%.9g", ",")
 
 
 def _write_mat(out: Path, variables: dict[str, Any]) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.machine import cores
+from digitlab.data.copies import image_hashes
 from digitlab.data.dataset import invert
 from digitlab.data.style import Style, style_of
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
 from digitlab.readers import Hints, files_under, is_picture, is_picture_folder, read_source
-from digitlab.training.outcome import image_hashes
 
 
 class Inputs(NamedTuple):
@@ -89,8 +89,9 @@ class SavedModel:
         places = zip(data.origins.file.tolist(), data.origins.row.tolist(), strict=True)
         names = [f"{files[file]}#{row}" for file, row in places]
         labels = data.labels.astype(str) if reading.labelled else None
+        notes += [f"{path}: {note}" for note in data.notes]
         if "left out" in reading.facts:
-            notes.append(f"{path}: left out {reading.facts['left out']}. Name that file itself.")
+            notes.append(f"{path}: to predict for what was left out, name that file itself.")
         if self._style and abs(style_of(data.images).paper - self._style.paper) > 0.5:
             notes.append(f"{path}: inverted, to match the model's ink and paper.")
             invert(data.images)
