@@ -32,7 +32,7 @@ def test_any_names_and_sizes_reach_the_report_as_text(project, mnist, tmp_path):
     assert ",'=$a|b$ 三," in (project.folder / "metrics/tables/classes.csv").read_text()
     assert "<img src=x" not in (project.folder / "plots/report.html").read_text()
 
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+    if not (browser := shutil.which("google-chrome") or shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
     shutil.copy(project.folder / "plots/report.html", tmp_path)  # alone, it must still be whole
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from digitlab.core.errors import DigitlabError, FitWarning
     from digitlab.data.dataset import Dataset
+    from digitlab.experiments.frames import predictions, results
     from digitlab.models.committee import Committee
     from digitlab.models.mlp import MLP
     from digitlab.models.naive_bayes import NaiveBayes
@@ -26,6 +27,8 @@ __all__ = [
     "OneVsAll",
     "load_dataset",
     "load_model",
+    "predictions",
+    "results",
     "save_model",
 ]
 
@@ -41,6 +44,8 @@ _HOMES = {
     "RNN": "models.rnn",
     "load_dataset": "readers",
     "load_model": "models.storage",
+    "predictions": "experiments.frames",
+    "results": "experiments.frames",
     "save_model": "models.storage",
 }
 

@@ -3,12 +3,18 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from digitlab.cli.options import Force, check_picture_target, tell
+from digitlab.cli.options import Force, check_picture_target, tell, writing
 from digitlab.core.errors import DigitlabError, suggest
+
+if TYPE_CHECKING:
+    from digitlab.experiments.comparison import Group
+    from digitlab.experiments.revisions import Revision
+
+_MOST_LISTED = 20
 
 app = typer.Typer()
 Format = Annotated[Literal["text", "markdown", "csv", "json", "html"], typer.Option("--format")]
@@ -48,16 +54,78 @@ class View:
             raise DigitlabError("--format html: send the page to a file, as in `> sweep.html`.")
 
     def show(self, names: list[str]) -> None:
-        compare(names, self.style, self.sort, self.plot, self.force)  # type: ignore[arg-type]
+        from digitlab.experiments import comparison
+        from digitlab.experiments.comparison_tables import stale_notes
+        from digitlab.experiments.revisions import read_revisions
+
+        found = read_revisions(names)
+        _say(notes := list(stale_notes(found)))
+        if not (groups := comparison.compare(found, self.sort, self.metric)):
+            raise DigitlabError("there are no current scores to compare. Run `dvc repro`.")
+        self._print(groups, found[0], notes)
+
+    def gate(self, names: list[str]) -> int:
+        """The exit status."""
+        from digitlab.experiments.comparison import in_order
+        from digitlab.experiments.gate import judge
+        from digitlab.experiments.revisions import read_revisions
+
+        if len(set(names)) < 2:
+            raise DigitlabError(
+                "--fail-if-worse needs a base and a later revision, as in "
+                "`digitlab compare main workspace --fail-if-worse`."
+            )
+        found = read_revisions(names)
+        judged = judge(found, self.metric)
+        findings = [f"worse: {line}" for line in judged.worse]
+        findings += [f"cannot tell: {line}" for line in judged.unknown]
+        if groups := in_order(judged.groups, self.sort) if self.sort else judged.groups:
+            self._print(groups, found[0], findings)
+        _say(findings or [f"passed: no model's {self.metric} is worse than in {found[0].name}."])
+        return judged.status
+
+    def _print(self, groups: list["Group"], first: "Revision", findings: list[str]) -> None:
+        from digitlab.evaluation.scores import HEADLINE
+        from digitlab.experiments.comparison_tables import FORMATS
+
+        score = self.sort if self.sort and self.sort in HEADLINE else self.metric
+        if self.style == "html":
+            from digitlab.experiments.comparison_page import as_html
+
+            typer.echo(as_html(groups, first, score, findings).encode(), nl=False)
+        else:
+            typer.echo(FORMATS[self.style](groups), nl=False)
+        if self.plot:
+            from digitlab.experiments.comparison_figure import score_figure
+            from digitlab.reporting.canvas import png
+
+            with writing(self.plot, self.force) as draft:
+                draft.write_bytes(png([score_figure(group, score) for group in groups]))
+
+
+def _say(notes: list[str]) -> None:
+    from digitlab.experiments.comparison_tables import wrapped
+
+    for note in notes:
+        tell("\n".join(wrapped(note)))
 
 
 @app.command()
 def compare(
     revisions: Annotated[list[str] | None, typer.Argument(metavar="[REV]...")] = None,
     style: Format = "text",
-    sort: Sort = "accuracy",
+    sort: Sort = None,
     plot: Plot = None,
     force: Force = False,
+    metric: Metric = "accuracy",
+    gate: Annotated[
+        bool,
+        typer.Option(
+            "--fail-if-worse",
+            help="Exit with 1 if a later REV is really worse than the first, and with 2 if that "
+            "cannot be told.",
+        ),
+    ] = False,
 ) -> None:
     """Show what differs between experiments, and whether the differences are real.
 
@@ -67,21 +135,65 @@ def compare(
     \b
     Examples:
       digitlab compare --sort hidden --plot hidden.png
-      digitlab compare main workspace --format markdown
+      digitlab compare --format html > sweep.html
+      digitlab compare main workspace --metric f1 --fail-if-worse
     """
-    from digitlab.evaluation.scores import HEADLINE
-    from digitlab.experiments import comparison, comparison_tables
+    view = View(style, sort, metric, plot, force)
+    if not gate:
+        view.check()
+        view.show(revisions or [])
+        return
+    try:
+        view.check()
+        status = view.gate(revisions or [])
+    except Exception as error:  # Python would exit with 1, which here means worse
+        tell(f"error: {error if isinstance(error, DigitlabError | OSError) else repr(error)}")
+        status = 2
+    raise typer.Exit(status)
+
+
+@app.command()
+def diff(
+    before: Annotated[str, typer.Argument(metavar="A")],
+    after: Annotated[str, typer.Argument(metavar="B")],
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="[default: all that changed]")
+    ] = None,
+    style: Annotated[
+        Literal["text", "csv"], typer.Option("--format", help="csv lists every image.")
+    ] = "text",
+    plot: Annotated[Path | None, typer.Option(help="Draw the images into this PNG.")] = None,
+    force: Force = False,
+) -> None:
+    """List the held-out images that were fixed and broken from revision A to revision B.
+
+    \b
+    Example:
+      digitlab diff HEAD workspace --plot changed.png
+    """
+    from digitlab.core.files import csv_text
+    from digitlab.experiments.changes import COLUMNS, changed_models, changes_of
     from digitlab.experiments.revisions import read_revisions
+    from digitlab.reporting.text import plain_table
 
-    sort = sort or "accuracy"
     check_picture_target(plot, force)
-    found = read_revisions(revisions or [])
-    for note in comparison_tables.stale_notes(found):
-        tell(note)
-    if not (groups := comparison.compare(found, sort)):
-        raise DigitlabError("there are no current scores to compare. Run `dvc repro`.")
-    typer.echo(comparison_tables.FORMATS[style](groups), nl=False)
-    if plot:
-        from digitlab.experiments.comparison_figure import draw_comparison
+    revisions = read_revisions([before, after])
+    old, new = revisions[0], revisions[-1]
+    found = [changes_of(name, old, new) for name in model or changed_models(old, new)]
+    if style == "csv":
+        rows = [[each.model, *row] for each in found for row in each.rows()[1:]]
+        typer.echo(csv_text([["model", *COLUMNS], *rows]), nl=False)
+    for each in found if style == "text" else []:
+        rows = each.rows(_MOST_LISTED)
+        typer.echo(f"{each.model}\n{each.summary()}")
+        if rows[1:]:
+            typer.echo(plain_table(rows))
+        if more := len(each.table) - len(rows[1:]):
+            typer.echo(f"{more:,} more are not shown. --format csv lists them all.")
+    if not found:
+        tell(f"No model differs between {before} and {after}.")
+    elif plot:
+        from digitlab.reporting.canvas import png
 
-        draw_comparison(groups, sort if sort in HEADLINE else "accuracy", plot)
+        with writing(plot, force) as draft:
+            draft.write_bytes(png([each.figure() for each in found]))

@@ -1,16 +1,17 @@
 """All that is known about one task's models, as plain data. docs/evaluation.md lists the fields."""
 
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from digitlab.core.files import Array
+from digitlab.data.copies import originals
 from digitlab.data.splits import FITTED, Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation import scores
-from digitlab.evaluation.scores import COUNTS, SCORES, Record
-from digitlab.evaluation.statistics import Evidence, compare_pairs, interval
+from digitlab.evaluation.runs import Run, means_of, packed, spreads_of, stored
+from digitlab.evaluation.scores import COUNTS, Record
+from digitlab.evaluation.statistics import Evidence, compare_all, interval
 from digitlab.training.outcome import Outcome
 
 BASELINE = "majority class"
@@ -19,84 +20,113 @@ _CONFIDENT_MISTAKES = 12
 
 def evaluate_task(subset: Subset, split: Split, outcomes: list[Outcome]) -> Record:
     targets, fitted = subset.targets, float(np.count_nonzero(split.roles & FITTED) / len(split))
-    models = {each.name: _evaluate_model(each, subset, targets, fitted) for each in outcomes}
-    evidence = {name: Evidence(**model["evidence"]) for name, model in models.items()}
-    evidence[BASELINE] = _majority_class(targets, split, fitted)
+    task = _describe_task(subset, split, targets)
+    models, evidence = {}, {}
+    for outcome in outcomes:
+        runs, model = _evaluate_model(outcome, subset, targets[outcome.row], fitted)
+        evidence[outcome.name] = Evidence.of(task, runs, "accuracy")
+        models[outcome.name] = model | {"interval": interval(evidence[outcome.name])}
+    guesses = _majority_class(targets, split, fitted, len(subset.classes))
+    evidence[BASELINE] = Evidence.of(task, [guesses], "accuracy")
 
-    ranked = sorted(evidence, key=lambda name: -np.mean(evidence[name].accuracies))
+    ranked = {evidence[name]: name for name in sorted(evidence, key=lambda n: -evidence[n].mean)}
     # On training rows, a significant difference says nothing about new data.
-    pairs = list(combinations(ranked, 2)) if split.scored_on != "training" else []
-    tests = compare_pairs([(evidence[better], evidence[worse]) for better, worse in pairs])
-    verdicts = [{"better": a, "worse": b} | test for (a, b), test in zip(pairs, tests, strict=True)]
-    return {
+    tests = compare_all([] if split.scored_on == "training" else [list(ranked)])
+    verdicts = [{"better": ranked[a], "worse": ranked[b]} | test for (a, b), test in tests.items()]
+    return task | {"baseline": evidence[BASELINE].mean, "models": models, "verdicts": verdicts}
+
+
+def _describe_task(subset: Subset, split: Split, targets: Array) -> Record:
+    task: Record = {
         "classes": subset.classes,
         "class_sizes": np.bincount(targets).tolist(),
         "positive": None if subset.positive is None else subset.classes[subset.positive],
         "image_shape": subset.data.images.shape[1:],
         "threshold": subset.threshold,
+        "reading": subset.data.notes,
+        "copies": split.copies,
+        "copies_across": split.copies_across,
         "split": split.description,
         "scored_on": split.scored_on,
         "scored_rows": split.fingerprint,
-        "baseline": float(np.mean(evidence[BASELINE].accuracies)),
-        "models": models,
-        "verdicts": verdicts,
+        "sealed_rows": split.sealed,
     }
+    if len(split) == 1:  # tests then go by the rows, and not by the folds
+        rows = split.scored(0)
+        task["truth"] = packed(targets[rows], len(subset.classes))
+        if split.copies:
+            first = originals(subset.data.images, rows, subset.threshold)
+            task["images"] = packed(np.unique(first, return_inverse=True)[1], max(len(rows), 2))
+    return task
 
 
-def _majority_class(targets: Array, split: Split, fitted: float) -> Evidence:
+def _majority_class(targets: Array, split: Split, fitted: float, classes: int) -> Run:
     """Always answering with the commonest class of the training rows."""
-    folds = range(len(split))
-    correct = [
-        targets[split.scored(fold)] == np.bincount(targets[split.fitted(fold)]).argmax()
-        for fold in folds
+    truth = [targets[split.scored(fold)] for fold in range(len(split))]
+    guesses = [
+        np.full_like(labels, np.bincount(targets[split.fitted(fold)]).argmax())
+        for fold, labels in enumerate(truth)
     ]
-    return Evidence.of(np.concatenate(correct), np.repeat(folds, list(map(len, correct))), fitted)
+    folds = [{"accuracy": np.mean(a == b)} for a, b in zip(truth, guesses, strict=True)]
+    return Run.of(folds, fitted, np.concatenate(truth), np.concatenate(guesses), classes)
 
 
-def _evaluate_model(outcome: Outcome, subset: Subset, targets: Array, fitted: float) -> Record:
-    truth, classes = targets[outcome.row], len(subset.classes)
+def _evaluate_model(
+    outcome: Outcome, subset: Subset, truth: Array, fitted: float
+) -> tuple[list[Run], Record]:
+    classes, predicted = len(subset.classes), outcome.predicted
 
     def by_class(part: Any) -> list[Record]:
         ranking = None if outcome.scores is None else outcome.scores[part]
-        return scores.by_class(truth[part], outcome.predicted[part], ranking, classes)
+        return scores.by_class(truth[part], predicted[part], ranking, classes)
 
-    folds, warnings, pooled = [], list(outcome.warnings), by_class(slice(None))
-    parts = np.split(np.arange(len(truth)), np.flatnonzero(np.diff(outcome.fold)) + 1)
-    for part in parts:
-        fold = scores.overall(pooled if len(parts) == 1 else by_class(part), subset.positive)
-        fold["log_loss"] = None
-        if outcome.probabilities is not None:
-            fold["log_loss"] = scores.log_loss(truth[part], outcome.probabilities[part])
-        folds.append(fold)
-    if stuck := [part for part in parts if len(part) > 1 and np.ptp(outcome.predicted[part]) == 0]:
-        label = subset.classes[outcome.predicted[stuck[0][0]]]
-        where = f" in {len(stuck)} of {len(parts)} folds" if len(parts) > 1 else ""
+    def overall(part: Array) -> Record:
+        fold = scores.overall(
+            pooled if len(part) == len(truth) else by_class(part), subset.positive
+        )
+        given = outcome.probabilities
+        loss = None if given is None else scores.log_loss(truth[part], given[part])
+        return fold | {"log_loss": loss}
+
+    runs, fits, warnings, pooled = [], [], list(outcome.warnings), by_class(slice(None))
+    for rows in _stretches(np.arange(len(truth)), outcome.seed):
+        fits += (parts := _stretches(rows, outcome.fold))
+        runs.append(
+            Run.of(list(map(overall, parts)), fitted, truth[rows], predicted[rows], classes)
+        )
+    if stuck := [part for part in fits if len(part) > 1 and np.ptp(predicted[part]) == 0]:
+        label = subset.classes[predicted[stuck[0][0]]]
+        where = f" in {len(stuck)} of {len(fits)} fits" if len(fits) > 1 else ""
         warnings.append(
             f"it predicts one class only ({label}){where}: it has not learned the task."
         )
 
-    correct = truth == outcome.predicted
-    evidence = Evidence.of(correct, outcome.fold, fitted)
     record = {
-        "scores": {name: scores.mean_of(folds, name) for name in SCORES},
-        "interval": interval(evidence),
-        "counts": {name: sum(fold[name] for fold in folds) for name in COUNTS},
+        "scores": means_of(runs),
+        "seeds": len(runs),
+        "spreads": spreads_of(runs),
+        "counts": {name: sum(f[name] for run in runs for f in run.folds) for name in COUNTS},
         "warnings": warnings,
-        "folds": folds,
+        "is_random": outcome.is_random,
+        "idle": outcome.idle,
+        **stored(runs),
         "classes": pooled,
-        "confusion": scores.confusion(truth, outcome.predicted, classes).tolist(),
-        "evidence": evidence._asdict(),
+        "confusion": scores.confusion(truth, predicted, classes).tolist(),
         "calibration": None,
         "confident_mistakes": [],
     }
     if outcome.probabilities is not None:
         confidence = _given_to_prediction(outcome, outcome.probabilities)
-        record["calibration"] = scores.calibration(correct, confidence)
+        record["calibration"] = scores.calibration(truth == predicted, confidence)
         record["confident_mistakes"] = [
             _describe_mistake(outcome, subset, index)
             for index in mistakes_of(outcome, truth)[:_CONFIDENT_MISTAKES]
         ]
-    return record
+    return runs, record
+
+
+def _stretches(positions: Array, column: Array) -> list[Array]:
+    return np.split(positions, np.flatnonzero(np.diff(column[positions])) + 1)
 
 
 def _given_to_prediction(outcome: Outcome, scores: Array) -> Array:

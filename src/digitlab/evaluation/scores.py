@@ -1,21 +1,46 @@
 """Scores of predictions. A ratio whose denominator is 0 counts as 0, so no score is ever NaN."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from digitlab.core.files import Array
 
 Record = dict[str, Any]
-HEADLINE = ("precision", "recall", "f1", "accuracy")
-COUNTS = ("tp", "tn", "fp", "fn")
-SCORES = (*HEADLINE, "auc", "log_loss")
 _LEAST_PROBABILITY = 1e-15
 _CALIBRATION_BINS = 10
 
 
+class Counts(NamedTuple):
+    """For each class against all the others: true and false positives and negatives."""
+
+    tp: Array
+    tn: Array
+    fp: Array
+    fn: Array
+
+    @classmethod
+    def of(cls, truth: Array, predicted: Array, classes: int) -> "Counts":
+        tp = np.bincount(truth[truth == predicted], minlength=classes)
+        fp, fn = (np.bincount(each, minlength=classes) - tp for each in (predicted, truth))
+        return cls(tp, len(truth) - tp - fp - fn, fp, fn)
+
+
 def ratio(top: Any, bottom: Any) -> Array:
     return np.asarray(top / np.where(bottom == 0, np.inf, bottom))
+
+
+# A line here gives a score its place in all tables, its interval and its verdicts.
+BY_CLASS: dict[str, Callable[[Counts], Array]] = {
+    "precision": lambda n: ratio(n.tp, n.tp + n.fp),
+    "recall": lambda n: ratio(n.tp, n.tp + n.fn),
+    "f1": lambda n: ratio(2 * n.tp, 2 * n.tp + n.fp + n.fn),
+}
+COUNTS = Counts._fields
+HEADLINE = (*BY_CLASS, "accuracy")
+SCORES = (*HEADLINE, "auc", "log_loss")
 
 
 def confusion(truth: Array, predicted: Array, classes: int) -> Array:
@@ -25,13 +50,9 @@ def confusion(truth: Array, predicted: Array, classes: int) -> Array:
 
 def by_class(truth: Array, predicted: Array, scores: Array | None, classes: int) -> list[Record]:
     """Each class against all the others."""
-    counts = confusion(truth, predicted, classes)
-    tp = counts.diagonal()
-    fp, fn = counts.sum(axis=0) - tp, counts.sum(axis=1) - tp
-    tn = len(truth) - tp - fp - fn
-    columns = {"tp": tp, "tn": tn, "fp": fp, "fn": fn}
-    columns |= {"precision": ratio(tp, tp + fp), "recall": ratio(tp, tp + fn)}
-    columns |= {"f1": ratio(2 * tp, 2 * tp + fp + fn), "accuracy": (tp + tn) / len(truth)}
+    counts = Counts.of(truth, predicted, classes)
+    columns = counts._asdict() | {name: score(counts) for name, score in BY_CLASS.items()}
+    columns["accuracy"] = (counts.tp + counts.tn) / len(truth)
     return [
         {name: column[k].item() for name, column in columns.items()}
         | {"auc": None if scores is None else auc(truth == k, scores[:, k])}
@@ -48,14 +69,34 @@ def overall(classes: list[Record], positive: int | None) -> Record:
         return dict(classes[positive])
     record: Record = {name: sum(each[name] for each in classes) for name in COUNTS}
     met = [each for each in classes if each["tp"] + each["fp"] + each["fn"]]
-    record |= {name: mean_of(met, name) for name in ("precision", "recall", "f1")}
+    record |= {name: mean_of(met, name) for name in BY_CLASS}
     record["accuracy"] = record["tp"] / (record["tp"] + record["fn"])
     return record | {"auc": mean_of(classes, "auc")}
 
 
+def accuracy_effects(correct: Array) -> Array:
+    """How much lower the accuracy would be without each row: the jackknife."""
+    return np.asarray((correct - correct.mean()) / max(len(correct) - 1, 1))
+
+
+def row_effects(name: str, truth: Array, predicted: Array, positive: int | None) -> Array:
+    """The same for the overall value of a score by class."""
+    correct = truth == predicted
+    classes = 1 + max(truth.max(), predicted.max(), positive or 0)
+    score, counts = BY_CLASS[name], Counts.of(truth, predicted, classes)
+    averaged = counts.tn < len(truth) if positive is None else np.arange(classes) == positive
+    tp, tn, fp, fn = (
+        (score(counts) - score(counts._replace(**{kind: count - 1}))) * averaged / averaged.sum()
+        for kind, count in counts._asdict().items()
+    )
+    # A row is a true negative of every class but its own and the predicted one.
+    own = np.where(correct, (tp - tn)[truth], (fn - tn)[truth] + (fp - tn)[predicted])
+    return np.asarray(own + tn.sum())
+
+
 def mean_of(records: list[Record], name: str) -> float | None:
-    values = [record[name] for record in records if record[name] is not None]
-    return float(np.mean(values)) if values else None
+    values = [record[name] for record in records if record.get(name) is not None]
+    return math.fsum(values) / len(values) if values else None
 
 
 def log_loss(truth: Array, probabilities: Array) -> float:

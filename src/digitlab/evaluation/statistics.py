@@ -1,73 +1,165 @@
-"""Intervals for an accuracy, and tests of whether two accuracies really differ."""
+"""Intervals for a score, and tests of whether two scores really differ."""
 
-import base64
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
-from scipy.special import bdtr, ndtri, stdtr, stdtrit
 
 from digitlab.core.files import Array
-from digitlab.evaluation.scores import Record
+from digitlab.evaluation.runs import Run
+from digitlab.evaluation.scores import Record, ratio
 
 ALPHA = 0.05
+_NO_GAP = 1e-7  # stored scores have 8 digits
 
 
-class Evidence(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Evidence:
     """What is needed of one model to compare it with another that was scored on the same rows."""
 
-    accuracies: list[float]  # by fold
+    metric: str
+    values: Array  # (seed, fold)
     scored: float  # rows in a fold, on average
     fitted: float
-    mistakes: str  # if there is one fold: a bit for each row, in base64
+    effects: Array  # if there is one fold: each image's effect on the score, as a mean over seeds
+    scatter: float  # the variance of the mean that comes from seeds disagreeing on single rows
 
     @classmethod
-    def of(cls, correct: Array, fold: Array, fitted: float) -> "Evidence":
-        accuracies = (np.bincount(fold, correct) / np.bincount(fold)).tolist()
-        bits = np.packbits(~correct).tobytes() if len(accuracies) == 1 else b""
-        return cls(accuracies, len(fold) / len(accuracies), fitted, base64.b64encode(bits).decode())
+    def of(cls, task: Record, runs: Sequence[Run], metric: str) -> "Evidence":
+        values = np.array([[fold[metric] for fold in run.folds] for run in runs])
+        effects = np.array([run.effects(task, metric) if run.mistakes else [] for run in runs])
+        scatter = float(np.sum(_variance_of_mean(effects)))
+        return cls(metric, values, runs[0].scored, runs[0].fitted, effects.mean(axis=0), scatter)
 
-    def wrong(self) -> Array:
-        return np.unpackbits(np.frombuffer(base64.b64decode(self.mistakes), np.uint8))
+    @property
+    def is_binomial(self) -> bool:
+        """True of one fit's accuracy on distinct images, for which there are exact methods."""
+        single = self.values.size == 1
+        return single and self.metric == "accuracy" and len(self.effects) == self.scored
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+    @property
+    def seeds(self) -> int:
+        return len(self.values)
+
+    @property
+    def folds(self) -> int:
+        return len(self.values.T)
+
+    def seed_noise(self) -> tuple[float, float]:
+        """The variance that seeds add to that of the rows, and its share of Satterthwaite's sum."""
+        variance = float(_variance_of_mean(self.values[:, 0]))
+        return max(variance - self.scatter, 0), variance**2 / max(self.seeds - 1, 1)
+
+
+def _special() -> Any:
+    """SciPy takes a fifth of a second to import, and most stages test nothing."""
+    from scipy import special
+
+    return special
+
+
+def _variance_of_mean(by_seed: Array) -> Any:
+    return by_seed.var(axis=0) / max(len(by_seed) - 1, 1)
+
+
+def _freedom(variance: Any, doubt: Any) -> Any:
+    """Satterthwaite's degrees of freedom. Rows are many; only the seeds' variance is in doubt."""
+    return np.where(doubt > 0, ratio(variance**2, doubt), np.inf)
 
 
 def wilson(share: float, rows: float) -> tuple[float, float]:
-    z = float(ndtri(1 - ALPHA / 2))
+    z = NormalDist().inv_cdf(1 - ALPHA / 2)
     reach = z * (share * (1 - share) / rows + z**2 / (4 * rows**2)) ** 0.5
     centre, scale = share + z**2 / (2 * rows), 1 + z**2 / rows
     return max((centre - reach) / scale, 0), min((centre + reach) / scale, 1)
 
 
-def corrected_error(values: Array, scored: float, fitted: float) -> float:
-    """The standard error of a mean over folds that share training rows (Nadeau and Bengio)."""
-    return float(np.sqrt((1 / len(values) + scored / fitted) * values.var(ddof=1)))
-
-
 def interval(evidence: Evidence) -> tuple[float, float]:
-    """95%, for the accuracy: Wilson's for one test set, the corrected t interval over folds."""
-    values = np.array(evidence.accuracies)
-    mean, folds = float(values.mean()), len(values)
+    """95%: Wilson's for the accuracy of one fit, and otherwise a t interval that is no narrower."""
+    mean, folds = evidence.mean, evidence.folds
     # Folds that happen to agree do not make a score surer than the number of rows allows.
     low, high = wilson(mean, min(evidence.scored * folds, evidence.scored + evidence.fitted))
-    if folds == 1:
+    if evidence.is_binomial:
         return low, high
-    error = corrected_error(values, evidence.scored, evidence.fitted)
-    reach = float(stdtrit(folds - 1, 1 - ALPHA / 2)) * error
+    if folds > 1:
+        widening = 1 / folds + evidence.scored / evidence.fitted
+        variance, freedom = widening * evidence.values.mean(axis=0).var(ddof=1), folds - 1
+    else:
+        of_seeds, doubt = evidence.seed_noise()
+        variance = np.sum(evidence.effects**2) + of_seeds
+        freedom = _freedom(variance, doubt)
+    reach = float(_special().stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(variance))
     return max(min(low, mean - reach), 0), min(max(high, mean + reach), 1)
 
 
-def mcnemar(only_first_wrong: int, only_second_wrong: int) -> float:
-    """The exact two-sided p-value."""
-    fewer, both = min(only_first_wrong, only_second_wrong), only_first_wrong + only_second_wrong
-    return min(1.0, 2 * float(bdtr(fewer, both, 0.5)))
+def compare_all(groups: Iterable[Sequence[Evidence]]) -> dict[tuple[Evidence, Evidence], Record]:
+    """For each pair within a group: the first's score minus the second's, and whether that is real.
+
+    A group was scored on the same rows. Holm's correction runs over the pairs of all groups.
+    """
+    records = {}
+    for peers in groups:
+        means = np.array([each.mean for each in peers])
+        gaps = np.subtract.outer(means, means)
+        names, p = (_over_folds if peers[0].folds > 1 else _over_rows)(peers, abs(gaps))
+        above = np.triu_indices(len(peers), 1)
+        columns = (np.broadcast_to(each, p.shape)[above].tolist() for each in (gaps, names, p))
+        for pair, *found in zip(combinations(peers, 2), *columns, strict=True):
+            records[pair] = dict(zip(("difference", "test", "p"), found, strict=True))
+    adjusted = holm([record["p"] for record in records.values()])
+    for record, p_holm in zip(records.values(), adjusted, strict=True):
+        record |= {"p_holm": p_holm, "real": p_holm < ALPHA}
+    return records
 
 
-def corrected_t_test(differences: Array, scored: float, fitted: float) -> float:
-    """The two-sided p-value of t = mean(d) / sqrt((1/J + scored/fitted) var(d))."""
-    error = corrected_error(differences, scored, fitted)
-    if error < 1e-12:  # all folds agree, and t is undefined: use the sign test
-        return mcnemar(int((differences > 0).sum()), int((differences < 0).sum()))
-    return 2 * float(stdtr(len(differences) - 1, -abs(differences.mean()) / error))
+def _over_folds(peers: Sequence[Evidence], gaps: Array) -> tuple[Any, Array]:
+    """t = mean(d) / sqrt((1/J + scored/fitted) var(d)), after Nadeau and Bengio.
+
+    Every fold is fitted from seeds of its own, so var(d) holds their noise too.
+    """
+    folds, fitted = peers[0].folds, np.array([each.fitted for each in peers])
+    variance = _squared_distances([each.values.mean(axis=0) - each.mean for each in peers])
+    widening = 1 / folds + peers[0].scored / np.minimum.outer(fitted, fitted)
+    error = np.sqrt(widening * variance / (folds - 1))
+    # If all folds agree, t is undefined, and the sign test takes over.
+    signs = np.where(gaps > _NO_GAP, 2 * 0.5**folds, 1)
+    p = np.where(error > _NO_GAP, 2 * _special().stdtr(folds - 1, -ratio(gaps, error)), signs)
+    return "corrected t-test", p
+
+
+def _over_rows(peers: Sequence[Evidence], gaps: Array) -> tuple[Any, Array]:
+    """t = (gap - one row's worth) / sqrt(the variance from rows + the variance from seeds)"""
+    of_rows = _squared_distances([each.effects for each in peers])
+    of_seeds, doubt = (np.add.outer(a, a) for a in np.array([e.seed_noise() for e in peers]).T)
+    steps = np.array([np.ptp(each.effects) / each.seeds for each in peers])
+    variance, beyond = of_rows + of_seeds, np.maximum(gaps - np.maximum.outer(steps, steps), 0)
+    t = beyond / np.maximum(np.sqrt(variance), _NO_GAP)
+    p = 2 * _special().stdtr(_freedom(variance, doubt), -t)
+
+    seeds, binomial = np.array([(each.seeds, each.is_binomial) for each in peers]).T
+    names = np.where(
+        np.maximum.outer(seeds, seeds) > 1, "t-test on seeds and rows", "paired z-test"
+    )
+    rows, exact = peers[0].scored, np.outer(binomial, binomial) > 0
+    lead = np.rint(gaps * rows)[exact]
+    disputed = np.rint(of_rows * (rows - 1) ** 2 + gaps**2 * rows)[exact]  # only one is right
+    p[exact] = np.minimum(1, 2 * _special().bdtr((disputed - lead) // 2, disputed.astype(int), 0.5))
+    return np.where(exact, "exact McNemar", names), p
+
+
+def _squared_distances(vectors: Sequence[Array]) -> Array:
+    """Between all pairs, by one matrix product."""
+    stacked = np.array(vectors)
+    products = stacked @ stacked.T
+    lengths = products.diagonal()
+    return np.asarray(np.maximum(np.add.outer(lengths, lengths) - 2 * products, 0))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -76,19 +168,3 @@ def holm(p_values: Sequence[float]) -> list[float]:
     scaled = np.sort(p_values) * np.arange(len(order), 0, -1)
     adjusted[order] = np.minimum(np.maximum.accumulate(scaled), 1)
     return adjusted.tolist()
-
-
-def compare_pairs(pairs: Sequence[tuple[Evidence, Evidence]]) -> list[Record]:
-    """For each pair, the first's accuracy minus the second's, and whether that is real."""
-    records = []
-    for first, second in pairs:
-        differences = np.subtract(first.accuracies, second.accuracies)
-        if len(differences) == 1:
-            a, b = first.wrong(), second.wrong()
-            test, p = "exact McNemar", mcnemar(int((a > b).sum()), int((b > a).sum()))
-        else:
-            fitted = min(first.fitted, second.fitted)
-            test, p = "corrected t-test", corrected_t_test(differences, first.scored, fitted)
-        records.append({"difference": float(differences.mean()), "test": test, "p": p})
-    adjusted = holm([record["p"] for record in records])  # type: ignore[misc]
-    return [r | {"p_holm": p, "real": p < ALPHA} for r, p in zip(records, adjusted, strict=True)]

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from digitlab.core.files import Array, write_records
-from digitlab.evaluation.results import rounded
+from digitlab.evaluation.runs import runs_of
 from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record, pooled_curves
 from digitlab.training.outcome import Outcome
 
 Tasks = Mapping[str, Record]
 _MOST_POINTS = 100
+_TRAINING_COLUMNS = "model", "step", "loss", "accuracy", "validation_accuracy"
 _FALSE_POSITIVE_RATES = np.round(np.append(0, np.geomspace(1e-4, 1, 41)), 6)
 
 
@@ -35,14 +36,16 @@ def write_tables(tasks: Tasks, folder: Path) -> None:
     for names, task, model in each_model(tasks):
         about = {"scored_on": task["scored_on"], "split": task["split"]}
         bounds = dict(zip(("accuracy_low", "accuracy_high"), model["interval"], strict=True))
-        overall.append(names | about | model["counts"] | model["scores"] | bounds)
-        folds += [names | {"fold": n} | fold for n, fold in enumerate(model["folds"], 1)]
+        seeds = {"seeds": model["seeds"], "accuracy_spread": model["spreads"]["accuracy"]}
+        overall.append(names | about | model["counts"] | model["scores"] | bounds | seeds)
+        for seed, run in enumerate(runs_of(model), 1):
+            folds += [names | {"fold": n, "seed": seed} | f for n, f in enumerate(run.folds, 1)]
         labelled = zip(task["classes"], model["classes"], strict=True)
         classes += [names | {"class": label} | each for label, each in labelled]
     verdicts = [{"task": name} | each for name, task in tasks.items() for each in task["verdicts"]]
 
     write_records(folder / "overall.csv", overall, list(overall[0]))
-    write_records(folder / "folds.csv", folds, ["task", "model", "fold", *COUNTS, *SCORES])
+    write_records(folder / "folds.csv", folds, ["task", "model", "fold", *COUNTS, *SCORES, "seed"])
     write_records(folder / "classes.csv", classes, list(classes[0]))
     columns = ["task", "better", "worse", "difference", "test", "p", "p_holm", "real"]
     write_records(folder / "verdicts.csv", verdicts, columns)
@@ -61,13 +64,23 @@ def roc_points(outcome: Outcome, truth: Array, positive: int | None) -> list[Rec
 
 
 def training_points(outcome: Outcome) -> list[Record]:
-    """The first fit's loss by epoch, or its summed cost by iteration."""
-    history = outcome.histories[0] if outcome.histories else {}
-    losses = history["cost"].sum(axis=1) if "cost" in history else history.get("loss")
-    if losses is None:
+    """The first fit's first curve, whose lines add up to what it minimised, and its accuracy."""
+    if not (panels := next(iter(outcome.curves), [])):
         return []
-    steps = np.unique(np.linspace(0, len(losses) - 1, _MOST_POINTS).round().astype(int))
-    return [{"model": outcome.name, "step": n + 1, "loss": float(losses[n])} for n in steps]
+    lines = panels[0].lines
+    columns: Record = {"loss": lines.get("training", sum(lines.values()))}
+    for panel in panels:
+        if panel.quantity == "accuracy":
+            columns["accuracy"] = panel.lines.get("training")
+            columns["validation_accuracy"] = panel.lines.get("validation")
+    known = {name: np.asarray(values) for name, values in columns.items() if values is not None}
+    steps = np.unique(np.linspace(0, len(known["loss"]) - 1, _MOST_POINTS).round().astype(int))
+    return [
+        dict.fromkeys(_TRAINING_COLUMNS)
+        | {"model": outcome.name, "step": n + 1}
+        | {name: float(values[n]) for name, values in known.items()}
+        for n in steps
+    ]
 
 
 def write_curves(tasks: Tasks, roc: list[Record], training: list[Record], folder: Path) -> None:
@@ -80,4 +93,4 @@ def write_curves(tasks: Tasks, roc: list[Record], training: list[Record], folder
     ]
     write_records(folder / "confusion.csv", cells, ["model", "actual", "predicted", "count"])
     write_records(folder / "roc.csv", roc, ["model", "false_positive_rate", "true_positive_rate"])
-    write_records(folder / "training.csv", rounded(training), ["model", "step", "loss"])
+    write_records(folder / "training.csv", training, _TRAINING_COLUMNS)

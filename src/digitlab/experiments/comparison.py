@@ -3,26 +3,86 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations
 from typing import Any
 
 from digitlab.core.errors import DigitlabError, suggest
+from digitlab.evaluation.runs import Run, means_of, runs_of, spreads_of
 from digitlab.evaluation.scores import HEADLINE, Record
-from digitlab.evaluation.statistics import Evidence, compare_pairs
+from digitlab.evaluation.statistics import Evidence, compare_all, interval
 from digitlab.experiments.revisions import Revision
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
-    """One model's result in one experiment."""
+    """One setting of a model, with the runs of all its seeds."""
 
-    experiment: str
-    settings: dict[str, Any]  # by dotted key
+    revisions: list[Revision]
+    settings: dict[str, Any]  # by dotted key, without seeds
+    seeds: list[dict[str, Any]]  # the keys about seeds, for each revision
+    inputs: dict[str, str]
     task: Record
     model: Record
-    verdict: str = "unpaired"  # or best, worse, tied: among the entries scored on the same rows
+    runs: list[Run]
+    warnings: list[str]
+    verdict: str = "unpaired"
     against: str | None = None
     test: Record = field(default_factory=dict)
+    _evidence: dict[str, Evidence | None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, revision: Revision, name: str) -> "Entry":
+        task, model = revision.results[name]
+        settings = dict(flattened(model["params"]))
+        task_name = settings[f"models.{name}.task"]
+        keys = "seed", f"tasks.{task_name}.seed", f"models.{name}.seed", f"models.{name}.seeds"
+        seeds = {key: seed for key in keys if (seed := settings.pop(key, None)) is not None}
+        inputs, warnings = revision.inputs(name), model["warnings"]
+        return cls([revision], settings, [seeds], inputs, task, model, runs_of(model), warnings)
+
+    @property
+    def name(self) -> str:
+        return self.revisions[0].name
+
+    @property
+    def label(self) -> str:
+        more = len(self.revisions) - 1
+        return f"{self.name} +{more}" if more else self.name
+
+    @property
+    def scores(self) -> Record:
+        return means_of(self.runs)
+
+    @property
+    def spreads(self) -> Record:
+        return spreads_of(self.runs)
+
+    def evidence(self, metric: str) -> Evidence | None:
+        """None if the results were stored without what this metric needs."""
+        if metric not in self._evidence:
+            kept = all(
+                metric in run.folds[0] and (metric == "accuracy" or run.answers or not run.mistakes)
+                for run in self.runs
+            )
+            self._evidence[metric] = Evidence.of(self.task, self.runs, metric) if kept else None
+        return self._evidence[metric]
+
+    def interval(self, metric: str) -> tuple[float, float] | None:
+        evidence = self.evidence(metric)
+        return interval(evidence) if evidence else None
+
+    def absorbs(self, other: "Entry") -> bool:
+        """Take in a result of the same setting, if it is known already or is another seed's."""
+        if not (new := [run for run in other.runs if run not in self.runs]):
+            return True
+        if other.inputs != self.inputs or other.seeds[0] in self.seeds:
+            return False
+        if len(other.runs) == len(self.runs) + len(new):  # it holds all that is here
+            self.revisions, self.seeds = [], []
+        self.revisions += other.revisions
+        self.seeds += other.seeds
+        self.runs += new
+        self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
+        return True
 
 
 @dataclass
@@ -30,21 +90,50 @@ class Group:
     """A model's entries, and the params that differ among them."""
 
     model: str
+    metric: str
     keys: list[str]
     entries: list[Entry]
 
+    @classmethod
+    def of(cls, model: str, metric: str, entries: list[Entry]) -> "Group":
+        if len({entry.task["scored_rows"] for entry in entries}) > 1:
+            _show_the_seed_of_the_rows(entries)
+        keys = dict.fromkeys(key for entry in entries for key in entry.settings)
+        differ = [k for k in keys if len({repr(e.settings.get(k)) for e in entries}) > 1]
+        return cls(model, metric, differ, entries)
 
-def compare(revisions: list[Revision], sort: str = "accuracy") -> list[Group]:
+    def ranked(self) -> list[Entry]:
+        return sorted(self.entries, key=lambda entry: _rank(entry, self.metric))
+
+
+def _show_the_seed_of_the_rows(entries: list[Entry]) -> None:
+    own = [next((k for k in e.seeds[0] if k.startswith("tasks.")), "seed") for e in entries]
+    for entry, key in zip(entries, own, strict=True):
+        entry.settings[max(own)] = entry.seeds[0][key]
+
+
+def compare(revisions: list[Revision], sort: str | None, metric: str) -> list[Group]:
     """A group for each model that the experiments affect, or for all if they affect none."""
     models = dict.fromkeys(model for revision in revisions for model in revision.results)
-    groups = [_group(model, revisions) for model in models]
-    first = {*revisions[0].results, *revisions[0].stale}
-    groups = [g for g in groups if len(g.entries) > 1 or g.model not in first] or groups
-    matches = columns_named(sort, [key for group in groups for key in group.keys])
+    groups = [Group.of(model, metric, _folded(model, revisions)) for model in models]
+    first = revisions[0].params["models"]
+
+    def affected(group: Group) -> bool:
+        return sum(len(entry.revisions) for entry in group.entries) > 1 or group.model not in first
+
+    groups = list(filter(affected, groups)) or groups
     for group in groups:
-        _judge(group.entries)
+        _judge(group)
+    return in_order(groups, sort or metric)
+
+
+def in_order(groups: list[Group], sort: str) -> list[Group]:
+    """Any param may be named. Where it does not differ, the metric decides."""
+    keys = [key for g in groups for e in g.entries for key in (*g.keys, *e.settings, *e.seeds[0])]
+    matches = columns_named(sort, list(dict.fromkeys(keys))) if groups else []
+    for group in groups:
         key = next((key for key in matches if key in group.keys), matches[0])
-        group.entries.sort(key=lambda entry: _rank(entry, key))
+        group.entries = sorted(group.ranked(), key=lambda entry: _rank(entry, key))
     return groups
 
 
@@ -55,21 +144,15 @@ def columns_named(sort: str, keys: list[str]) -> list[str]:
     return matches
 
 
-def _group(model: str, revisions: list[Revision]) -> Group:
-    distinct: dict[str, Entry] = {}
-    for revision in revisions:
-        if model in revision.results:
-            task, result = revision.results[model]
-            entry = Entry(revision.name, dict(flattened(result["params"])), task, result)
-            distinct.setdefault(
-                json.dumps([sorted(entry.settings.items()), result["scores"]]), entry
-            )
-    entries = list(distinct.values())
-    keys = dict.fromkeys(key for entry in entries for key in entry.settings)
-    differ = [
-        k for k in keys if any(e.settings.get(k) != entries[0].settings.get(k) for e in entries)
-    ]
-    return Group(model, differ, entries)
+def _folded(model: str, revisions: list[Revision]) -> list[Entry]:
+    """Each distinct result once, and the seeds of a setting together."""
+    by_setting: dict[str, list[Entry]] = {}
+    for entry in (Entry.of(each, model) for each in revisions if model in each.results):
+        setting = json.dumps([sorted(entry.settings.items()), entry.task["scored_rows"]])
+        known = by_setting.setdefault(setting, [])
+        if not any(each.absorbs(entry) for each in known):
+            known.append(entry)
+    return [entry for entries in by_setting.values() for entry in entries]
 
 
 def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -80,29 +163,32 @@ def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{key}", value
 
 
-def _judge(entries: list[Entry]) -> None:
+def testable(entry: Entry, metric: str) -> Evidence | None:
+    """On training rows, a significant difference says nothing about new data."""
+    return None if entry.task["scored_on"] == "training" else entry.evidence(metric)
+
+
+def _judge(group: Group) -> None:
     """Test each entry against the best that was scored on the same rows.
 
     The best is only known afterwards, so the correction is over all pairs.
     """
-    by_rows: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: _rank(entry, "accuracy")):
-        if entry.task["scored_on"] != "training":
-            by_rows.setdefault(entry.task["scored_rows"], []).append(entry)
-    pairs = [pair for peers in by_rows.values() for pair in combinations(peers, 2)]
-    evidence = [
-        (Evidence(**a.model["evidence"]), Evidence(**b.model["evidence"])) for a, b in pairs
-    ]
-    for (better, worse), test in zip(pairs, compare_pairs(evidence), strict=True):
-        if better is by_rows[better.task["scored_rows"]][0]:
-            better.verdict, worse.verdict = "best", "worse" if test["real"] else "tied"
-            worse.against, worse.test = better.experiment, test
+    by_rows: dict[str, dict[Evidence, Entry]] = {}
+    for entry in group.ranked():
+        if evidence := testable(entry, group.metric):
+            by_rows.setdefault(entry.task["scored_rows"], {})[evidence] = entry
+    tests = compare_all(list(peers) for peers in by_rows.values())
+    for peers in by_rows.values():
+        (of_best, best), *others = peers.items()
+        for evidence, entry in others:
+            entry.against, entry.test = best.name, tests[of_best, evidence]
+            best.verdict, entry.verdict = "best", "worse" if entry.test["real"] else "tied"
 
 
 def _rank(entry: Entry, key: str) -> Any:
     if key in HEADLINE:
-        return -entry.model["scores"][key]
-    return entry.experiment if key == "experiment" else natural_order(entry.settings.get(key))
+        return -(entry.scores[key] or 0)
+    return entry.name if key == "experiment" else natural_order(entry.settings.get(key))
 
 
 def natural_order(value: Any) -> tuple[int, Any]:

@@ -1,69 +1,112 @@
-"""A score against the params that differ: a curve for one param, a heat map for two."""
+"""A score against the params that differ: a heat map for a grid of two, or a panel for each."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.evaluation.runs import means_of
 from digitlab.experiments.comparison import Group, natural_order
-from digitlab.experiments.comparison_tables import column_names, show
-from digitlab.reporting.canvas import log_scale, new_figure, save
-from digitlab.reporting.text import short
+from digitlab.experiments.comparison_tables import column_names
+from digitlab.reporting.canvas import COLOURS, log_scale, new_figure
+from digitlab.reporting.text import short, show
+
+_MARGINS = 0.95, 0.2, 0.75, 0.35
+_MOST_TICKS = 6
+_MOST_CELLS = 10  # along a side of a heat map
 
 
-def draw_comparison(groups: list[Group], score: str, target: Path) -> None:
-    """A panel for each model in which one or two params differ."""
-    if not (shown := [group for group in groups if len(group.keys) in (1, 2)]):
-        raise DigitlabError(
-            "--plot needs experiments that differ in one or two params. Name the ones to compare."
-        )
-    figure, panels = new_figure(4.6 * len(shown), 3.6, len(shown), (0.95, 0.2, 0.55, 0.35))
-    for axes, group in zip(panels, shown, strict=True):
-        kinds = " and ".join(sorted({entry.task["scored_on"] for entry in group.entries}))
-        axes.set(title=f"{group.model}: {kinds} {score}", xlabel=column_names(group)[-1])
-        (_curve if len(group.keys) == 1 else _heat_map)(axes, group, score)
-    save(figure, target)
+def score_figure(group: Group, score: str) -> Any:
+    values = {
+        name: [entry.settings.get(key) for entry in group.entries]
+        for name, key in zip(column_names(group), group.keys, strict=True)
+    } or {"experiment": [entry.label for entry in group.entries]}
+    levels = {name: _levels(each) for name, each in values.items()}
+    kinds = " and ".join(sorted({entry.task["scored_on"] for entry in group.entries}))
+    grid = _is_grid(list(levels.values()))
+    count = 1 if grid else len(levels)
+    columns = count if count <= 3 else 2 if count == 4 else 3
+    rows = -(-count // columns)
+    figure, panels = new_figure(
+        (5, 4.2, 3.7)[columns - 1] * columns, 3.6 * rows, columns, _MARGINS, rows
+    )
+    panels[0].set_title(f"{group.model}: {kinds} {score}")
+    if grid:
+        _heat_map(panels[0], group, score, levels)
+        return figure
+    for axes, (name, each) in zip(panels, levels.items(), strict=False):
+        joined = len(group.keys) == 1 and len(each[0]) == len(group.entries)
+        _points(axes, group, score, each, joined)
+        axes.set(xlabel=name, ylabel=f"{score}, with its 95% interval")
+    for axes in panels[count:]:
+        axes.remove()
+    return figure
 
 
-def _levels(group: Group, key: str) -> tuple[list[Any], list[int]]:
-    """The key's values in order, and each entry's place among them."""
-    values = [entry.settings.get(key) for entry in group.entries]
+Levels = tuple[list[Any], list[int]]  # a param's values in order, and each entry's place among them
+
+
+def _levels(values: list[Any]) -> Levels:
     levels = sorted({show(value): value for value in values}.values(), key=natural_order)
-    return levels, [levels.index(value) for value in values]
+    places = {show(level): place for place, level in enumerate(levels)}
+    return levels, [places[show(value)] for value in values]
+
+
+def _is_grid(params: list[Levels]) -> bool:
+    """Two params whose combinations are mostly there, and none twice."""
+    if len(params) != 2:
+        return False
+    (down, rows), (across, columns) = params
+    filled = len(set(zip(rows, columns, strict=True)))
+    small = max(len(down), len(across)) <= _MOST_CELLS
+    return small and filled == len(rows) and 2 * filled > len(down) * len(across)
 
 
 def _labels(levels: list[Any]) -> list[str]:
-    return [short(show(level)) for level in levels]
+    return [short(f"{v:.4g}" if isinstance(v, float) else show(v), 16) for v in levels]
 
 
-def _curve(axes: Any, group: Group, score: str) -> None:
-    levels, places = _levels(group, group.keys[0])
+def _points(axes: Any, group: Group, score: str, param: Levels, joined: bool) -> None:
+    (levels, places), entries = param, group.entries
     numeric = all(type(level) in (int, float) for level in levels)
-    order = np.argsort(places, stable=True)
-    x = np.array(levels if numeric else range(len(levels)))[np.sort(places)]
-    models = [group.entries[index].model for index in order]
-    [line] = axes.plot(x, [model["scores"][score] for model in models], "o-")
-    if score == "accuracy":
-        axes.vlines(
-            x, *zip(*(model["interval"] for model in models), strict=True), line.get_color()
-        )
-    axes.set(ylabel="accuracy, with its 95% interval" if score == "accuracy" else score)
+    ticks = np.array(levels if numeric else range(len(levels)))
+    x, y = ticks[places], np.array([entry.scores[score] for entry in entries], float)
+    order, best = np.argsort(x, stable=True), np.nan_to_num(y).argmax()
+    bounds = [entry.interval(score) or (np.nan, np.nan) for entry in entries]
+    axes.vlines(x, *np.transpose(bounds), COLOURS[0], alpha=1 if joined else 0.35)
+    axes.plot(x[order], y[order], "o-" if joined else "o", color=COLOURS[0], markersize=4)
+    axes.plot(x[best], y[best], "o", color=COLOURS[1], label="highest")
+    seeds = [
+        (at, means_of([run])[score])
+        for at, entry in zip(x, entries, strict=True)
+        for run in entry.runs
+        if len(entry.runs) > 1
+    ]
+    if seeds:
+        axes.plot(*np.transpose(seeds), "_", color="#555555", markersize=7, label="one seed")
+    axes.legend()
     axes.grid()
-    if numeric and 0 < 20 * x[0] < x[-1]:
+    if numeric and 0 < 20 * ticks[0] < ticks[-1]:
         log_scale(axes, "x")
-    if not numeric or len(levels) <= 6:
-        axes.set_xticks(np.unique(x), _labels(levels))
+    if not numeric or len(levels) <= _MOST_TICKS:
+        step = 1 + len(levels) // 20
+        labels = _labels(levels)[::step]
+        crowded = len(labels) * max(map(len, labels)) > 36
+        slant = {"rotation": 25, "ha": "right", "size": 7} if crowded else {}
+        axes.set_xticks(ticks[::step], labels, **slant)
+    axes.margins(x=0.1)
 
 
-def _heat_map(axes: Any, group: Group, score: str) -> None:
-    (down, rows), (across, columns) = (_levels(group, key) for key in group.keys)
+def _heat_map(axes: Any, group: Group, score: str, params: dict[str, Levels]) -> None:
+    (down, rows), (across, columns) = params.values()
     grid = np.full((len(down), len(across)), np.nan)
-    grid[rows, columns] = [entry.model["scores"][score] for entry in group.entries]
+    grid[rows, columns] = [entry.scores[score] for entry in group.entries]
     image = axes.imshow(grid, cmap="Blues", aspect="auto")
-    for row, column in set(zip(rows, columns, strict=True)):
+    for row, column, entry in zip(rows, columns, group.entries, strict=True):
         colour = "white" if image.norm(grid[row, column]) > 0.6 else "black"
-        axes.text(column, row, f"{grid[row, column]:.4f}", ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(across)), _labels(across))
+        spread = entry.spreads[score]
+        label = f"{grid[row, column]:.4f}" + ("" if spread is None else f"\n±{spread:.4f}")
+        size = min(9, 48 / max(grid.shape))
+        axes.text(column, row, label, ha="center", va="center", color=colour, size=size)
+    axes.set_xticks(range(len(across)), _labels(across), size=min(9, 48 / len(across)))
     axes.set_yticks(range(len(down)), _labels(down))
-    axes.set(ylabel=column_names(group)[0])
+    axes.set(**dict(zip(("ylabel", "xlabel"), params, strict=True)))

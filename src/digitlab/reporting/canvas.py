@@ -1,6 +1,8 @@
 """The look of every figure, and saving one with bytes that depend only on what it shows."""
 
+import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +42,18 @@ def new_figure(
     height: float,
     columns: int = 1,
     margins: tuple[float, float, float, float] = (0.7, 0.15, 0.5, 0.35),
+    rows: int = 1,
 ) -> tuple[Any, list[Any]]:
-    """A figure and its axes, side by side. Sizes, and the left, right, bottom and top margins
+    """A figure and its axes, row by row. Sizes, and the left, right, bottom and top margins
     of each, are in inches: an automatic layout would draw everything twice."""
     figure, (left, right, bottom, top) = Figure((width, height), dpi=DPI), margins
-    each = width / columns
-    size = (each - left - right) / width, (height - bottom - top) / height
-    corners = [((column * each + left) / width, bottom / height) for column in range(columns)]
+    across, down = width / columns, height / rows
+    size = (across - left - right) / width, (down - bottom - top) / height
+    corners = [
+        ((column * across + left) / width, (row * down + bottom) / height)
+        for row in reversed(range(rows))
+        for column in range(columns)
+    ]
     return figure, [figure.add_axes((*corner, *size)) for corner in corners]
 
 
@@ -63,11 +70,26 @@ def log_scale(axes: Any, which: str) -> None:
     axis.set_minor_locator(NullLocator())
 
 
+def png(figures: Sequence[Any]) -> bytes:
+    """The figures, one below the other."""
+    images = list(map(_drawn, figures))
+    size = max(image.width for image in images), sum(image.height for image in images)
+    picture, top, file = Image.new("RGB", size, "white"), 0, io.BytesIO()
+    for image in images:
+        picture.paste(image, (0, top))
+        top += image.height
+    picture.save(file, "PNG", dpi=(DPI, DPI), compress_level=3)
+    return file.getvalue()
+
+
 def save(figure: Any, path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(png([figure]))
+
+
+def _drawn(figure: Any) -> Image.Image:
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # such a letter shows as a box
         canvas.draw()
-    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
-    with replacing(path) as draft:
-        image.convert("RGB").save(draft, "PNG", dpi=(DPI, DPI), compress_level=3)
+    return Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())

@@ -7,53 +7,69 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.evaluation.scores import Record, ratio
-from digitlab.reporting.canvas import COLOURS, log_scale, new_figure
+from digitlab.models.exhibits import Curves
+from digitlab.reporting.canvas import log_scale, new_figure
 from digitlab.reporting.text import short
 
 _MOST_POINTS = 1000
-_MOST_FITS = 10
+_MOST_NAMED_LINES = 16
 _MOST_COUNTS_WRITTEN = 15  # classes
 
 
-def cost_curves(name: str, costs: Array, classes: Sequence[object]) -> Any:
-    """costs[iteration, classifier], of the first fold."""
-    figure, [axes] = new_figure(5.6, 3.6, 1, (0.7, 1.15, 0.5, 0.35))
-    steps = np.unique(np.linspace(0, len(costs) - 1, _MOST_POINTS).astype(int))
-    lines = axes.plot(
-        steps + 1, np.maximum(costs[steps], 1e-12), marker="." if len(steps) < 30 else ""
+def training_curves(
+    name: str, fits: Sequence[Sequence[Curves]], finals: Mapping[str, tuple[str, float]]
+) -> Any:
+    """A panel for each quantity. `finals` are labelled scores, by quantity, to mark at the end."""
+    many = max(len(panel.lines) for panel in fits[0]) > 3
+    right = 1.15 if many else 0.15
+    figure, panels = new_figure(
+        (3.65 + right) * len(fits[0]), 3.3, len(fits[0]), (0.85, right, 0.5, 0.35)
     )
-    axes.set(title=f"{name}: cost by class", xlabel="iteration", ylabel="cost J")
-    axes.locator_params(axis="x", integer=True, nbins=5)
-    log_scale(axes, "y")
-    axes.grid()
-    if len(classes) <= 16:
-        axes.legend(lines, list(map(short, classes)), loc="center left", bbox_to_anchor=(1, 0.5))
-    return figure
-
-
-def training_curves(name: str, histories: Sequence[Mapping[str, Array]]) -> Any:
-    """The loss and the accuracy by epoch, with a line for each fit."""
-    figure, panels = new_figure(7.6, 3.2, 2, (0.85, 0.1, 0.5, 0.35))
-    for axes, key in zip(panels, ("loss", "accuracy"), strict=True):
-        for index, history in enumerate(histories[:_MOST_FITS]):
-            for rows, column, colour in (
-                ("training", key, 0),
-                ("validation", f"validation_{key}", 1),
-            ):
-                if column in history:
-                    values = history[column]
-                    look: Record = (
-                        {"label": rows} if index == 0 else {"alpha": 0.3, "linewidth": 0.8}
-                    )
-                    look["marker"] = "." if len(values) == 1 else ""
-                    axes.plot(
-                        np.arange(len(values)) + 1, values, "-", color=COLOURS[colour], **look
-                    )
-        axes.set(title=f"{name}: {key}", xlabel="epoch", ylabel=key)
-        axes.locator_params(axis="x", integer=True, nbins=6)
+    for index, (axes, panel) in enumerate(zip(panels, fits[0], strict=True)):
+        drawn = {k: _line(axes, v, label=short(k, 16)) for k, v in panel.lines.items()}
+        for fit in [] if many else fits[1:]:
+            for key in (key for key in drawn if key in fit[index].lines):
+                faint = {"color": drawn[key].get_color(), "alpha": 0.3, "linewidth": 0.8}
+                _line(axes, fit[index].lines[key], **faint)
+        if panel.quantity in finals:
+            (label, score), end = finals[panel.quantity], max(map(len, panel.lines.values()))
+            axes.plot(end, score, "D", color="black", label=f"{label}: {score:.4f}")
+        axes.set(title=f"{name}: {panel.quantity}", xlabel=panel.step, ylabel=panel.quantity)
+        axes.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
+        if panel.log_scale:
+            log_scale(axes, "y")
         axes.grid()
-    panels[1].legend(loc="lower right")
+        if len(drawn) <= _MOST_NAMED_LINES:
+            axes.legend(**{"loc": "center left", "bbox_to_anchor": (1, 0.5)} if many else {})
     return figure
+
+
+def curves_together(fits: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]]) -> Any:
+    """For each named fit, its points by quantity. Accuracy is shown only for validation rows."""
+    known = {quantity for curves in fits.values() for quantity in curves}
+    titles = {"loss": "training loss"}
+    if "validation_accuracy" in known:
+        titles["validation_accuracy"] = "validation accuracy"
+    below = 0.6 + 0.19 * len(fits)
+    figure, panels = new_figure(
+        max(4.2 * len(titles), 5), 2.9 + below, len(titles), (0.8, 0.15, below, 0.35)
+    )
+    for axes, (quantity, title) in zip(panels, titles.items(), strict=True):
+        for name, curves in fits.items():
+            points = np.reshape(curves.get(quantity, []), (-1, 2))
+            axes.plot(*points.T, marker="." if len(points) < 10 else "", label=short(name, 64))
+        axes.set(title=f"{title} of the first fit", xlabel="epoch or iteration")
+        axes.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
+        axes.grid()
+    if panels[0].dataLim.y0 > 0:
+        log_scale(panels[0], "y")
+    panels[0].legend(loc="upper left", bbox_to_anchor=(0, -0.2))
+    return figure
+
+
+def _line(axes: Any, values: Array, **look: Any) -> Any:
+    steps = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).astype(int))
+    return axes.plot(steps + 1, values[steps], marker="." if len(steps) < 10 else "", **look)[0]
 
 
 def confusion_matrix(name: str, counts: Array, classes: Sequence[object]) -> Any:

@@ -34,6 +34,7 @@ def _draw(drawings: Drawings, folder: Path) -> None:
 
 
 def _of_task(results: Record, subset: Subset, outcomes: list[Outcome]) -> Drawings:
+    """A figure that is yielded here or by `_of_model` is saved, and shown in the report."""
     rows = sheets.sample_rows(len(subset.data))
     yield "samples", lambda: sheets.sample_sheet(subset.seen(rows))
     if scored := [outcome for outcome in outcomes if outcome.scores is not None]:
@@ -44,26 +45,15 @@ def _of_task(results: Record, subset: Subset, outcomes: list[Outcome]) -> Drawin
 
 
 def _of_model(subset: Subset, outcome: Outcome) -> Drawings:
-    name, classes = outcome.name, subset.classes
-
-    def outputs(count: int) -> list[Any]:
-        return classes[1:] if count == 1 else classes[:count]
-
-    history = outcome.histories[0] if outcome.histories else {}
-    counts = confusion(subset.targets[outcome.row], outcome.predicted, len(classes))
+    name, classes, truth = outcome.name, subset.classes, subset.targets[outcome.row]
+    counts = confusion(truth, outcome.predicted, len(classes))
     yield "confusion", partial(charts.confusion_matrix, name, counts, classes)
     yield "mistakes", partial(_mistakes, subset, outcome)
-    if "cost" in history:
-        yield (
-            "training",
-            partial(charts.cost_curves, name, history["cost"], outputs(history["cost"].shape[1])),
-        )
-    elif "loss" in history:
-        yield "training", partial(charts.training_curves, name, outcome.histories)
-    if outcome.filters is not None:
-        linear = "loss" not in history  # only networks have hidden units, and epochs
-        labels = outputs(len(outcome.filters)) if linear else ()
-        yield "weights", partial(sheets.weights_sheet, name, outcome.filters, labels)
+    if any(outcome.curves):
+        final = f"final, {outcome.scored_on} rows", float(np.mean(truth == outcome.predicted))
+        yield "training", partial(charts.training_curves, name, outcome.curves, {"accuracy": final})
+    for number, pictures in enumerate(outcome.pictures):
+        yield f"weights{number or ''}", partial(sheets.pictures_sheet, name, pictures)
 
 
 def _roc(results: Record, subset: Subset, outcomes: list[Outcome]) -> Any:

@@ -9,11 +9,8 @@ from digitlab.core.files import replacing
 _HEIGHT = 480
 
 
-def draw_overview(figures: Path, model: str | Path, target: Path) -> None:
-    files = [
-        figures / "roc.png",
-        (figures / model if isinstance(model, str) else model) / "mistakes.png",
-    ]
+def draw_overview(task_figures: Path, model_figures: Path, target: Path) -> None:
+    files = [task_figures / "roc.png", model_figures / "mistakes.png"]
     panels = [Image.open(file) for file in files if file.exists()]
     for panel in panels:
         panel.thumbnail((4 * _HEIGHT, _HEIGHT), Image.Resampling.LANCZOS)

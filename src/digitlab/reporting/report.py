@@ -1,21 +1,13 @@
 """The results as one self-contained HTML page, as Markdown and as a table for the terminal."""
 
-import base64
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from digitlab.evaluation.scores import COUNTS, HEADLINE, Record
+from digitlab.data.copies import describe_copies
+from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record
 from digitlab.evaluation.tables import Tasks, each_model
-from digitlab.reporting import text
-
-
-def html(tasks: Tasks, params: Any, figures: Path) -> str:
-    models = {name: figures / model["task"] / name for name, model in params["models"].items()}
-    return page(tasks, params, {name: figures / name for name in tasks}, models)
+from digitlab.reporting import pages, text
 
 
 def page(
@@ -23,34 +15,41 @@ def page(
 ) -> str:
     """The figures are taken from a folder for each task and one for each model."""
 
-    def embedded(folder: Path) -> dict[str, str]:
-        return {
-            file.stem: f"data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}"
-            for file in sorted(folder.glob("*.png"))
-        }
+    def figures(folder: Path) -> dict[str, bytes]:
+        return {file.stem: file.read_bytes() for file in sorted(folder.glob("*.png"))}
 
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters["score"] = lambda value: "n/a" if value is None else f"{value:.4f}"
-    pages.filters["count"] = "{:,}".format
-    pages.filters["setting"] = lambda value: value if isinstance(value, str) else json.dumps(value)
-    return pages.get_template("report.html").render(
+    return pages.render(
+        "report.html",
         tasks=tasks,
         params=params,
-        embedded=embedded,
-        task_figures=task_figures,
-        model_figures=model_figures,
-        text=text,
+        task_figures={name: figures(folder) for name, folder in task_figures.items()},
+        model_figures={name: figures(folder) for name, folder in model_figures.items()},
+        task_settings=_task_settings,
+        describe_copies=describe_copies,
         verdicts=_verdicts,
+        notes=_notes,
+        best=_best,
         counts=COUNTS,
         headline=HEADLINE,
-        zip=zip,
+        others=[name for name in SCORES if name != "accuracy"],
     )
+
+
+def _task_settings(params: Any, name: str, task: Record) -> Record:
+    """Those that have an effect."""
+    entry = params["tasks"][name]
+    subset, split = entry.get("subset") or {}, entry.get("split") or {}
+    method, validation = split.get("method", "holdout"), task["scored_on"] == "validation"
+    matters = {
+        "positive": task["positive"] is not None,
+        "threshold": task["threshold"] is not None,
+        "folds": method == "kfold",
+        "holdout": method == "holdout" or validation,
+        "repeats": method in ("holdout", "kfold") or validation,
+    }
+    own = {key: value for key, value in entry.items() if key not in ("dataset", "subset", "split")}
+    settings = params["datasets"][entry["dataset"]] | own | subset | split
+    return {key: value for key, value in settings.items() if matters.get(key, True)}
 
 
 def markdown(tasks: Tasks) -> str:
@@ -58,14 +57,14 @@ def markdown(tasks: Tasks) -> str:
     for name, task in tasks.items():
         parts += [f"## {name}", f"{text.escape_markdown(text.describe_task(task))}."]
         parts.append(text.markdown_table(_table(task)))
-        lines = [*_warnings({name: task}), *_verdicts(task, neighbours_only=True)]
+        lines = [*_warnings({name: task}), *_verdicts(task, neighbours_only=True), *_notes(task)]
         parts.append("\n".join(f"- {text.escape_markdown(line)}" for line in lines))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def plain(tasks: Tasks) -> str:
     rows = [row for task in tasks.values() for row in _table(task)[1:]]
-    header, *lines = text.plain_table([["model", *text.SCORE_COLUMNS], *rows]).splitlines()
+    header, *lines = text.plain_table([["model", *text.SCORE_COLUMNS, ""], *rows]).splitlines()
     shown, remaining = [f"  {header}"], iter(lines)
     for name, task in tasks.items():
         shown.append(f"{name}: {text.describe_task(task)}")
@@ -74,8 +73,28 @@ def plain(tasks: Tasks) -> str:
 
 
 def _table(task: Record) -> list[list[str]]:
-    rows = [[name, *text.score_cells(model)] for name, model in task["models"].items()]
-    return [["model", *text.SCORE_COLUMNS], *rows]
+    rows = [
+        [name, *text.score_cells(model), "best" * (name in _best(task))]
+        for name, model in task["models"].items()
+    ]
+    return [["model", *text.SCORE_COLUMNS, ""], *rows]
+
+
+def _best(task: Record) -> list[str]:
+    """The models with the highest accuracy on held-out rows, if there are others."""
+    accuracies = {name: model["scores"]["accuracy"] for name, model in task["models"].items()}
+    top = [name for name, accuracy in accuracies.items() if accuracy == max(accuracies.values())]
+    return top if task["scored_on"] != "training" and len(top) < len(accuracies) else []
+
+
+def _notes(task: Record) -> Iterator[str]:
+    for name, model in task["models"].items():
+        if model["seeds"] > 1:
+            spread = model["spreads"]["accuracy"]
+            yield f"{name}: means of {model['seeds']} seeds. The accuracy's spread is {spread:.4f}."
+    single = [k for k, model in task["models"].items() if text.is_single_fit(model, model["seeds"])]
+    if single and task["verdicts"]:
+        yield text.single_fits(single)
 
 
 def _warnings(tasks: Tasks) -> Iterator[str]:

@@ -7,9 +7,11 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.core.seeds import stream
+from digitlab.models.exhibits import Pictures
 from digitlab.reporting.canvas import new_figure
 from digitlab.reporting.text import short
 
+Shown = tuple[Array, str]  # an image and its caption
 MOST_CLASSES_SHOWN = 62
 MISTAKES_PER_CLASS = 5
 _LONGEST_SIDE = 96  # larger images are thinned out to about this
@@ -88,12 +90,23 @@ def mistakes_sheet(name: str, found: Sequence[Sequence[tuple[Array, object, obje
     )
 
 
-def weights_sheet(name: str, filters: Array, classes: Sequence[object] = ()) -> Any:
-    """Each image is scaled to its own largest weight. `classes` name a linear model's outputs."""
-    scaled = filters / np.maximum(np.abs(filters).max(axis=(1, 2), keepdims=True), 1e-30)
-    what = "weights" if classes else f"weights of {len(filters)} first-layer units"
-    columns, cell = (10, 0.55) if len(filters) > 10 else (5, 1.1) if len(filters) > 1 else (1, 2.4)
-    cell = max(cell, 0.85) if any(len(str(label)) > 8 for label in classes) else cell
-    captions = [short(label, int(cell * 15)) for label in classes]
+def changes_sheet(title: str, fixed: Sequence[Shown], broken: Sequence[Shown]) -> Any:
+    """Fixed images on the left, and broken ones on the right."""
+    width, empty = MISTAKES_PER_CLASS, [(None, "")]
+    cells: list[tuple[Array | None, str]] = []
+    for at in range(0, max(len(fixed), len(broken), 1), width):
+        left, right = ([*side[at : at + width], *empty * width][:width] for side in (fixed, broken))
+        cells += left + empty + right
+    images, captions = zip(*cells, strict=True)
+    return sheet(images, 2 * width + 1, title, captions, cell=0.75)
+
+
+def pictures_sheet(name: str, pictures: Pictures) -> Any:
+    """Each image is scaled to its own largest value."""
+    what, images, labels = pictures
+    scaled = images / np.maximum(np.abs(images).max(axis=(1, 2), keepdims=True), 1e-30)
+    columns, cell = (10, 0.55) if len(images) > 10 else (5, 1.1) if len(images) > 1 else (1, 2.4)
+    cell = max(cell, 0.85) if any(len(label) > 8 for label in labels) else cell
+    captions = [short(label, int(cell * 15)) for label in labels]
     title = f"{name}: {what} (red +, blue -)"
-    return sheet(list(scaled), min(columns, len(filters)), title, captions, signed=True, cell=cell)
+    return sheet(list(scaled), min(columns, len(images)), title, captions, signed=True, cell=cell)

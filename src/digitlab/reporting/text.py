@@ -1,7 +1,9 @@
 """Tables and verdicts in words, for the terminal and for Markdown."""
 
+import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from digitlab.evaluation.scores import HEADLINE, Record
 
@@ -14,9 +16,26 @@ SCORED_ON = {
 }
 
 
+def number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.4f}"
+
+
+def span(bounds: Sequence[float] | None) -> str:
+    return "-".join(map(number, bounds)) if bounds else "n/a"
+
+
 def score_cells(model: Record) -> list[str]:
-    low, high = model["interval"]
-    return [*(f"{model['scores'][name]:.4f}" for name in HEADLINE), f"{low:.4f}-{high:.4f}"]
+    return [*(number(model["scores"][name]) for name in HEADLINE), span(model["interval"])]
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
+def show(value: Any) -> str:
+    """A param's value, as `-S` takes it."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def plain_table(rows: Rows) -> str:
@@ -45,12 +64,27 @@ def p_value(p: float) -> str:
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
+def basis(test: Record) -> str:
+    return f"({test['test']}, {p_value(test['p_holm'])})"
+
+
 def verdict(better: str, worse: str, test: Record) -> str:
     points = f"{abs(test['difference']) * 100:.2f} points"
-    basis = f"({test['test']}, {p_value(test['p_holm'])})"
     if test["real"]:
-        return f"{better} beats {worse} by {points} {basis}."
-    return f"{better} and {worse} cannot be told apart: {points} could be chance {basis}."
+        return f"{better} beats {worse} by {points} {basis(test)}."
+    return f"{better} and {worse} cannot be told apart: {points} could be chance {basis(test)}."
+
+
+def is_single_fit(model: Record, seeds: int) -> bool:
+    """True if the model has a seed whose noise no verdict can count."""
+    return seeds == len(model["folds"]) == 1 and bool(model.get("is_random", True))
+
+
+def single_fits(names: Sequence[str]) -> str:
+    return (
+        f"Fitted with one seed: {listed(names)}. A verdict speaks only of that fit, and another "
+        "seed may change it. Set `seeds` to judge the settings."
+    )
 
 
 def describe_task(task: Record) -> str:

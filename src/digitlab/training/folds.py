@@ -2,35 +2,55 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Ge, Le
 
 from digitlab.core.files import Array, write_arrays
 from digitlab.core.machine import memory, usable_cores
 from digitlab.core.seeds import derive_seed
+from digitlab.core.settings import build
+from digitlab.data.copies import image_hashes
 from digitlab.data.splits import Split
 from digitlab.data.style import style_of
 from digitlab.data.subset import Subset
 from digitlab.models.answers import Answers, vote
 from digitlab.models.committee import Committee
-from digitlab.models.estimator import Classifier
+from digitlab.models.estimator import Classifier, Learner
+from digitlab.models.exhibits import Curves, Pictures
 from digitlab.models.registry import class_of, new_model
-from digitlab.models.storage import members_of, save_model
+from digitlab.models.storage import save_model
 from digitlab.training.cluster import run_on_cluster
 from digitlab.training.job import Data, Fit, Job
 from digitlab.training.local import run_locally
-from digitlab.training.outcome import Outcome, image_hashes
+from digitlab.training.outcome import Outcome
 from digitlab.training.progress import Progress
 
-_MOST_FILTERS = 50
+_MOST_FITS_DRAWN = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The keys of an entry under `models` that are about its fits, and not its learner's."""
+
+    seeds: Annotated[int, Ge(1), Le(100)] = 1
+    refit: bool = False
+
+
+_PLAN_KEYS = [field.name for field in fields(Plan)]
+
+
+def plan_for(settings: Mapping[str, Any]) -> Plan:
+    return build(Plan, {key: settings[key] for key in _PLAN_KEYS if key in settings})
 
 
 def model_for(settings: Mapping[str, Any], seed: int, threshold: float | None) -> Classifier:
-    """The unfitted model of one entry under `models`."""
-    arguments = {key: value for key, value in settings.items() if key not in ("task", "kind")}
+    """The unfitted model of one entry under `models`. All the entry's keys are checked."""
+    plan_for(settings)
+    arguments = {k: v for k, v in settings.items() if k not in ("task", "kind", *_PLAN_KEYS)}
     takes = {field.name for field in fields(class_of(settings.get("kind")))}
     if "seed" in takes:
         arguments["seed"] = seed
@@ -42,37 +62,55 @@ def model_for(settings: Mapping[str, Any], seed: int, threshold: float | None) -
 def train(
     name: str, settings: Mapping[str, Any], seed: int, subset: Subset, split: Split, folder: Path
 ) -> Outcome:
-    """Fit every fold. Write the outcome, and the first fold's model, into `folder`."""
-    # Each fold draws from a stream of its own, so no model or fold can change another.
-    seeds = [derive_seed(settings.get("seed", seed), name, fold) for fold in range(len(split))]
-    models = [model_for(settings, fold_seed, subset.threshold) for fold_seed in seeds]
-    jobs = []
-    for fold, model in enumerate(models):
-        rows = split.fitted(fold), split.scored(fold)
-        members = model.recruits() if isinstance(model, Committee) else [model]
-        jobs += [Job(member, *rows, fold == 0, split.fingerprint) for member in members]
+    """Fit every fold with every seed. Write the outcome and one model into `folder`."""
 
+    def model(*stream: str | int) -> Classifier:
+        # Each fit draws from a stream of its own, so no model, fold or seed can change another.
+        own_seed = derive_seed(settings.get("seed", seed), name, *stream)
+        return model_for(settings, own_seed, subset.threshold)
+
+    plan, first = plan_for(settings), model(0)
+    seeds = plan.seeds if first.is_random else 1
+    refit = plan.refit and isinstance(first, Learner | Committee)
+    places = [(run, fold) for run in range(seeds) for fold in range(len(split))]
+    models = [model(fold, "seed", run) if run else model(fold) for run, fold in places]
+    rows = [(split.fitted(fold), split.scored(fold)) for _, fold in places]
+    if refit:
+        models.append(model("refit"))
+        rows.append((split.usable(), np.empty(0, int)))
+
+    saved = len(places) if refit else 0
+    jobs: list[Job] = []
+    for index, each in enumerate(models):
+        for member in each.recruits() if isinstance(each, Committee) else [each]:
+            watched = not jobs and split.scored_on == "validation"
+            jobs.append(Job(member, *rows[index], index == saved, split.fingerprint, watched))
     fits = _run(name, jobs, subset)
-    members_each = len(fits) // len(split)
-    by_fold = [fits[at : at + members_each] for at in range(0, len(fits), members_each)]
-    first: Any = by_fold[0][0].model
-    if isinstance(models[0], Committee):
-        first = models[0].seat([fit.model for fit in by_fold[0]])
-    if first is not None:
-        _save(first, subset, split, folder)
+    members = len(fits) // len(models)
+    by_model = [fits[at : at + members] for at in range(0, len(fits), members)]
+    source = "rows that are not reserved for tests" if refit else "training rows of the first fold"
+    about = f"the {len(rows[saved][0]):,} {source} ({split.description})"
+    _save(models[saved], by_model[saved], subset, rows[saved][0], about, folder)
 
-    verdicts = [_verdict(fold_fits, subset) for fold_fits in by_fold]
-    scored = [split.scored(fold) for fold in range(len(split))]
+    answers = [_answers(each, subset) for each in by_model[: len(places)]]
+    scored = [part for _, part in rows[: len(places)]]
+    run, fold = np.repeat(np.array(places, np.int16), list(map(len, scored)), axis=0).T.copy()
+    drawn = fits[: min(_MOST_FITS_DRAWN, members * len(places))]
     outcome = Outcome(
         name=name,
         row=np.concatenate(scored).astype(np.int32),
-        fold=np.repeat(np.arange(len(split), dtype=np.int16), [len(rows) for rows in scored]),
-        predicted=np.searchsorted(subset.classes, np.concatenate([v.labels for v in verdicts])),
-        probabilities=_joined([verdict.probabilities for verdict in verdicts]),
-        ranking=_joined([verdict.ranking for verdict in verdicts]),
-        histories=[fit.history for fit in fits],
-        filters=None if first is None else _filters(first),
+        seed=run,
+        fold=fold,
+        predicted=np.searchsorted(subset.classes, np.concatenate([a.labels for a in answers])),
+        probabilities=_joined([each.probabilities for each in answers]),
+        ranking=_joined([each.ranking for each in answers]),
         warnings=list(dict.fromkeys(text for fit in fits for text in fit.warnings)),
+        split=split.identity,
+        scored_on=split.scored_on,
+        is_random=first.is_random,
+        idle=sorted(first.idle_params() | (set() if first.is_random else {"seed", "seeds"})),
+        curves=[[each for each in fit.exhibits if isinstance(each, Curves)] for fit in drawn],
+        pictures=[each for each in fits[0].exhibits if isinstance(each, Pictures)],
     )
     outcome.save(folder)
     return outcome
@@ -84,12 +122,12 @@ def _run(name: str, jobs: list[Job], subset: Subset) -> list[Fit]:
         if address := os.environ.get("DIGITLAB_SCHEDULER"):
             return run_on_cluster(address, jobs, data, progress)
         shape = data.images.shape[1], data.images.shape[2]
-        each = jobs[0].model.check_memory(len(jobs[0].fitted), shape, len(subset.classes))
+        each = jobs[-1].model.check_memory(len(jobs[-1].fitted), shape, len(subset.classes))
         most_at_once = min(usable_cores(), int(0.5 * memory() / (1 + each)))
         return run_locally(jobs, data, max(1, most_at_once), progress)
 
 
-def _verdict(fits: list[Fit], subset: Subset) -> Answers:
+def _answers(fits: list[Fit], subset: Subset) -> Answers:
     """A fold's only fit, or its committee's vote."""
     answers = [fit.answers for fit in fits if fit.answers]
     return answers[0] if len(answers) == 1 else vote(np.array(subset.classes), answers)
@@ -99,21 +137,18 @@ def _joined(parts: list[Any]) -> Array | None:
     return None if parts[0] is None else np.concatenate(parts, dtype=np.float32)
 
 
-def _filters(model: Classifier) -> Array | None:
-    learner = members_of(model)[0]
-    if len(learner.weights_[0]) != 1 + learner.n_features_in_:
-        return None
-    shown = learner.coef_[:_MOST_FILTERS]
-    return shown.reshape(-1, *learner.image_shape_)
-
-
-def _save(model: Classifier, subset: Subset, split: Split, folder: Path) -> None:
-    rows, images = split.fitted(0), subset.data.images
+def _save(
+    unfitted: Classifier, fits: list[Fit], subset: Subset, rows: Array, fitted_on: str, folder: Path
+) -> None:
+    if not (members := [fit.model for fit in fits if fit.model is not None]):
+        return
+    model = unfitted.seat(members) if isinstance(unfitted, Committee) else members[0]
+    images = subset.data.images
     about = {
-        "fitted_on": f"the {len(rows):,} training rows of the first fold ({split.description})",
+        "fitted_on": fitted_on,
         "layout": subset.data.layout,
         "style": asdict(style_of(images, rows)),
     }
     save_model(model, folder, about)
-    hashes = image_hashes(images, rows, members_of(model)[0].binarize)
+    hashes = image_hashes(images, rows, members[0].binarize)
     write_arrays(folder / "fitted.npz", {"row": rows, "hash": hashes})

@@ -1,0 +1,127 @@
+"""Results and predictions as pandas DataFrames."""
+
+import re
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from digitlab.core.errors import DigitlabError, suggest
+from digitlab.core.files import read_json
+from digitlab.data.subset import Subset
+from digitlab.experiments.comparison import flattened
+from digitlab.experiments.revisions import WORKSPACE, Revision, read_revisions
+from digitlab.project.pipeline import paths
+from digitlab.training.outcome import Outcome
+
+
+def results(*revisions: str) -> Any:
+    """A row for each model of each revision, with its scores and params. Stale ones are left out.
+
+    A revision is an experiment, a commit or "workspace". The default is HEAD, its experiments and
+    the workspace.
+    """
+    with chdir(_project()):
+        found = read_revisions(list(revisions))
+    rows = []
+    for revision in found:
+        for name, (task, model) in revision.results.items():
+            row = {"experiment": revision.name, "model": name, "scored_on": task["scored_on"]}
+            row |= model["scores"]
+            row |= dict(zip(("accuracy_low", "accuracy_high"), model["interval"], strict=True))
+            row["accuracy_spread"] = model.get("spreads", {}).get("accuracy", np.nan)
+            params = {_column(key, row): _hashable(v) for key, v in flattened(model["params"])}
+            rows.append(row | params | {"seeds": model.get("seeds", 1)})
+    return pd.DataFrame(rows)
+
+
+def _column(key: str, taken: dict[str, Any]) -> str:
+    """A model's own params go by their bare names, so that one column serves all models."""
+    part, name = match.groups() if (match := re.match(r"(\w+)s\.[^.]+\.(.+)", key)) else ("", key)
+    bare = not part or (part == "model" and name not in ("seed", *taken))
+    return name if bare else f"{part}.{name}"
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def predictions(model: str, rev: str | None = None) -> Any:
+    """A row for each held-out prediction of a model, in the workspace or in a revision."""
+    with chdir(_project()):
+        [revision] = read_revisions([rev or WORKSPACE])
+        return held_out(revision, model)[0]
+
+
+def _project() -> Path:
+    """A notebook may lie anywhere in its project."""
+    here = Path.cwd()
+    return next((each for each in (here, *here.parents) if (each / paths.PARAMS).is_file()), here)
+
+
+def held_out(revision: Revision, model: str) -> tuple[Any, Subset]:
+    """The predictions, and the data that their `subset_row` points into."""
+    if model in revision.stale:
+        raise DigitlabError(
+            f"{revision.name} has stale or missing results for {model}. Run `dvc repro` there."
+        )
+    if model not in revision.results:
+        remedy = suggest(model, revision.params["models"])
+        raise DigitlabError(f"{revision.name} has no model {model}. {remedy}")
+    task = revision.params["models"][model]["task"]
+    outcome = Outcome.open(_cached(revision, paths.model_folder(revision.params, model)))
+    subset = Subset.open(_cached(revision, paths.subset_folder(task)))
+
+    rows, origins = outcome.row, subset.data.origins
+    labels, predicted = subset.data.labels[rows], np.array(subset.classes)[outcome.predicted]
+    columns = {
+        "file": pd.Categorical(np.array(origins.names, object)[origins.file[rows]]),
+        "row": origins.row[rows],
+        "label": labels,
+        "predicted": predicted,
+        "correct": labels == predicted,
+        "seed": outcome.seed + 1,
+        "fold": outcome.fold + 1,
+        "subset_row": rows,
+    }
+    if (given := outcome.probabilities) is not None:
+        columns["confidence"] = given[np.arange(len(rows)), outcome.predicted]
+        columns |= {f"p_{label}": given[:, k] for k, label in enumerate(subset.classes)}
+    return pd.DataFrame(columns), subset
+
+
+class _CachedFolder:
+    """A folder in DVC's cache, where each file lies under its hash. `folder / name` finds it."""
+
+    def __init__(self, files: dict[str, Path]) -> None:
+        self._files = files
+
+    def __truediv__(self, name: str) -> Path:
+        return self._files[name]
+
+
+def _cached(revision: Revision, folder: Path) -> Path:
+    """The folder as it is in this revision. Nothing is copied."""
+    store = _cache_of(Path.cwd())
+
+    def path_of(md5: str) -> Path:
+        if not (path := Path(store.oid_to_path(md5))).exists():
+            raise DigitlabError(
+                f"DVC's cache lacks {folder.as_posix()} of {revision.name}. "
+                "Get it with `dvc pull` or `dvc exp pull`, or run `dvc repro` there."
+            )
+        return path
+
+    listing = read_json(path_of(revision.lock.hash_of(folder)))
+    return cast(Path, _CachedFolder({each["relpath"]: path_of(each["md5"]) for each in listing}))
+
+
+@cache
+def _cache_of(project: Path) -> Any:
+    from dvc.repo import Repo
+
+    with Repo(str(project)) as repo:
+        return repo.cache.local
