@@ -27,6 +27,7 @@ def plot(_params: Any, task: str) -> None:
             old, new = outputs.FIGURES / task / outcome.name, folder / outcome.name
             if (old / _STAMP).exists() and (old / _STAMP).read_text("utf-8") == _stamp(old, inputs):
                 shutil.copytree(old, new)
+                print(f"{outcome.name}: unchanged, so its figures are kept")
             else:
                 draw_model(subset, outcome, new)
                 write_text(new / _STAMP, _stamp(new, inputs))

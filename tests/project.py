@@ -40,14 +40,16 @@ class Project:
     @classmethod
     def create(cls, folder, mnist):
         make_project(folder)
-        project = cls(folder)
-        project.run("git", "config", "user.name", "Test")
-        project.run("git", "config", "user.email", "test@example.org")
-        np.savez(folder / "data/raw/cut.npz", X=mnist.images[:1500], y=mnist.labels[:1500])
-        project.run("dvc", "add", "data/raw/cut.npz")
-        project.set_params(PARAMS)
-        shutil.rmtree(folder / "data/raw/mnist")
-        return project
+        shutil.rmtree(folder / "data/raw/mnist")  # a project can do without it, and without ex3
+        return cls(folder).fill(mnist)
+
+    def fill(self, mnist):
+        self.run("git", "config", "user.name", "Test")
+        self.run("git", "config", "user.email", "test@example.org")
+        np.savez(self.folder / "data/raw/cut.npz", X=mnist.images[:1500], y=mnist.labels[:1500])
+        self.run("dvc", "add", "data/raw/cut.npz")
+        self.set_params(PARAMS)
+        return self
 
     def start(self, *command, **variables):
         return subprocess.Popen(

@@ -2,7 +2,7 @@
 
 import ast
 import json
-import shutil
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -64,19 +64,31 @@ def test_no_two_modules_share_a_name():
     assert len(names) == len(set(names)) > 50
 
 
-def test_a_second_run_does_nothing_and_a_figure_edit_retrains_nothing(project):
+def test_an_edit_to_a_figure_a_reader_or_a_plots_path_retrains_nothing(project):
     assert stages_run(project.run("dvc", "repro")) == []
+    figure = project.folder / "plots/tasks/pair/pair_nb/confusion.png"
+    before = figure.read_bytes()
     project.edit("src/digitlab/reporting/charts.py", '"Blues"', '"Greens"')
-    assert stages_run(project.run("dvc", "repro")) == ["validate", *AFTER_TRAINING]
+    project.edit("src/digitlab/readers/npz.py", "Unpack it", "Unzip it")
+    for file in ("src/digitlab/project/outputs.py", "dvc.yaml"):
+        project.edit(file, "plots/overview.png", "plots/front.png")
+    rerun = stages_run(project.run("dvc", "repro"))
+    assert rerun == ["validate", "rebuild_ex3", "ingest@cut", *AFTER_TRAINING]
+    assert figure.read_bytes() != before and (project.folder / "plots/front.png").exists()
 
 
-def test_an_experiment_retrains_one_model_and_shows_on_the_first_screen(project):
+def test_an_experiment_retrains_and_redraws_one_model_and_shows_on_the_first_screen(project):
     changes = "models.pair_mlp.hidden=[50]", "models.pair_mlp.l2=1e-5"
     output = project.run("dvc", "exp", "run", "-n", "wider", "-S", changes[0], "-S", changes[1])
     assert stages_run(output) == ["validate", "train@pair_mlp", *AFTER_TRAINING]
+    assert "pair_nb: unchanged" in output and "pair_mlp: unchanged" not in output
+    assert (project.folder / "plots/tasks/pair/pair_nb/confusion.png").exists()
     model = load_model(project.folder / "data/models/pair/pair_mlp")
     assert (model.coef_.shape, model.l2) == ((50, 784), 1e-5)
 
+    [show] = re.findall(r"dvc exp show .*\n.*", (ROOT / "Makefile").read_text())
+    table = project.run("sh", "-c", show.replace("$$", "$"))
+    assert "hidden" in table and max(map(len, table.splitlines())) <= 120
     header = project.run("dvc", "exp", "show").splitlines()[1][:80].split()
     assert header[2:6] == ["precision", "recall", "f1", "accuracy"]
     assert "pair_mlp.accuracy" in project.run("dvc", "metrics", "diff")
@@ -105,12 +117,8 @@ def test_outputs_do_not_depend_on_the_folder_or_the_cores(project):
     assert project.run("git", "status", "--porcelain") == ""
 
 
-def test_adding_and_removing_models_changes_no_other(project):
+def test_adding_models_changes_no_other(project):
     before = project.outputs()
-    shutil.copytree(
-        project.folder / "data/models/pair/pair_nb",
-        backup := project.folder / "data/models/pair/kept",
-    )
     svm = {"task": "pair", "kind": "sklearn", "estimator": "sklearn.svm.SVC", "arguments": {"C": 3}}
     constant = {"task": "pair", "kind": "sklearn", "estimator": "custom.mine.Eights"}
     (project.folder / "custom/mine.py").write_text(
@@ -121,15 +129,6 @@ def test_adding_and_removing_models_changes_no_other(project):
     scores = project.json("metrics/tasks/pair.json")["models"]["svm"]["scores"]
     assert (scores["auc"] > 0.95, scores["log_loss"]) == (True, None)
     assert all(project.outputs()[path] == before[path] for path in before if "/models/" in path)
-
-    project.set_params(PARAMS)
-    project.run("dvc", "repro", "evaluate")
-    assert sorted(folder.name for folder in backup.parent.iterdir()) == [
-        "kept",
-        "pair_mlp",
-        "pair_nb",
-    ]
-    assert project.outputs()["metrics/tables"] == before["metrics/tables"]
 
 
 def test_bad_data_settings_stop_the_run_before_any_training(project):

@@ -4,6 +4,7 @@ import gzip
 import io
 import pickle
 import struct
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -191,3 +192,16 @@ def test_damage_gives_a_dataset_or_a_clear_error(tmp_path_factory, form, edits):
     else:
         assert len(dataset.images) == len(dataset.labels) > 0
         assert np.isfinite(dataset.images).all()
+
+
+@pytest.mark.parametrize("name", ["long.csv", "long.mat"])
+def test_one_long_label_is_refused_before_every_row_gets_its_room(tmp_path, name):
+    labels = np.array(["a"] * 999 + ["b" * 100_000], object)
+    (tmp_path / "long.csv").write_text("\n".join([HEADER, *(f"{k},{ROW}" for k in labels)]))
+    scipy.io.savemat(tmp_path / "long.mat", {"X": np.tile(X[0].ravel(), (1000, 1)), "y": labels})
+    tracemalloc.start()
+    with pytest.raises(DigitlabError, match="image 1000 has 100,000 characters"):
+        load_dataset(tmp_path / name)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.neighbors import KNeighborsClassifier
 
 from digitlab import Dataset, DigitlabError
 from digitlab.data.dataset import Origins
@@ -105,3 +106,63 @@ def test_impossible_splits_name_their_key(settings, message):
     data = dataset([50, 5])
     with pytest.raises(DigitlabError, match=message):
         split(replace(data, is_test=np.zeros(55, bool)), settings, 0)
+
+
+def with_copies(sizes, seed):
+    """Each row shows one of a third as many images, so copies cross classes and the test part."""
+    data = dataset(sizes)
+    picked = np.random.default_rng(seed).integers(len(data) // 3, size=len(data))
+    return replace(data, images=data.images[picked], is_test=np.arange(len(data)) % 20 == 0)
+
+
+@given(
+    st.lists(st.integers(150, 200), min_size=2, max_size=3),
+    st.sampled_from([("holdout", False), ("kfold", False), ("kfold", True), ("official", True)]),
+    seeds,
+)
+def test_copies_stay_on_one_side(sizes, how, seed):
+    data, (method, validation) = with_copies(sizes, seed), how
+    made = split(data, SplitSettings(method, folds=3, repeats=2, validation=validation), seed)
+    shown = data.images.ravel()
+    for fold in range(len(made)):
+        sides = made.fitted(fold), made.scored(fold), np.flatnonzero(made.roles[fold] == 0)
+        assert sum(len(set(shown[rows])) for rows in sides) == len(set(shown))
+    assert made.copies == len(shown) - len(set(shown))
+    assert made.copies_across == np.isin(shown[data.is_test], shown[~data.is_test]).sum()
+
+
+def test_recalling_copies_earns_nothing(mnist):
+    """Three versions of each image, which are the same once binarized, with a random label."""
+    labels = np.tile(np.random.default_rng(0).integers(2, size=300), 3)
+    images = np.concatenate([(mnist.images[:300] > 0) * np.uint8(ink) for ink in (100, 200, 255)])
+    data = replace(dataset([450, 450]), images=images, labels=labels)
+    made, seen = split(data, SplitSettings(), 0, threshold=0.0), images.reshape(900, -1) > 0
+    nearest = KNeighborsClassifier(1).fit(seen[made.fitted(0)], labels[made.fitted(0)])
+    assert nearest.score(seen[made.scored(0)], labels[made.scored(0)]) < 0.65
+    assert (made.copies, split(data, SplitSettings(), 0).copies) == (600, 0)
+
+
+def test_an_official_split_is_kept_whatever_it_shares():
+    data = with_copies([150, 150], 0)
+    made = split(data, SplitSettings("official"), 0)
+    assert made.copies_across > 0
+    assert np.array_equal(made.scored(0), np.flatnonzero(data.is_test))
+    assert np.array_equal(made.usable(), made.fitted(0)) and len(made.usable()) == 285
+
+
+@given(class_sizes, st.sampled_from(["holdout", "kfold"]), seeds)
+def test_validation_seals_the_holdout_and_the_official_test_part(sizes, method, seed):
+    data = dataset(sizes)
+    tuning = split(data, SplitSettings(method, folds=3, validation=True), seed)
+    final = [split(data, SplitSettings(each), seed) for each in ("holdout", "official")]
+    free = set(range(len(data))) - {*final[0].scored(0), *final[1].scored(0)}
+    assert set(np.flatnonzero(tuning.roles.any(axis=0))) == set(tuning.usable()) == free
+    assert (final[0].sealed, len(final[0].usable())) == (None, len(data))
+    same, other = (split(data, SplitSettings(validation=True), seed + n) for n in (0, 1))
+    assert tuning.sealed == same.sealed != other.sealed
+
+
+def test_the_shipped_tasks_keep_their_rows(mnist, tmp_path):
+    write_subset(mnist, SubsetSettings([3, 8], binarize=True), 0, tmp_path)
+    made = split(Subset.open(tmp_path).data, SplitSettings("kfold"), 0, threshold=0.0)
+    assert made.fingerprint == "5a2d0cd42f8633dcad35"

@@ -11,6 +11,7 @@ from PIL import Image
 from scipy.io import loadmat
 
 from digitlab import MLP, Committee, NaiveBayes, OneVsAll, load_dataset, load_model, save_model
+from digitlab.data.subset import Subset, SubsetSettings, write_subset
 from digitlab.project.scaffold import CODE_FILES, STARTING_FILES
 from digitlab.serving import exports
 
@@ -149,3 +150,17 @@ def test_a_model_of_format_1_still_opens(mnist):
     assert model.score(mnist.images[60000:], mnist.labels[60000:]) == pytest.approx(
         0.8593, abs=3e-4
     )
+
+
+def test_what_reading_decided_is_kept_through_the_subset(ex3, mnist, tmp_path):
+    images, labels = mnist.images[:60], mnist.labels[:60]
+    parts = {"x_train": ~images[:40], "y_train": labels[:40], "x_val": ~images[40:]}
+    np.savez(tmp_path / "a.npz", **parts, y_val=labels[40:])
+    write_subset(load_dataset(tmp_path / "a.npz"), SubsetSettings([1, 3]), 0, tmp_path)
+    inverted, joined = Subset.open(tmp_path).data.notes
+    assert "inverted" in inverted and "validation rows (a.npz:x_val)" in joined
+
+    np.savez(tmp_path / "b.npz", X=ex3[0][::50], y=np.where(ex3[1], ex3[1], 10)[::50])
+    transposed, relabelled = load_dataset(tmp_path / "b.npz").notes
+    assert "transposed" in transposed and "10 was read as digit 0" in relabelled
+    assert mnist.notes == ()

@@ -101,9 +101,7 @@ def _label_order(classes: Array, is_ex3: bool) -> Array:
 def _outcome_on(folder: Path, task: Subset, split: Split) -> Outcome:
     """The model's outcome, if these are still the rows that it was trained on."""
     outcome = Outcome.open(folder)
-    if not (
-        split.divides(task.data) and getattr(outcome, "split", split.identity) == split.identity
-    ):
+    if not (split.divides(task.data) and outcome.split == split.identity):
         raise DigitlabError(f"{folder} is not known to match its task's rows. Run `dvc repro`.")
     return outcome
 

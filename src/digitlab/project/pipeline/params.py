@@ -30,18 +30,30 @@ class _Loader(yaml.CSafeLoader):
         return int(text, 0 if re.search("[box]", text) else 10)
 
     def flatten_mapping(self, node: Any) -> None:
-        """Refuse a key that is given twice. One that `<<` merges in may be given again."""
-        if not hasattr(node, "flat"):
-            seen = set()
-            for key, _ in node.value:
-                if isinstance(key, yaml.ScalarNode):
-                    name = key.value if key.tag == f"{_TAG}merge" else self.construct_object(key)
-                    if name in seen:
-                        problem = f"found the key {name} twice"
-                        raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                    seen.add(name)
-        node.flat = True
-        super().flatten_mapping(node)
+        """Of merged mappings the first wins. PyYAML errs if a later one merges it too."""
+        merges = [pair for pair in node.value if pair[0].tag == f"{_TAG}merge"]
+        if len(merges) > 1:
+            raise _given_twice(merges[1][0])
+        for key, value in merges:
+            node.value.remove((key, value))
+            node.merged = True
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                if not isinstance(source, yaml.MappingNode):
+                    raise yaml.YAMLError(f"line {key.start_mark.line + 1}: << takes only mappings.")
+                self.flatten_mapping(source)
+                node.value = source.value + node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        """Refuse a key that is given twice, unless `<<` merges keys in."""
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value) and not hasattr(node, "merged"):
+            keys = [self.construct_object(key) for key, _ in node.value]
+            raise _given_twice(next(node.value[i][0] for i, k in enumerate(keys) if k in keys[:i]))
+        return mapping
+
+
+def _given_twice(key: Any) -> yaml.YAMLError:
+    return yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value}. Keep one.")
 
 
 for _kind, _pattern in _SCALARS.items():
