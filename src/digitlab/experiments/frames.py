@@ -15,6 +15,7 @@ from digitlab.data.subset import Subset
 from digitlab.experiments.comparison import flattened
 from digitlab.experiments.revisions import WORKSPACE, Revision, read_revisions
 from digitlab.project.pipeline import paths
+from digitlab.project.places import project_of
 from digitlab.training.outcome import Outcome
 
 
@@ -58,8 +59,7 @@ def predictions(model: str, rev: str | None = None) -> Any:
 
 def _project() -> Path:
     """A notebook may lie anywhere in its project."""
-    here = Path.cwd()
-    return next((each for each in (here, *here.parents) if (each / paths.PARAMS).is_file()), here)
+    return project_of(Path.cwd()) or Path.cwd()
 
 
 def held_out(revision: Revision, model: str) -> tuple[Any, Subset]:

@@ -1,0 +1,149 @@
+"""Folding, verdicts, the gate's rules and the plot, on made-up predictions."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from digitlab.data.dataset import Dataset, Origins
+from digitlab.data.splits import SplitSettings, split
+from digitlab.data.subset import Subset
+from digitlab.evaluation.results import evaluate_task, rounded
+from digitlab.experiments import comparison_tables, gate
+from digitlab.experiments.comparison import compare
+from digitlab.experiments.comparison_figure import score_figure
+from digitlab.experiments.lineage import Lock
+from digitlab.experiments.revisions import Revision
+from digitlab.reporting.canvas import png
+from digitlab.training.outcome import Outcome
+
+ROWS = np.arange(3000)
+IMAGES = np.random.default_rng(0).integers(256, size=(len(ROWS), 3, 3), dtype=np.uint8)
+DATA = Dataset(IMAGES, ROWS % 2, ROWS < 0, Origins(("digits.csv",), 0 * ROWS, ROWS))
+SUBSET = Subset(DATA, [0, 1], 1, None)
+LOCK = """stages:
+  train@net:
+    deps:
+    - {path: src/digitlab/models, md5: %s}
+    - {path: data/raw/digits.csv, md5: %s}
+"""
+
+
+def revision(name, error, seed=0, rows=0, code="a", data="a", how=None, missed=(0, 1), **settings):
+    """A model that gets this share of the `missed` classes wrong."""
+    folds, seeds = split(DATA, SplitSettings(**how or {}), rows), settings.get("seeds", 1)
+    scored = [folds.scored(fold) for fold in range(len(folds))]
+    row = np.tile(np.concatenate(scored), seeds)
+    fold = np.tile(np.repeat(range(len(folds)), list(map(len, scored))), seeds)
+    wrong = np.random.default_rng([seed, int(1e4 * error)]).random(len(row)) < error
+    predicted = (row + (wrong & np.isin(row % 2, missed))) % 2
+    outcome = Outcome("net", row, np.repeat(range(seeds), len(row) // seeds), fold, predicted)
+    task = json.loads(json.dumps(rounded(evaluate_task(SUBSET, folds, [outcome]))))
+    models = {"net": {"task": "pair"} | settings}
+    params = {"seed": seed, "tasks": {"pair": {"seed": rows}}, "models": models}
+    results = {"net": (task, task["models"]["net"] | {"params": params})}
+    return Revision(name, None, params, Lock(LOCK % (code, data)), results, [])
+
+
+def shown(*revisions, metric="accuracy"):
+    groups = compare(list(revisions), None, metric)
+    text = comparison_tables.as_text(groups)
+    assert max(map(len, text.splitlines())) <= 100
+    return json.loads(comparison_tables.as_json(groups)), " ".join(text.split())
+
+
+def test_a_swept_seed_folds_into_one_row_for_each_setting():
+    points = [
+        revision(f"{w}-{s}", e, s, width=w) for w, e in ((9, 0.05), (3, 0.2)) for s in (1, 2, 3)
+    ]
+    (wide, narrow), text = shown(*points)
+    accuracies = [each.results["net"][1]["scores"]["accuracy"] for each in points[:3]]
+    assert wide["experiments"] == ["9-1", "9-2", "9-3"] and wide["params"] == {
+        "models.net.width": 9
+    }
+    assert wide["accuracy"] == pytest.approx(np.mean(accuracies))
+    assert wide["spread"] == pytest.approx(np.std(accuracies, ddof=1))
+    assert (narrow["seeds"], narrow["verdict"]) == (3, "worse")
+    assert "t-test on seeds and rows" in text and "one seed" not in text
+    assert "Fitted with one seed: 9-1, 3-1." in shown(points[0], points[3])[1]
+
+
+def test_no_fit_counts_twice():
+    one, three = revision("one", 0.1), revision("three", 0.1, seeds=3)
+    for order in ((one, three), (three, one, replace(three, name="again"))):
+        [row], _ = shown(*order)
+        assert (row["experiments"], row["seeds"]) == (["three"], 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "path"), [("code", "src/digitlab/models"), ("data", "data/raw/digits.csv")]
+)
+def test_other_code_or_data_is_named_and_never_taken_for_another_seed(kind, path):
+    rows, text = shown(revision("old", 0.1), revision("new", 0.1, seed=1, **{kind: "b"}))
+    assert rows[0][kind] != rows[1][kind]
+    assert f"The {kind} differs, not only the params: {path}." in text
+    assert text.count(" differs") == 1
+
+
+def test_untouched_is_said_only_if_all_results_seal_the_same_rows():
+    tuned, kfold = {"validation": True}, {"validation": True, "method": "kfold"}
+    first = revision("first", 0.1, how=tuned)
+    assert "untouched" in shown(first, revision("folds", 0.1, how=kfold))[1]
+    assert "untouched" not in shown(first, revision("test", 0.1))[1]
+    rows, text = shown(first, revision("other", 0.1, rows=1, how=tuned))
+    assert "untouched" not in text and "nothing is paired" in text
+    assert {row["params"]["tasks.pair.seed"] for row in rows} == {0, 1}
+
+
+@pytest.mark.parametrize("how", [{}, {"method": "kfold"}])
+def test_the_metric_decides_the_verdict(how):
+    pair = [revision(n, 0.1, how=how, missed=[k], bias=k) for k, n in enumerate(("bold", "shy"))]
+    found = {
+        metric: [(row["experiment"], row["verdict"]) for row in shown(*pair, metric=metric)[0]]
+        for metric in ("accuracy", "precision", "recall")
+    }
+    assert found["accuracy"][1][1] == "tied"
+    assert found["precision"] == [("shy", "best"), ("bold", "worse")]
+    assert found["recall"] == [("bold", "best"), ("shy", "worse")]
+
+
+def test_csv_has_a_column_for_each_param_that_differs():
+    groups = compare([revision(f"n{n}", n / 10, hidden=[n, 2]) for n in (2, 1)], "hidden", "f1")
+    rows = list(csv.DictReader(comparison_tables.as_csv(groups).splitlines()))
+    assert [row["models.net.hidden"] for row in rows] == ["[1,2]", "[2,2]"]
+
+
+def test_the_gate_passes_only_on_evidence(monkeypatch):
+    monkeypatch.setattr(gate, "_edited_inputs", lambda _: [])
+
+    def status(*revisions):
+        return gate.judge(list(revisions), "f1").status
+
+    base, worse = revision("base", 0.01), revision("worse", 0.04)
+    assert status(base, replace(base, name="same"), revision("luck", 0.01, seed=1)) == 0
+    assert status(worse, base) == 0
+    assert status(base, worse) == 1
+    stale = replace(worse, results={}, stale=["net"])
+    assert status(base, stale) == status(stale, base) == 2
+    assert status(base, replace(worse, results={}, params={"models": {}})) == 2
+    assert status(base, revision("other rows", 0.001, rows=1)) == 2
+    for how in ({"method": "resubstitution"}, {"method": "kfold", "folds": 2}):
+        assert status(revision("base", 0.01, how=how), revision("new", 0.06, how=how)) == 2
+
+
+@pytest.mark.parametrize(("params", "panels"), [(0, 1), (1, 1), (2, 1), (3, 3), (5, 5)])
+def test_the_plot_takes_any_number_of_params(params, panels):
+    values = [1e-4, 0.1], ["relu", "tanh"], [[30], [30, 30]], [None, 5], [True, False]
+    points = [
+        revision(
+            f"p{n}", 0.1, n, seeds=2, **{f"k{k}": values[k][n >> k & 1] for k in range(params)}
+        )
+        for n in range(2**params)
+    ]
+    figure = score_figure(compare(points, None, "f1")[0], "f1")
+    assert len(figure.axes) == panels
+    if params != 2:
+        assert all(len(axes.collections[0].get_segments()) == len(points) for axes in figure.axes)
+    assert png([figure]).startswith(b"\x89PNG")
