@@ -125,8 +125,8 @@ def test_what_version_0_2_stored_compares_as_it_did(tmp_path, monkeypatch):
 
     found = json.loads(call("compare --format json")[1])
     for now, then in zip(found, json.loads((stored / "comparison.json").read_bytes()), strict=True):
-        assert all(now[key] == then.pop(key) for key in ("params", "warnings"))
-        assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-5)
+        for key, value in then.items():
+            assert now[key] == (pytest.approx(value, 1e-5) if isinstance(value, float) else value)
     by_f1 = json.loads(call("compare --format json --metric f1")[1])
     assert [row["verdict"] for row in by_f1] == ["best", "tied", "unpaired", "unpaired"]
     assert list(digitlab.results("weak").iterations.dropna()) == [1]

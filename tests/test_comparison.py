@@ -109,6 +109,13 @@ def test_the_metric_decides_the_verdict(how):
     assert found["recall"] == [("bold", "best"), ("shy", "worse")]
 
 
+def test_results_about_different_positive_classes_are_paired_only_by_accuracy():
+    first, second = revision("first", 0.1, positive=1), revision("second", 0.2, positive=0)
+    second.results["net"][0]["positive"] = 0
+    assert "worse" in shown(first, second)[1]
+    assert "positive classes differ, so nothing" in shown(first, second, metric="recall")[1]
+
+
 def test_csv_has_a_column_for_each_param_that_differs():
     groups = compare([revision(f"n{n}", n / 10, hidden=[n, 2]) for n in (2, 1)], "hidden", "f1")
     rows = list(csv.DictReader(comparison_tables.as_csv(groups).splitlines()))

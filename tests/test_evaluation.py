@@ -78,7 +78,7 @@ def on_rows(truth, predictions, metric="accuracy", classes=2, images=None):
     positive = 1 if classes == 2 else None
     task = {"classes": list(range(classes)), "positive": positive, "truth": packed(truth, classes)}
     if images is not None:
-        task["images"] = packed(images, len(truth))
+        task["originals"] = packed(np.unique(images, return_index=True)[1][images], len(truth))
     folds = [
         scores.overall(scores.by_class(truth, p, None, classes), positive) for p in predictions
     ]

@@ -56,7 +56,8 @@ def _describe_task(subset: Subset, split: Split, targets: Array) -> Record:
         task["truth"] = packed(targets[rows], len(subset.classes))
         if split.copies:
             first = originals(subset.data.images, rows, subset.threshold)
-            task["images"] = packed(np.unique(first, return_inverse=True)[1], max(len(rows), 2))
+            if np.any(first != np.arange(len(rows))):
+                task["originals"] = packed(first, len(rows))
     return task
 
 

@@ -28,7 +28,7 @@ class Run(NamedTuple):
         return cls(folds, fitted, len(truth) / len(folds), _text(wrong), answers)
 
     def effects(self, task: Record, metric: str) -> Array:
-        """Each image's effect on the score of a single fold. Exact copies count as one image."""
+        """Each row's effect on the score of a single fold. That of a copy goes to its original."""
         wrong = _bits(self.mistakes, round(self.scored)) > 0
         if metric == "accuracy":
             effects = accuracy_effects(~wrong)
@@ -39,8 +39,9 @@ class Run(NamedTuple):
             predicted[wrong] = _unpacked(self.answers or "", len(classes))
             positive = None if task["positive"] is None else classes.index(task["positive"])
             effects = row_effects(metric, truth, predicted, positive)
-        images = task.get("images")
-        return np.bincount(_unpacked(images, max(len(wrong), 2)), effects) if images else effects
+        if originals := task.get("originals"):
+            return np.bincount(_unpacked(originals, len(wrong)), effects, len(wrong))
+        return effects
 
 
 def stored(runs: Sequence[Run]) -> Record:

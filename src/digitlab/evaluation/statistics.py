@@ -20,25 +20,21 @@ _NO_GAP = 1e-7  # stored scores have 8 digits
 class Evidence:
     """What is needed of one model to compare it with another that was scored on the same rows."""
 
-    metric: str
     values: Array  # (seed, fold)
     scored: float  # rows in a fold, on average
     fitted: float
-    effects: Array  # if there is one fold: each image's effect on the score, as a mean over seeds
+    effects: Array  # if there is one fold: each row's effect on the score, as a mean over seeds
     scatter: float  # the variance of the mean that comes from seeds disagreeing on single rows
+    is_binomial: bool  # one fit's accuracy on distinct images, for which there are exact methods
 
     @classmethod
     def of(cls, task: Record, runs: Sequence[Run], metric: str) -> "Evidence":
         values = np.array([[fold[metric] for fold in run.folds] for run in runs])
         effects = np.array([run.effects(task, metric) if run.mistakes else [] for run in runs])
         scatter = float(np.sum(_variance_of_mean(effects)))
-        return cls(metric, values, runs[0].scored, runs[0].fitted, effects.mean(axis=0), scatter)
-
-    @property
-    def is_binomial(self) -> bool:
-        """True of one fit's accuracy on distinct images, for which there are exact methods."""
-        single = self.values.size == 1
-        return single and self.metric == "accuracy" and len(self.effects) == self.scored
+        binomial = values.size == 1 and metric == "accuracy" and "originals" not in task
+        sizes = runs[0].scored, runs[0].fitted
+        return cls(values, *sizes, effects.mean(axis=0), scatter, binomial)
 
     @property
     def mean(self) -> float:

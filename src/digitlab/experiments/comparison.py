@@ -56,6 +56,10 @@ class Entry:
     def spreads(self) -> Record:
         return spreads_of(self.runs)
 
+    def pairing(self, metric: str) -> str:
+        """The same in two entries if their values of this metric can be tested as a pair."""
+        return str((self.task["scored_rows"], metric == "accuracy" or self.task["positive"]))
+
     def evidence(self, metric: str) -> Evidence | None:
         """None if the results were stored without what this metric needs."""
         if metric not in self._evidence:
@@ -176,7 +180,7 @@ def _judge(group: Group) -> None:
     by_rows: dict[str, dict[Evidence, Entry]] = {}
     for entry in group.ranked():
         if evidence := testable(entry, group.metric):
-            by_rows.setdefault(entry.task["scored_rows"], {})[evidence] = entry
+            by_rows.setdefault(entry.pairing(group.metric), {})[evidence] = entry
     tests = compare_all(list(peers) for peers in by_rows.values())
     for peers in by_rows.values():
         (of_best, best), *others = peers.items()

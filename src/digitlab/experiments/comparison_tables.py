@@ -170,10 +170,11 @@ def notes_on(group: Group) -> Iterator[str]:
         )
         if single := [e.name for e in entries if text.is_single_fit(e.model, len(e.runs))]:
             yield text.single_fits(single)
-    if len(rows := _names_by(entries, lambda entry: [entry.task["scored_rows"]])) > 1:
+    if len(rows := _names_by(entries, lambda entry: [entry.pairing(metric)])) > 1:
         shared = "; ".join(text.listed(names) for names in rows.values() if len(names) > 1)
         paired = f"only these are paired: {shared}" if tests else "nothing is paired"
-        yield f"The scored rows differ, so {paired}."
+        same_rows = len({entry.task["scored_rows"] for entry in entries}) == 1
+        yield f"The {'positive classes' if same_rows else 'scored rows'} differ, so {paired}."
     if lacking := [entry.name for entry in entries if not entry.evidence(metric)]:
         yield f"{text.listed(lacking)}: stored without what a test of {metric} needs. Run it again."
     for warning, names in _names_by(entries, lambda entry: entry.warnings).items():

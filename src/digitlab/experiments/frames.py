@@ -1,6 +1,8 @@
 """Results and predictions as pandas DataFrames."""
 
+import os
 import re
+import warnings
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
@@ -13,6 +15,7 @@ from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import read_json
 from digitlab.data.subset import Subset
 from digitlab.experiments.comparison import flattened
+from digitlab.experiments.comparison_tables import stale_notes
 from digitlab.experiments.revisions import WORKSPACE, Revision, read_revisions
 from digitlab.project.pipeline import paths
 from digitlab.project.places import project_of
@@ -27,6 +30,8 @@ def results(*revisions: str) -> Any:
     """
     with chdir(_project()):
         found = read_revisions(list(revisions))
+    for note in stale_notes(found):
+        warnings.warn(note, stacklevel=2)
     rows = []
     for revision in found:
         for name, (task, model) in revision.results.items():
@@ -100,7 +105,7 @@ class _CachedFolder:
         self._files = files
 
     def __truediv__(self, name: str) -> Path:
-        return self._files[name]
+        return self._files.get(name, Path(os.devnull, name))
 
 
 def _cached(revision: Revision, folder: Path) -> Path:

@@ -40,8 +40,10 @@ def judge(revisions: list[Revision], metric: str) -> Judgement:
         unknown += [f"{name} has no model {model}." for name in gone]
         for new in news:
             before, after = testable(old, metric), testable(new, metric)
-            if new.task["scored_rows"] != old.task["scored_rows"]:
-                unknown.append(f"{model} is scored on other rows in {new.name}.")
+            if new.pairing(metric) != old.pairing(metric):
+                unknown.append(
+                    f"{model} has other scored rows, or another positive class, in {new.name}."
+                )
             elif new.runs == old.runs:
                 new.verdict = "same"
             elif before and after:

@@ -16,7 +16,8 @@ def page(
     """The figures are taken from a folder for each task and one for each model."""
 
     def figures(folder: Path) -> dict[str, bytes]:
-        return {file.stem: file.read_bytes() for file in sorted(folder.glob("*.png"))}
+        files = sorted(folder.glob("*.png"), key=lambda file: (file.stem != "samples", file.stem))
+        return {file.stem: file.read_bytes() for file in files}
 
     return pages.render(
         "report.html",
@@ -69,6 +70,7 @@ def plain(tasks: Tasks) -> str:
     for name, task in tasks.items():
         shown.append(f"{name}: {text.describe_task(task)}")
         shown += [f"  {next(remaining)}" for _ in task["models"]]
+        shown += [f"  {line}" for line in _spreads(task)]
     return "\n".join(["", *shown, *_warnings(tasks)])
 
 
@@ -87,11 +89,15 @@ def _best(task: Record) -> list[str]:
     return top if task["scored_on"] != "training" and len(top) < len(accuracies) else []
 
 
-def _notes(task: Record) -> Iterator[str]:
+def _spreads(task: Record) -> Iterator[str]:
     for name, model in task["models"].items():
         if model["seeds"] > 1:
             spread = model["spreads"]["accuracy"]
             yield f"{name}: means of {model['seeds']} seeds. The accuracy's spread is {spread:.4f}."
+
+
+def _notes(task: Record) -> Iterator[str]:
+    yield from _spreads(task)
     single = [k for k, model in task["models"].items() if text.is_single_fit(model, model["seeds"])]
     if single and task["verdicts"]:
         yield text.single_fits(single)

@@ -83,7 +83,7 @@ def is_single_fit(model: Record, seeds: int) -> bool:
 def single_fits(names: Sequence[str]) -> str:
     return (
         f"Fitted with one seed: {listed(names)}. A verdict speaks only of that fit, and another "
-        "seed may change it. Set `seeds` to judge the settings."
+        "seed may change it. To judge its settings, give the model seeds: 3."
     )
 
 
