@@ -13,7 +13,7 @@ from digitlab.data.subset import Subset
 from digitlab.evaluation.results import evaluate_task, rounded
 from digitlab.experiments import comparison_tables, gate
 from digitlab.experiments.comparison import compare
-from digitlab.experiments.comparison_figure import score_figure
+from digitlab.experiments.comparison_figure import score_figures
 from digitlab.experiments.lineage import Lock
 from digitlab.experiments.revisions import Revision
 from digitlab.reporting.canvas import png
@@ -149,8 +149,9 @@ def test_the_plot_takes_any_number_of_params(params, panels):
         )
         for n in range(2**params)
     ]
-    figure = score_figure(compare(points, None, "f1")[0], "f1")
-    assert len(figure.axes) == panels
-    if params != 2:
-        assert all(len(axes.collections[0].get_segments()) == len(points) for axes in figure.axes)
-    assert png([figure]).startswith(b"\x89PNG")
+    figures = score_figures(compare(points, None, "f1")[0], "f1")
+    assert len(figures) == panels
+    for figure in figures if params != 2 else []:
+        error_bars = figure.axes[0].collections[0].get_segments()
+        assert len({bar[0, 0] for bar in error_bars}) == len(points)
+    assert png(figures, 3).startswith(b"\x89PNG")

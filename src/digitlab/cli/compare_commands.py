@@ -96,11 +96,12 @@ class View:
         else:
             typer.echo(FORMATS[self.style](groups), nl=False)
         if self.plot:
-            from digitlab.experiments.comparison_figure import score_figure
+            from digitlab.experiments.comparison_figure import score_figures
             from digitlab.reporting.canvas import png
 
+            figures = [figure for group in groups for figure in score_figures(group, score)]
             with writing(self.plot, self.force) as draft:
-                draft.write_bytes(png([score_figure(group, score) for group in groups]))
+                draft.write_bytes(png(figures, columns=2 if len(figures) == 4 else 3))
 
 
 def _say(notes: list[str]) -> None:

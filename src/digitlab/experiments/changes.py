@@ -42,7 +42,9 @@ class Changes:
         from digitlab.reporting.sheets import changes_sheet
 
         def shown(change: str) -> list[Any]:
-            some = self.table[self.table.change == change].head(_MOST_DRAWN)
+            some = self.table[self.table.change == change]
+            count = min(len(some), _MOST_DRAWN)
+            some = some.iloc[np.linspace(0, len(some) - 1, count).round().astype(int)]
             return [
                 (
                     self.subset.seen(np.array(each.subset_row)),
@@ -54,7 +56,7 @@ class Changes:
         fixed, broken = shown("fixed"), shown("broken")
         title = (
             f"{short(self.model, 24)}: {len(fixed)} of {self.count('fixed'):,} fixed (left), "
-            f"{len(broken)} of {self.count('broken'):,} broken (right)"
+            f"{len(broken)} of {self.count('broken'):,} broken (right); answers before → after"
         )
         return changes_sheet(title, fixed, broken)
 

@@ -1,4 +1,4 @@
-"""A score against the params that differ: a heat map for a grid of two, or a panel for each."""
+"""A score against the params that differ: a heat map for a grid of two, or a figure for each."""
 
 from typing import Any
 
@@ -10,39 +10,35 @@ from digitlab.experiments.comparison_tables import column_names
 from digitlab.reporting.canvas import COLOURS, log_scale, new_figure
 from digitlab.reporting.text import short, show
 
-_MARGINS = 0.95, 0.2, 0.75, 0.35
+Levels = tuple[list[Any], list[int]]  # a param's values in order, and each entry's place among them
+_MARGINS = 0.95, 0.2, 0.8, 0.35
 _MOST_TICKS = 6
+_MANY = 30  # entries, from which on their details would hide each other
 _MOST_CELLS = 10  # along a side of a heat map
 
 
-def score_figure(group: Group, score: str) -> Any:
+def score_figures(group: Group, score: str) -> list[Any]:
     values = {
         name: [entry.settings.get(key) for entry in group.entries]
         for name, key in zip(column_names(group), group.keys, strict=True)
     } or {"experiment": [entry.label for entry in group.entries]}
     levels = {name: _levels(each) for name, each in values.items()}
     kinds = " and ".join(sorted({entry.task["scored_on"] for entry in group.entries}))
-    grid = _is_grid(list(levels.values()))
-    count = 1 if grid else len(levels)
-    columns = count if count <= 3 else 2 if count == 4 else 3
-    rows = -(-count // columns)
-    figure, panels = new_figure(
-        (5, 4.2, 3.7)[columns - 1] * columns, 3.6 * rows, columns, _MARGINS, rows
-    )
-    panels[0].set_title(f"{group.model}: {kinds} {score}")
-    if grid:
-        _heat_map(panels[0], group, score, levels)
-        return figure
-    for axes, (name, each) in zip(panels, levels.items(), strict=False):
+    title = f"{short(group.model, 24)}: {kinds} {score}"
+    if _is_grid(list(levels.values())):
+        figure, [axes] = new_figure(5.4, 3.8, 1, _MARGINS)
+        _heat_map(axes, group, score, levels)
+        axes.set(title=title)
+        return [figure]
+    figures = []
+    for name, each in levels.items():
+        figure, [axes] = new_figure(3.9 if len(levels) > 2 else 5.4, 3.8, 1, _MARGINS)
         joined = len(group.keys) == 1 and len(each[0]) == len(group.entries)
         _points(axes, group, score, each, joined)
-        axes.set(xlabel=name, ylabel=f"{score}, with its 95% interval")
-    for axes in panels[count:]:
-        axes.remove()
-    return figure
-
-
-Levels = tuple[list[Any], list[int]]  # a param's values in order, and each entry's place among them
+        axes.set(title=title, xlabel=name, ylabel=f"{score}, with its 95% interval")
+        figure.legend(loc="lower right", ncols=2, borderaxespad=0)
+        figures.append(figure)
+    return figures
 
 
 def _levels(values: list[Any]) -> Levels:
@@ -67,30 +63,36 @@ def _labels(levels: list[Any]) -> list[str]:
 
 def _points(axes: Any, group: Group, score: str, param: Levels, joined: bool) -> None:
     (levels, places), entries = param, group.entries
-    numeric = all(type(level) in (int, float) for level in levels)
+    # Where entries share few values, each gets a place of its own around its value's tick.
+    shared = len(levels) < len(entries) and len(levels) <= _MOST_CELLS
+    numeric = not shared and all(type(level) in (int, float) for level in levels)
     ticks = np.array(levels if numeric else range(len(levels)))
     x, y = ticks[places], np.array([entry.scores[score] for entry in entries], float)
+    if shared:
+        x = x.astype(float)
+        for place in ticks:
+            among = np.equal(places, place)
+            x[among] += np.linspace(-0.35, 0.35, among.sum() + 2)[1:-1]
     order, best = np.argsort(x, stable=True), np.nan_to_num(y).argmax()
     bounds = [entry.interval(score) or (np.nan, np.nan) for entry in entries]
-    axes.vlines(x, *np.transpose(bounds), COLOURS[0], alpha=1 if joined else 0.35)
+    axes.vlines(x, *np.transpose(bounds), COLOURS[0], alpha=1 if len(x) < _MANY else 0.3)
     axes.plot(x[order], y[order], "o-" if joined else "o", color=COLOURS[0], markersize=4)
     axes.plot(x[best], y[best], "o", color=COLOURS[1], label="highest")
     seeds = [
         (at, means_of([run])[score])
         for at, entry in zip(x, entries, strict=True)
         for run in entry.runs
-        if len(entry.runs) > 1
+        if len(entry.runs) > 1 and len(x) < _MANY
     ]
     if seeds:
         axes.plot(*np.transpose(seeds), "_", color="#555555", markersize=7, label="one seed")
-    axes.legend()
     axes.grid()
     if numeric and 0 < 20 * ticks[0] < ticks[-1]:
         log_scale(axes, "x")
     if not numeric or len(levels) <= _MOST_TICKS:
         step = 1 + len(levels) // 20
         labels = _labels(levels)[::step]
-        crowded = len(labels) * max(map(len, labels)) > 36
+        crowded = len(labels) * max(map(len, labels)) > 30
         slant = {"rotation": 25, "ha": "right", "size": 7} if crowded else {}
         axes.set_xticks(ticks[::step], labels, **slant)
     axes.margins(x=0.1)

@@ -148,15 +148,8 @@ def notes_on(group: Group) -> Iterator[str]:
     entries, metric = group.entries, group.metric
     kinds = _names_by(entries, lambda entry: [entry.task["scored_on"]])
     for kind, names in kinds.items():
-        yield f"{text.listed(names)}: " * (len(kinds) > 1) + _KINDS_OF_SCORE[kind]
-    if list(kinds) == ["validation"]:
-        # Version 0.2 did not store which rows it sealed, but the same scored rows mean the same.
-        sealed = {entry.task.get("sealed_rows", entry.task["scored_rows"]) for entry in entries}
-        yield (
-            "The test rows are untouched."
-            if len(sealed) == 1
-            else "They do not all seal the same rows, so one may score what another has sealed."
-        )
+        note = f"{text.listed(names)}: " * (len(kinds) > 1) + _KINDS_OF_SCORE[kind]
+        yield f"{note} {_on_sealed_rows(entries)}" if list(kinds) == ["validation"] else note
     for kind in ("code", "data"):
         if paths := _changed_inputs(group, kind):
             yield f"The {kind} differs, not only the params: {text.listed(paths)}."
@@ -179,6 +172,13 @@ def notes_on(group: Group) -> Iterator[str]:
         yield f"{text.listed(lacking)}: stored without what a test of {metric} needs. Run it again."
     for warning, names in _names_by(entries, lambda entry: entry.warnings).items():
         yield f"warning: {text.listed(names)}: {warning}"
+
+
+def _on_sealed_rows(entries: list[Entry]) -> str:
+    # Version 0.2 did not store which rows it sealed, but the same scored rows mean the same.
+    if len({e.task.get("sealed_rows", e.task["scored_rows"]) for e in entries}) == 1:
+        return "The test rows are untouched."
+    return "They do not all seal the same rows, so one may score what another has sealed."
 
 
 def _names_by(things: Iterable[_T], keys: Callable[[_T], list[str]]) -> dict[str, list[str]]:

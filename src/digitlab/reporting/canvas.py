@@ -42,18 +42,13 @@ def new_figure(
     height: float,
     columns: int = 1,
     margins: tuple[float, float, float, float] = (0.7, 0.15, 0.5, 0.35),
-    rows: int = 1,
 ) -> tuple[Any, list[Any]]:
-    """A figure and its axes, row by row. Sizes, and the left, right, bottom and top margins
+    """A figure and its axes, side by side. Sizes, and the left, right, bottom and top margins
     of each, are in inches: an automatic layout would draw everything twice."""
     figure, (left, right, bottom, top) = Figure((width, height), dpi=DPI), margins
-    across, down = width / columns, height / rows
-    size = (across - left - right) / width, (down - bottom - top) / height
-    corners = [
-        ((column * across + left) / width, (row * down + bottom) / height)
-        for row in reversed(range(rows))
-        for column in range(columns)
-    ]
+    each = width / columns
+    size = (each - left - right) / width, (height - bottom - top) / height
+    corners = [((column * each + left) / width, bottom / height) for column in range(columns)]
     return figure, [figure.add_axes((*corner, *size)) for corner in corners]
 
 
@@ -70,14 +65,17 @@ def log_scale(axes: Any, which: str) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def png(figures: Sequence[Any]) -> bytes:
-    """The figures, one below the other."""
-    images = list(map(_drawn, figures))
-    size = max(image.width for image in images), sum(image.height for image in images)
-    picture, top, file = Image.new("RGB", size, "white"), 0, io.BytesIO()
-    for image in images:
-        picture.paste(image, (0, top))
-        top += image.height
+def png(figures: Sequence[Any], columns: int = 1) -> bytes:
+    """The figures, so many to a row."""
+    images, corners, top = list(map(_drawn, figures)), [], 0
+    across = max(image.width for image in images)
+    for row in (images[at : at + columns] for at in range(0, len(images), columns)):
+        corners += [(across * column, top) for column in range(len(row))]
+        top += max(image.height for image in row)
+    picture = Image.new("RGB", (across * min(columns, len(images)), top), "white")
+    for image, corner in zip(images, corners, strict=True):
+        picture.paste(image, corner)
+    file = io.BytesIO()
     picture.save(file, "PNG", dpi=(DPI, DPI), compress_level=3)
     return file.getvalue()
 

@@ -44,26 +44,18 @@ def training_curves(
     return figure
 
 
-def curves_together(fits: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]]) -> Any:
-    """For each named fit, its points by quantity. Accuracy is shown only for validation rows."""
-    known = {quantity for curves in fits.values() for quantity in curves}
-    titles = {"loss": "training loss"}
-    if "validation_accuracy" in known:
-        titles["validation_accuracy"] = "validation accuracy"
-    below = 0.6 + 0.19 * len(fits)
-    figure, panels = new_figure(
-        max(4.2 * len(titles), 5), 2.9 + below, len(titles), (0.8, 0.15, below, 0.35)
-    )
-    for axes, (quantity, title) in zip(panels, titles.items(), strict=True):
-        for name, curves in fits.items():
-            points = np.reshape(curves.get(quantity, []), (-1, 2))
-            axes.plot(*points.T, marker="." if len(points) < 10 else "", label=short(name, 64))
-        axes.set(title=f"{title} of the first fit", xlabel="epoch or iteration")
-        axes.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
-        axes.grid()
-    if panels[0].dataLim.y0 > 0:
-        log_scale(panels[0], "y")
-    panels[0].legend(loc="upper left", bbox_to_anchor=(0, -0.2))
+def curves_together(title: str, fits: Mapping[str, Sequence[tuple[float, float]]]) -> Any:
+    """One quantity of several named fits, each as its steps and values."""
+    below = 0.6 + 0.18 * len(fits)
+    figure, [axes] = new_figure(5.4, 2.9 + below, 1, (0.7, 0.15, below, 0.35))
+    for name, points in fits.items():
+        axes.plot(*np.transpose(points), marker="." * (len(points) < 10), label=short(name, 78))
+    axes.set(title=title, xlabel="epoch or iteration")
+    axes.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
+    if 0 < 20 * axes.dataLim.y0 < axes.dataLim.y1:
+        log_scale(axes, "y")
+    axes.grid()
+    figure.legend(loc="lower left")
     return figure
 
 
