@@ -1,5 +1,6 @@
-# Up to `train`, a stage lists the code that it imports and no more, so that an edit to a figure or
-# a reader retrains nothing. tests/test_pipeline.py checks these lists.
+# Up to `train`, a stage lists only the layers that it imports, so that an edit to a figure or a
+# reader retrains nothing. tests/test_pipeline.py checks these lists. `validate` watches the code
+# that reads params.yaml, and hands each stage its part as a file in data/validated.
 
 stages:
   validate:
@@ -11,8 +12,8 @@ stages:
   # MNIST is no dep, so that a project can drop it. The stage checks its images by their hash.
   rebuild_ex3:
     cmd: python -m stages.rebuild_ex3
-    deps: [data/validated/uses_ex3, stages/rebuild_ex3.py,
-           src/digitlab/core, src/digitlab/data, src/digitlab/readers, src/digitlab/project/pipeline]
+    deps: [data/validated/rebuild_ex3,
+           stages/rebuild_ex3.py, src/digitlab/core, src/digitlab/data, src/digitlab/readers]
     outs: [data/generated/ex3]
 
   ingest:
@@ -20,26 +21,24 @@ stages:
     do:
       cmd: python -m stages.ingest ${key}
       params: ["datasets.${key}"]
-      deps: ["data/validated/datasets/${key}", "${item.path}", stages/ingest.py,
-             src/digitlab/core, src/digitlab/data, src/digitlab/readers, src/digitlab/project/pipeline]
+      deps: ["data/validated/ingest/${key}", "${item.path}",
+             stages/ingest.py, src/digitlab/core, src/digitlab/data, src/digitlab/readers]
       outs: ["data/datasets/${key}"]
 
   subset:
     foreach: ${tasks}
     do:
       cmd: python -m stages.subset ${key}
-      params: [seed, "tasks.${key}"]
-      deps: ["data/datasets/${item.dataset}", stages/subset.py,
-             src/digitlab/core, src/digitlab/data, src/digitlab/project/pipeline]
+      deps: ["data/validated/subset/${key}", "data/datasets/${item.dataset}",
+             stages/subset.py, src/digitlab/core, src/digitlab/data]
       outs: ["data/tasks/${key}/subset"]
 
   split:
     foreach: ${tasks}
     do:
       cmd: python -m stages.split ${key}
-      params: [seed, "tasks.${key}"]
-      deps: ["data/tasks/${key}/subset", stages/split.py,
-             src/digitlab/core, src/digitlab/data, src/digitlab/project/pipeline]
+      deps: ["data/validated/split/${key}", "data/tasks/${key}/subset",
+             stages/split.py, src/digitlab/core, src/digitlab/data]
       outs: ["data/tasks/${key}/split"]
 
   train:
@@ -47,17 +46,17 @@ stages:
     do:
       cmd: python -m stages.train ${key}
       params: [seed, "models.${key}"]
-      deps: ["data/validated/models/${key}", "data/tasks/${item.task}/subset",
-             "data/tasks/${item.task}/split", stages/train.py,
-             src/digitlab/core, src/digitlab/data, src/digitlab/models, src/digitlab/training,
-             src/digitlab/project/pipeline, custom]
+      deps: ["data/validated/train/${key}",
+             "data/tasks/${item.task}/subset", "data/tasks/${item.task}/split",
+             stages/train.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
+             src/digitlab/training, custom]
       outs: ["data/models/${item.task}/${key}"]
 
   score:
     foreach: ${tasks}
     do:
       cmd: python -m stages.score ${key}
-      deps: ["data/validated/tasks/${key}", "data/tasks/${key}", "data/models/${key}",
+      deps: ["data/validated/score/${key}", "data/tasks/${key}", "data/models/${key}",
              stages/score.py, src/digitlab]
       outs:
         - metrics/tasks/${key}.json: {cache: false}

@@ -3,21 +3,21 @@
 from typing import Any
 
 from digitlab.core.errors import under_key
-from digitlab.core.files import new_folder
+from digitlab.core.files import new_folder, read_json
 from digitlab.core.settings import build
 from digitlab.data import splits
 from digitlab.data.copies import describe_copies
 from digitlab.data.subset import Subset
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import task_seed
 from digitlab.project.pipeline.stage import run_stage
 
 
-def split(params: Any, name: str) -> None:
+def split(_params: Any, name: str) -> None:
+    given = read_json(paths.VALIDATED / "split" / name)
     subset = Subset.open(paths.subset_folder(name))
     with under_key(f"tasks.{name}.split."):
-        settings = build(splits.SplitSettings, params["tasks"][name].get("split") or {})
-        folds = splits.split(subset.data, settings, task_seed(params, name), subset.threshold)
+        settings = build(splits.SplitSettings, given["settings"])
+        folds = splits.split(subset.data, settings, given["seed"], subset.threshold)
     with new_folder(paths.split_folder(name)) as folder:
         folds.save(folder)
     print(f"{name}: {folds.description}, scored on {folds.scored_on} rows")

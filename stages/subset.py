@@ -3,21 +3,20 @@
 from typing import Any
 
 from digitlab.core.errors import under_key
-from digitlab.core.files import new_folder
+from digitlab.core.files import new_folder, read_json
 from digitlab.core.settings import build
 from digitlab.data.dataset import Dataset
 from digitlab.data.subset import SubsetSettings, write_subset
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import task_seed
 from digitlab.project.pipeline.stage import run_stage
 
 
 def subset(params: Any, name: str) -> None:
-    task = params["tasks"][name]
-    dataset = Dataset.open(paths.DATASETS / task["dataset"])
+    given = read_json(paths.VALIDATED / "subset" / name)
+    dataset = Dataset.open(paths.DATASETS / params["tasks"][name]["dataset"])
     with under_key(f"tasks.{name}.subset."), new_folder(paths.subset_folder(name)) as folder:
-        settings = build(SubsetSettings, task.get("subset") or {})
-        rows = write_subset(dataset, settings, task_seed(params, name), folder)
+        settings = build(SubsetSettings, given["settings"])
+        rows = write_subset(dataset, settings, given["seed"], folder)
     print(f"{name}: {rows:,} rows")
 
 

@@ -71,6 +71,10 @@ class Project:
         assert "Traceback" not in output, output
         return output
 
+    def run_by_hand(self, stage):
+        self.run("python", "-m", "stages.validate")
+        self.run("python", "-m", f"stages.{stage}", "pair")
+
     def commit(self):
         self.run("git", "add", "--all")
         self.run("git", "commit", "--quiet", "--message", "A step")

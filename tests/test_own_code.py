@@ -82,6 +82,7 @@ def test_a_project_of_the_first_release_is_upgraded_with_all_that_it_stored(tmp_
 
     assert "Upgraded" in project.run("digitlab", "upgrade")
     assert project.run(*predict).splitlines() == answers
+    project.run("digitlab", "export", "mistakes", MODEL, tmp_path / "mistakes.mat")
     compared = project.run("digitlab", "compare", "HEAD^", "wider")
     assert "wider" in compared and "[50]" in compared and "stale" not in compared
     assert f"{scores['accuracy']:.4f}" in compared

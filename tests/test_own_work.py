@@ -111,7 +111,7 @@ def test_new_labels_are_noticed_and_what_reading_decided_is_told(project, mnist)
 def test_a_tasks_own_seed_holds_its_rows(project):
     def rows_with(seed, own):
         project.set_params(PARAMS | {"seed": seed, "tasks": {"pair": PAIR | own}})
-        project.run("python", "-m", "stages.split", "pair")
+        project.run_by_hand("split")
         return project.json("data/tasks/pair/split/split.json")["fingerprint"]
 
     first = rows_with(0, {})
@@ -128,7 +128,7 @@ def test_a_tasks_own_seed_holds_its_rows(project):
 )
 def test_a_model_is_not_exported_with_other_rows(project, stage, change):
     project.set_params(PARAMS | {"tasks": {"pair": PAIR | change}})
-    project.run("python", "-m", f"stages.{stage}", "pair")
+    project.run_by_hand(stage)
     for export in ("mistakes", "subset"):
         command = "digitlab", "export", export, "data/models/pair/pair_nb", "out.mat"
         assert "Run `dvc repro`" in project.run(*command, fails=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, csv_text, write_text
-from digitlab.data.splits import Split
+from digitlab.data.splits import SCORED, Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
 from digitlab.models.one_vs_all import OneVsAll
@@ -101,8 +101,12 @@ def _label_order(classes: Array, is_ex3: bool) -> Array:
 def _outcome_on(folder: Path, task: Subset, split: Split) -> Outcome:
     """The model's outcome, if these are still the rows that it was trained on."""
     outcome = Outcome.open(folder)
-    if not (split.divides(task.data) and outcome.split == split.identity):
-        raise DigitlabError(f"{folder} is not known to match its task's rows. Run `dvc repro`.")
+    if outcome.split is None:  # the first release stored only the scored rows
+        same = np.array_equal(outcome.row, np.nonzero(split.roles & SCORED)[1])
+    else:
+        same = outcome.split == split.identity
+    if not (same and split.divides(task.data)):
+        raise DigitlabError(f"{folder} is older than its task's rows. Run `dvc repro`.")
     return outcome
 
 

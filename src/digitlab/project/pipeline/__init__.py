@@ -1,1 +1,1 @@
-"""The little of a project that every stage needs. An edit here reruns them all."""
+"""The little of a project that every stage needs."""
