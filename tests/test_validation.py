@@ -6,7 +6,7 @@ import pytest
 
 from digitlab import DigitlabError
 from digitlab.experiments import studies
-from digitlab.experiments.runner import params_with
+from digitlab.experiments.overrides import with_overrides
 from digitlab.project.pipeline.params import parse_yaml, read_params
 from digitlab.project.validation import validate_params
 
@@ -22,7 +22,7 @@ def in_the_repository(monkeypatch):
     ("override", "message"),
     [
         ("+sed=1", "sed: unknown key. Did you mean seed"),
-        ("models.ex3_mlp.hiden=[5]", "params.yaml has no .* Did you mean models.ex3_mlp.hidden"),
+        ("models.ex3_mlp.hiden=[5]", "models.ex3_mlp.hiden: unknown key. Did you mean hidden"),
         ("headline=mnist38", "headline: there is no mnist38"),
         ("datasets.mnist.path='~/mnist'", "datasets.mnist.path: DVC does not expand"),
         ("datasets.mnist.path=data/raw/absent", "datasets.mnist.path: .* `dvc add`"),
@@ -46,7 +46,7 @@ def in_the_repository(monkeypatch):
 )
 def test_a_bad_param_is_named(override, message):
     with pytest.raises(DigitlabError, match=f"^{message}"):
-        validate_params(params_with([override]))
+        validate_params(with_overrides(read_params(), [override]))
 
 
 def test_a_name_cannot_reach_the_shell():
@@ -63,6 +63,6 @@ def test_params_mean_what_dvc_means():
 @pytest.mark.parametrize("file", sorted(ROOT.glob("studies/*.yaml")), ids=lambda file: file.name)
 def test_a_study_becomes_valid_params(file):
     study = studies.read_study(file)
-    params = params_with(studies.overrides_of(study))
+    params = studies.params_for(study, read_params())
     validate_params(params)
     assert (params["tasks"], params["models"]) == (study.tasks, study.models)

@@ -1,49 +1,95 @@
 """Commands that run experiments."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from digitlab.cli.compare_commands import Format, Plot, Sort, compare
-from digitlab.cli.options import Force, check_picture_target, tell
+from digitlab.cli.compare_commands import Format, Metric, Plot, Sort, View
+from digitlab.cli.options import Force, tell
 from digitlab.core.errors import DigitlabError
 
 app = typer.Typer()
 
 
+def _tidy_up_on_sigterm() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
 @app.command()
 def sweep(
-    grid: Annotated[list[str], typer.Argument(metavar="KEY=V1,V2...")],
+    arguments: Annotated[list[str], typer.Argument(metavar="KEY=V1,V2...")],
     only: Annotated[
-        list[str] | None, typer.Option(metavar="TASK", help="Leave the other tasks out.")
+        list[str] | None, typer.Option(metavar="TASK", help="Train nothing for the other tasks.")
     ] = None,
+    seeds: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Fits of a random learner.  [default: 3 on one split, else 1]"
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Search with so many trials, on validation rows."),
+    ] = None,
+    metric: Metric = "accuracy",
     style: Format = "text",
-    sort: Sort = "accuracy",
+    sort: Sort = None,
     plot: Plot = None,
     force: Force = False,
 ) -> None:
-    """Run every combination of the values as DVC experiments, and compare them.
+    """Run every combination of the values as DVC experiments, or search them, and compare.
 
     The workspace stays as it is. After an interruption, the same command runs what is missing.
+    A range is interval(0,1), int(interval(32,512)) or tag(log,interval(1e-4,0.1)).
 
     \b
     Examples:
       digitlab sweep 'models.mnist38_mlp.hidden=[30],[100]' models.mnist38_mlp.epochs=5,20
+      digitlab sweep 'models.ex3_ova.l2=tag(log,interval(0.1,100))' --trials 20
       digitlab sweep seed=1,2,3 --only ex3
     """
-    from digitlab.experiments import comparison, runner
-    from digitlab.experiments.sweep import experiments_of
+    from digitlab.experiments.engine.lab import open_lab
 
-    check_picture_target(plot, force)
-    comparison.columns_named(sort, [axis.lstrip("+").partition("=")[0] for axis in grid])
-    names, failures = runner.run_experiments(experiments_of(grid, only or []))
-    for failure in failures:
-        tell(f"error: {failure}")
-    if names:
-        compare(names, style, sort, plot, force)
+    _tidy_up_on_sigterm()
+    view = View(style, sort, metric, plot, force)
+    with open_lab() as lab:
+        from digitlab.experiments.sweep import Sweep  # only now: the workers start up meanwhile
+
+        wanted = Sweep(lab, arguments, only or [], seeds, metric)
+        view.check(wanted.varied)
+        if trials:
+            from digitlab.experiments.search import search
+
+            finished = search(wanted, trials)
+        else:
+            finished = wanted.run()
+    failures = [each for each in finished if each.failure]
+    for each in failures:
+        tell(f"error: {each.point.label}: {each.failure}")
+    if names := [each.name for each in finished if not each.failure]:
+        view.show(names)
     if failures:
         raise DigitlabError(f"{len(failures)} of the experiments failed, as shown above.")
+
+
+@app.command()
+def promote(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+    """Write an experiment's overrides into params.yaml, and score the rows that it sealed.
+
+    Validation is turned off, and your other edits stay. Code and data must be the experiment's.
+
+    \b
+    Example:
+      digitlab promote search-4f1c09a2e
+    """
+    from digitlab.experiments import promotion
+
+    _tidy_up_on_sigterm()
+    for line in promotion.promote(name):
+        typer.echo(line)
 
 
 @app.command()
@@ -59,4 +105,5 @@ def study(files: Annotated[list[Path], typer.Argument(metavar="FILE...")]) -> No
     from digitlab.experiments.studies import run_studies
     from digitlab.project import outputs
 
+    _tidy_up_on_sigterm()
     typer.echo(run_studies(files, outputs.STUDIES), nl=False)

@@ -1,6 +1,5 @@
 """A study is a file of tasks and models to run as one experiment, and a table to fill in."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -11,8 +10,9 @@ from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import replacing, write_text
 from digitlab.core.settings import build
 from digitlab.evaluation.scores import COUNTS
+from digitlab.experiments.engine.lab import Lab, Point, open_lab
 from digitlab.experiments.revisions import Revision, read_revisions
-from digitlab.experiments.runner import Experiment, run_experiments
+from digitlab.experiments.sweep import checked_params, reported
 from digitlab.project import outputs
 from digitlab.project.pipeline.params import parse_yaml
 from digitlab.reporting.text import markdown_table
@@ -37,15 +37,15 @@ class Study:
 def run_studies(files: list[Path], reports: Path) -> str:
     """Run each study, copy its report into `reports`, and return one Markdown table."""
     studies = [read_study(file) for file in files]
-    experiments = [
-        Experiment(file.stem, file.name, overrides_of(study))
-        for file, study in zip(files, studies, strict=True)
-    ]
-    names, failures = run_experiments(experiments)
-    if failures:
+    with open_lab() as lab:
+        points = [_point(lab, file, study) for file, study in zip(files, studies, strict=True)]
+        lab.check(points)
+        finished = list(reported(lab.run(points), len(points), "study"))
+    if failures := [f"{each.point.label}: {each.failure}" for each in finished if each.failure]:
         raise DigitlabError("\n".join(failures))
+    revisions = [read_revisions([each.name])[0] for each in finished]
     rows = [["experiment", "published", "ours", "why they differ"]]
-    for file, study, revision in zip(files, studies, read_revisions(names), strict=True):
+    for file, study, revision in zip(files, studies, revisions, strict=True):
         rows += [[row.what, row.published, _ours(row, revision), row.reason] for row in study.table]
         _copy_report(revision.name, reports / f"{file.stem}.html")
     table = markdown_table(rows) + "\n"
@@ -66,17 +66,14 @@ def read_study(file: Path) -> Study:
     return study
 
 
-def overrides_of(study: Study) -> list[str]:
-    headline = next(iter(study.models), None)
-    tasks, models = _inline(study.tasks), _inline(study.models)
-    return ["~tasks", "~models", f"+tasks={tasks}", f"+models={models}", f"headline={headline}"]
+def params_for(study: Study, base: Any) -> Any:
+    own = {"tasks": study.tasks, "models": study.models, "headline": next(iter(study.models), None)}
+    return base | own
 
 
-def _inline(value: Any) -> str:
-    """As `-S` wants it: like JSON, but with bare keys."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_inline(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+def _point(lab: Lab, file: Path, study: Study) -> Point:
+    params = checked_params(params_for(study, lab.params), [], file.name)
+    return Point(file.stem, file.name, params, [], figures=True)
 
 
 def _ours(row: Row, revision: Revision) -> str:

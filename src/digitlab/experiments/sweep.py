@@ -1,70 +1,187 @@
-"""Turning KEY=V1,V2 arguments into a grid of experiments."""
+"""Turning KEY=V1,V2 arguments into experiments, and running them."""
 
+import json
 import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice, product
+from statistics import fmean
 from typing import Any
 
-from digitlab.core.errors import DigitlabError, suggest
-from digitlab.experiments.runner import Experiment
-from digitlab.project.pipeline.params import models_of
+from hydra.core.override_parser.types import ValueType
+
+from digitlab.core.errors import DigitlabError, suggest, under_key
+from digitlab.core.settings import build
+from digitlab.data.splits import SplitSettings
+from digitlab.experiments.engine.lab import Finished, Lab, Point
+from digitlab.experiments.overrides import key_of, models_reached, parsed, tasks_of, with_overrides
+from digitlab.project.outputs import results_file
+from digitlab.project.pipeline.params import models_of, task_seed
+from digitlab.project.programs import git
+from digitlab.project.validation import validate_params
+from digitlab.training.folds import model_for
+from digitlab.training.progress import Progress
 
 MOST_EXPERIMENTS = 1000
+_SEEDS_ON_ONE_SPLIT = 3
 
 
-def experiments_of(arguments: list[str], only: list[str]) -> list[Experiment]:
-    """Every combination of the values, with only the tasks in `only` if there are any."""
-    axes = [_choices(argument) for argument in arguments]
-    if (size := math.prod(map(len, axes))) > MOST_EXPERIMENTS:
-        raise DigitlabError(f"this grid has {size:,} points. The limit is {MOST_EXPERIMENTS:,}.")
-    experiments = []
-    for point in product(*axes):
-        varied = [choice for choice, axis in zip(point, axes, strict=True) if len(axis) > 1]
-        label = " ".join(_short(choice) for choice in varied or point)
-        experiment = Experiment("sweep", label, list(point))
-        if only:
-            experiment.overrides.extend(_leave_out(experiment.valid_params(), only, point))
-        experiments.append(experiment)
-    return experiments
+def split_of(params: Any, task: str) -> SplitSettings:
+    return build(SplitSettings, params["tasks"][task].get("split") or {})
 
 
-def _choices(argument: str) -> list[str]:
+def checked_params(base: Any, overrides: list[str], label: str) -> Any:
+    with under_key(f"{label}: "):
+        validate_params(params := with_overrides(base, overrides))
+    return params
+
+
+def choices_of(argument: str) -> list[str]:
     """One override for each value, by DVC's own grammar: a,b or [1],[1,2] or range(1,5)."""
-    from dvc.utils.hydra import to_hydra_overrides
-    from hydra.errors import HydraException
+    override = parsed(argument)
+    if not override.is_sweep_override():
+        return [argument]
+    if override.value_type in (ValueType.INTERVAL_SWEEP, ValueType.GLOB_CHOICE_SWEEP):
+        raise DigitlabError(f"{argument} is no list of values. To search a range, add --trials N.")
+    values = list(islice(override.sweep_string_iterator(), MOST_EXPERIMENTS + 1))
+    if not values:
+        raise DigitlabError(f"{argument} has no values.")
+    return [f"{argument.partition('=')[0]}={value}" for value in dict.fromkeys(values)]
 
-    try:
-        [override] = to_hydra_overrides([argument])
-        if not override.is_sweep_override():
-            return [argument]
-        values = islice(override.sweep_string_iterator(), MOST_EXPERIMENTS + 1)
-        return [f"{argument.partition('=')[0]}={value}" for value in values]
-    except HydraException as error:
-        raise DigitlabError(
-            f"cannot read {argument}. Write KEY=V1,V2, in quotes if it has brackets: "
-            "'models.mnist38_mlp.hidden=[50],[100]'"
-        ) from error
+
+@dataclass(frozen=True)
+class Sweep:
+    lab: Lab
+    arguments: list[str]
+    only: list[str]
+    seeds: int | None
+    metric: str
+
+    def __post_init__(self) -> None:
+        keys = [key_of(argument) for argument in self.arguments if argument[:1] != "~"]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise DigitlabError(f"{twice[0]} is given twice. List its values once: KEY=V1,V2.")
+        if self.seeds and any(key.endswith(".seeds") for key in keys):
+            raise DigitlabError("--seeds and a `seeds` key both set that number. Give one of them.")
+
+    @property
+    def varied(self) -> list[str]:
+        """The keys that have several values, or all if none has."""
+        several = [each for each in self.arguments if parsed(each).is_sweep_override()]
+        return [key_of(argument) for argument in several or self.arguments]
+
+    def models(self, params: Any) -> list[str]:
+        """The models that this sweep is about."""
+        reached = models_reached(params, self.varied) or [params["headline"]]
+        return [m for m in reached if not self.only or params["models"][m]["task"] in self.only]
+
+    def grid(self) -> list[Point]:
+        """Every combination of the values."""
+        axes = [choices_of(argument) for argument in self.arguments]
+        if (size := math.prod(map(len, axes))) > MOST_EXPERIMENTS:
+            raise DigitlabError(
+                f"this grid has {size:,} points or more. The limit is {MOST_EXPERIMENTS:,}. "
+                "Search it with --trials N."
+            )
+        return [self.point("sweep", choices) for choices in product(*axes)]
+
+    def label(self, choices: Sequence[str]) -> str:
+        return " ".join(_short(each) for each in choices if key_of(each) in self.varied)
+
+    def point(self, prefix: str, choices: Sequence[str]) -> Point:
+        label, overrides = self.label(choices), list(choices)
+        params = checked_params(self.lab.params, overrides, label)
+        self._check_only(params, overrides)
+        if "seed" in map(key_of, overrides):
+            overrides = self._with_rows_pinned(params, overrides)
+        measuring = list(self._repeated(params))
+        if measuring or overrides != list(choices):
+            params = checked_params(self.lab.params, overrides + measuring, label)
+        return Point(prefix, label, params, overrides, self.only)
+
+    def _check_only(self, params: Any, overrides: list[str]) -> None:
+        for task in self.only:
+            if task not in params["tasks"]:
+                remedy = suggest(task, params["tasks"])
+                raise DigitlabError(f"--only: there is no task {task}. {remedy}")
+            if not models_of(params, task):
+                raise DigitlabError(f"--only: {task} has no models. Add one under `models`.")
+        for override in overrides if self.only else []:
+            tasks = tasks_of(params, models_reached(params, [key_of(override)]))
+            if tasks and not set(tasks) & set(self.only):
+                raise DigitlabError(f"--only leaves out what {override} would change.")
+
+    def _with_rows_pinned(self, params: Any, overrides: list[str]) -> list[str]:
+        """Another seed is to change the fits, never the rows: it would score sealed ones."""
+        others = [override for override in overrides if key_of(override) != "seed"]
+        if self.only:
+            models = [name for task in self.only for name in models_of(params, task)]
+            random = [name for name in models if _is_random(params, name)]
+            return [f"models.{name}.seed={params['seed']}" for name in random] + others
+        before = params | {"seed": self.lab.params.get("seed")}
+        loose = [name for name, task in params["tasks"].items() if task.get("seed") is None]
+        return overrides + [f"tasks.{name}.seed={task_seed(before, name)}" for name in loose]
+
+    def _repeated(self, params: Any) -> Iterator[str]:
+        """One fit of a random learner on one split cannot tell a setting from a lucky seed."""
+        keys = {key_of(argument) for argument in self.arguments}
+        for name in self.models(params):
+            settings = params["models"][name]
+            split = split_of(params, settings["task"])
+            chosen = "seeds" in settings or keys & {"seed", f"models.{name}.seed"}
+            by_default = split.method != "kfold" and split.repeats == 1 and not chosen
+            if (self.seeds or by_default) and _is_random(params, name):
+                yield f"models.{name}.seeds={self.seeds or _SEEDS_ON_ONE_SPLIT}"
+
+    def score(self, finished: Finished) -> float:
+        """The metric of the swept model, or its mean over several."""
+        params = finished.point.params
+        models = self.models(params) or [m for t in self.only for m in models_of(params, t)]
+        results = {task: results_in(finished.commit, task) for task in tasks_of(params, models)}
+        of_models = (results[params["models"][name]["task"]]["models"][name] for name in models)
+        return fmean(model["scores"][self.metric] for model in of_models)
+
+    def reported(self, runs: Iterable[Finished], count: int, title: str) -> Iterator[Finished]:
+        def score(finished: Finished) -> str:
+            mean = "mean " * (len(self.models(finished.point.params)) > 1)
+            return f"{mean}{self.metric} {self.score(finished):.4f}"
+
+        return reported(runs, count, title, score)
+
+    def run(self) -> list[Finished]:
+        self.lab.check(points := self.grid())
+        return list(self.reported(self.lab.run(points), len(points), "sweep"))
+
+
+def results_in(commit: str, task: str) -> Any:
+    return json.loads(git("show", f"{commit}:./{results_file(task).as_posix()}"))
+
+
+def reported(
+    runs: Iterable[Finished],
+    count: int,
+    title: str,
+    outcome_of: Callable[[Finished], str] = lambda _: "recorded",
+) -> Iterator[Finished]:
+    """Pass them on, with a line of progress for each."""
+    left_out: dict[str, None] = {}
+    with Progress(title, count, "experiments") as progress:
+        for index, each in enumerate(runs):
+            outcome = "FAILED" if each.failure else outcome_of(each)
+            outcome += ", already done" * each.done_before
+            progress.say(f"{index + 1}/{count} {each.name} ({each.point.label}) {outcome}")
+            progress.update(index, 1)
+            left_out |= dict.fromkeys(each.left_out)
+            yield each
+        if left_out:
+            progress.say(f"left for `dvc repro`, as they are not up to date: {', '.join(left_out)}")
+
+
+def _is_random(params: Any, model: str) -> bool:
+    return model_for(params["models"][model], 0, None).is_random
 
 
 def _short(override: str) -> str:
     key, equals, value = override.partition("=")
-    return f"{key.rpartition('.')[2]}{equals}{value}"
-
-
-def _leave_out(params: Any, only: list[str], point: tuple[str, ...]) -> list[str]:
-    """Overrides that remove the other tasks, their models and their datasets."""
-    for task in only:
-        if task not in params["tasks"]:
-            raise DigitlabError(
-                f"--only: there is no task {task}. {suggest(task, params['tasks'])}"
-            )
-    models = [model for task in only for model in models_of(params, task)]
-    datasets = [params["tasks"][task]["dataset"] for task in only]
-    kept = {"models": models, "tasks": only, "datasets": datasets}
-    gone = [f"{part}.{name}" for part in kept for name in params[part] if name not in kept[part]]
-    if not models:
-        raise DigitlabError(f"--only: {only[0]} has no models. Add one under `models`.")
-    for override in point:
-        if any(override.lstrip("+").startswith(f"{key}.") for key in gone):
-            raise DigitlabError(f"--only leaves out what {override} would change.")
-    headline = params["headline"] if params["headline"] in models else models[-1]
-    return [*(f"~{key}" for key in gone), f"headline={headline}"]
+    return re.sub(r"^\+*(.*\.(?=\D))?", "", key) + equals + value

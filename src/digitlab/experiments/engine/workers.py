@@ -1,0 +1,134 @@
+"""Processes that run stages side by side, each in a copy of the snapshot."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from digitlab.core.errors import DigitlabError
+from digitlab.core.machine import usable_cores
+from digitlab.experiments.engine.contents import Content, remove, within
+from digitlab.experiments.engine.plan import Stage
+from digitlab.experiments.engine.snapshot import Snapshot
+from digitlab.experiments.engine.warm import kill_children
+from digitlab.project.pipeline import paths
+
+# Importing `stages` puts the copy's own src/ first, as it does for DVC.
+_START = "import sys, stages; from digitlab.experiments.engine import warm; warm.serve(sys.argv[1])"
+
+
+class Worker:
+    def __init__(self, snapshot: Snapshot, scratch: Path) -> None:
+        home = Path(tempfile.mkdtemp(dir=scratch))
+        self.project = (
+            shutil.copytree(snapshot.root, home / "copy", symlinks=True) / snapshot.prefix
+        )
+        self._placed: dict[str, str] = {}  # the files that we put there, and their hashes
+        self._log = home / "log"
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _START, str(scratch)],
+                cwd=self.project,
+                env=os.environ | {"PATH": path},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                start_new_session=True,  # Ctrl-C is for the sweep, which then ends its workers
+            )
+
+    def set_up(self, params: Any, text: bytes, entries: dict[str, Any]) -> None:
+        (self.project / paths.PARAMS).write_bytes(text)
+        (self.project / paths.LOCK).write_text(json.dumps({"schema": "2.0", "stages": entries}))
+        # `validate` asks whether the data exists. Only the stage that reads it gets a copy.
+        for dataset in params["datasets"].values():
+            place = Path(os.path.normpath(self.project / dataset["path"]))
+            if place.is_relative_to(self.project) and not place.exists():
+                place.mkdir(parents=True)
+
+    def place(self, content: Content) -> None:
+        """Bring a dep into the copy, in place of what an earlier point had there."""
+        self.clear(n for n in self._placed if within(n, content.path) and n not in content.files)
+        for name, file in content.files.items():
+            if self._placed.get(name) != file.md5:
+                remove(target := self.project / name)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file.place, target)
+                target.chmod(0o755 if file.executable else 0o644)
+                self._placed[name] = file.md5
+        if not content.is_file:
+            (self.project / content.path).mkdir(parents=True, exist_ok=True)
+
+    def clear(self, places: Iterable[str]) -> None:
+        for path in list(places):
+            remove(self.project / path)
+            self._placed = {n: md5 for n, md5 in self._placed.items() if not within(n, path)}
+
+    def tell(self, order: object) -> None:
+        assert self.process.stdin
+        with suppress(OSError):  # it has ended, which `run` reports
+            self.process.stdin.write(f"{json.dumps(order)}\n".encode())
+
+    async def run(self, stage: Stage) -> None:
+        assert self.process.stdout
+        name, command, folder = (
+            stage.name,
+            stage.definition["cmd"],
+            stage.definition.get("wdir", "."),
+        )
+        self.tell({"name": name, "script": stage.script, "command": command, "folder": folder})
+        if not (answer := await asyncio.to_thread(self.process.stdout.readline)):
+            status, said = self.process.wait(), self._log.read_text("utf-8", "replace").splitlines()
+            cause = "Did memory run out?" if status < 0 else "".join(said[-1:])
+            raise DigitlabError(f"the process that ran {name} ended with status {status}. {cause}")
+        if failure := json.loads(answer):
+            raise DigitlabError(failure)
+
+    def stop(self) -> None:
+        with self.process:
+            if self.process.poll() is None:
+                kill_children(self.process.pid)
+                self.process.kill()
+
+
+class Workers:
+    """At most `size` of them, started as they are needed. The busy ones share the cores."""
+
+    def __init__(self, snapshot: Snapshot, scratch: Path) -> None:
+        self._snapshot, self._scratch = snapshot, scratch
+        self._idle: list[Worker] = []
+        self._busy: list[Worker] = []
+
+    def start(self, size: int) -> None:
+        self.size, self._turn = size, asyncio.Semaphore(size)
+        for _ in range(min(size, 2)):  # these warm up while the arguments are checked
+            self._idle.append(Worker(self._snapshot, self._scratch))
+
+    @asynccontextmanager
+    async def one(self) -> AsyncIterator[Worker]:
+        async with self._turn:
+            worker = self._idle.pop() if self._idle else Worker(self._snapshot, self._scratch)
+            self._busy.append(worker)
+            self._share_cores()
+            try:
+                yield worker
+            finally:
+                self._busy.remove(worker)
+                self._idle += [worker] if worker.process.poll() is None else []
+                self._share_cores()
+
+    def _share_cores(self) -> None:
+        for worker in self._busy:
+            worker.tell(max(1, usable_cores() // len(self._busy)))
+
+    def stop(self) -> None:
+        for worker in self._idle + self._busy:
+            worker.stop()
