@@ -64,7 +64,7 @@ tasks:
       order: file                 # how learners get the rows: file | by_class | shuffled
       train_size: null            # a cap on each fold's training rows: for learning curves
 
-models:                           # any number per task
+models:                           # any number per task; each also takes `seeds` and `refit`
   mnist38_ova:
     task: mnist38                 # a name from `tasks`
     kind: ova                     # ova | mlp | naive_bayes | rnn | sklearn

@@ -1,5 +1,6 @@
 """Read one dataset, in whatever form it has, into the form that later stages map."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,7 @@ def ingest(params: Any, name: str) -> None:
     tracked = Path(hints.pop("path"))
     source = tracked / hints.pop("file", "")
     with under_key(f"datasets.{name}: "):
-        if tracked.is_file() and (labels := label_file_of(tracked)):
-            raise DigitlabError(
-                f"DVC watches only `path`, and would not notice new labels in {labels}. "
-                f"Write `path: {tracked.parent.as_posix()}` and `file: {tracked.name}`."
-            )
+        _check_watched(tracked)
         dataset = load_dataset(source, **hints)
     with new_folder(paths.DATASETS / name) as folder:
         dataset.save(folder)
@@ -27,6 +24,22 @@ def ingest(params: Any, name: str) -> None:
     print(f"{name}: {count:,} images of {height}x{width}")
     for note in dataset.notes:
         print(f"{name}: {note}")
+
+
+def _check_watched(path: Path) -> None:
+    """What is read but not hashed by DVC could change, and leave a stale score."""
+    if path.is_file() and (labels := label_file_of(path)):
+        raise DigitlabError(
+            f"DVC watches only `path`, and would not notice new labels in {labels}. "
+            f"Write `path: {path.parent.as_posix()}` and `file: {path.name}`."
+        )
+    for folder, names, _ in os.walk(path):
+        for link in (Path(folder, name) for name in names if not name.startswith(".")):
+            if link.is_symlink() and not link.resolve().is_relative_to(path.resolve()):
+                raise DigitlabError(
+                    f"DVC does not follow the link {link}, and would not notice changes behind it. "
+                    "Put the folder itself there, or links to its files."
+                )
 
 
 if __name__ == "__main__":

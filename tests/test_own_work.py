@@ -146,3 +146,19 @@ def test_ex3_without_mnist_is_one_clear_error(project):
     project.set_params(PARAMS | {"datasets": {"cut": {"path": "data/generated/ex3"}}})
     output = project.run("python", "-m", "stages.rebuild_ex3", fails=True)
     assert output.startswith("error: ex3 is rebuilt from MNIST: data/raw/mnist")
+
+
+def test_data_behind_a_link_that_dvc_does_not_follow_is_refused(project, tmp_path):
+    (project.folder / "data/raw/pictures").mkdir()
+    (project.folder / "data/raw/pictures/3").symlink_to(tmp_path.parent)
+    project.set_params(PARAMS | {"datasets": {"cut": {"path": "data/raw/pictures"}}})
+    output = project.run("python", "-m", "stages.ingest", "cut", fails=True)
+    assert "does not follow the link data/raw/pictures/3" in output
+
+
+def test_an_estimator_may_not_import_code_that_dvc_does_not_watch(project):
+    (project.folder / "helpers.py").write_text("from sklearn.svm import SVC")
+    (project.folder / "custom/mine.py").write_text("import helpers\nclass Mine(helpers.SVC): pass")
+    project.set_models(mine={"task": "pair", "kind": "sklearn", "estimator": "custom.mine.Mine"})
+    output = project.run("python", "-m", "stages.validate", fails=True)
+    assert "models.mine.estimator: DVC would not notice edits to helpers.py" in output

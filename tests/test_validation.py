@@ -34,6 +34,7 @@ def in_the_repository(monkeypatch):
         ("tasks.mnist10.split.repeats=2", "tasks.mnist10.split.repeats: .* one split"),
         ("~tasks.ex3.dataset", "tasks.ex3.dataset: this key is missing"),
         ("tasks.ex3.seed=-1", "tasks.ex3.seed: -1 is not allowed"),
+        ("datasets.ex3.path=data/generated/ex3/a.mat", "datasets.ex3.path: .* wipes"),
         ("+datasets.mnist.file=a/b", "datasets.mnist.file: give the name of a file in"),
         ("models.ex3_mlp.task=ex", "models.ex3_mlp.task: there is no ex"),
         ("models.ex3_mlp.hidden=50", "models.ex3_mlp.hidden: 50 .* a list in"),

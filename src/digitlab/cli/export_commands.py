@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from digitlab.cli.options import Force, ModelFolder, writing
+from digitlab.cli.options import Force, ModelFolder, tell, writing
 from digitlab.core.errors import DigitlabError
 
 app = typer.Typer(
@@ -64,4 +64,5 @@ def kaggle(model: ModelFolder, test: Path, out: Path, force: Force = False) -> N
     from digitlab.serving import exports
 
     with writing(out, force) as draft:
-        exports.kaggle(model, test, draft)
+        for note in exports.kaggle(model, test, draft):
+            tell(note)

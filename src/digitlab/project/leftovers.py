@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -11,6 +12,7 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import read_lock
 
 _STAGES_OF_AN_ENTRY = "ingest@", "subset@", "split@", "train@", "score@", "plot@"
+_CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")  # as in .dvcignore
 
 
 def entry_outputs(params: Any) -> set[Path]:
@@ -39,7 +41,8 @@ def name_strays(params: Any, *parents: Path) -> None:
     """Warn of what no stage wrote in folders that a stage depends on as a whole."""
     wanted = entry_outputs(params)
     for path in sorted(path for parent in parents for path in parent.glob("[!.]*")):
-        if path not in wanted and (path.is_file() or _files(path)):
+        hashed = _files(path) if path.is_dir() else not _CLUTTER.fullmatch(path.name)
+        if hashed and path not in wanted:
             print(
                 f"warning: {path} is not the pipeline's, but it changes dvc.lock, which then "
                 "matches no other clone. Move it elsewhere, and run `dvc repro`."
@@ -56,5 +59,7 @@ def lock_hash(path: Path) -> str:
 
 
 def _files(folder: Path) -> list[str]:
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name != ".DS_Store")
+    files = (
+        file for file in folder.rglob("*") if file.is_file() and not _CLUTTER.fullmatch(file.name)
+    )
     return sorted(file.relative_to(folder).as_posix() for file in files)

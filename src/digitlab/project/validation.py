@@ -1,9 +1,8 @@
 """Checking a whole params file, as far as that can be done without reading the data."""
 
-import inspect
 import re
+import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,7 +19,7 @@ from digitlab.readers.hints import Hints
 from digitlab.training.folds import model_for
 
 _RESERVED = ("precision", "recall", "f1", "accuracy")  # keys of metrics/summary.json
-_TRACKED_CODE = "custom", "src/digitlab/models"
+_TRACKED_CODE = "custom", *(f"src/digitlab/{n}" for n in ("core", "data", "models", "training"))
 
 
 @dataclass
@@ -90,7 +89,12 @@ def _check_dataset(dataset: Mapping[str, Any]) -> None:
         raise DigitlabError("path: give the path of a file or a folder.")
     if text.startswith("~"):
         raise DigitlabError(f"path: DVC does not expand the ~ in {text}. Write the path in full.")
-    if not Path(text).exists() and not Path(text).is_relative_to(paths.EX3):
+    if Path(text).parent.is_relative_to(paths.EX3):
+        raise DigitlabError(
+            f"path: the stage rebuild_ex3 wipes {paths.EX3}. Name that folder for the rebuilt ex3, "
+            "and move files of your own to data/raw/."
+        )
+    if not Path(text).exists() and Path(text) != paths.EX3:
         raise DigitlabError(
             f"path: {text} does not exist. A queued or temporary experiment sees only what git "
             "or DVC tracks: `dvc add` the data, or give an absolute path."
@@ -105,16 +109,20 @@ def _check_model(settings: Mapping[str, Any], task: Mapping[str, Any]) -> None:
         raise DigitlabError(
             "binarize: the task's pixels are binarized already. Set its subset.threshold instead."
         )
+    loaded = set(sys.modules)
     model = model_for(settings, settings.get("seed", 0), None)
     with under_key("hidden: "):  # the least that it could need; the train stage knows more
         require_memory(model.memory_needed(1, (1, 1), 2), "Use a smaller model.")
     if isinstance(model, External):
-        with suppress(TypeError):  # a built-in class has no file
-            _check_tracked(Path(inspect.getfile(resolve_name(model.estimator))))
+        for name in sorted(
+            {resolve_name(model.estimator).__module__, *sys.modules.keys() - loaded}
+        ):
+            if file := getattr(sys.modules.get(name), "__file__", None):
+                _check_tracked(Path(file))
 
 
 def _check_tracked(file: Path) -> None:
-    """An edit to code that no stage lists would leave a stale score."""
+    """An edit to an estimator, or to what it imports, must retrain it."""
     here = Path.cwd()
     ours = file.is_relative_to(here) and "site-packages" not in file.parts
     if ours and not any(file.is_relative_to(here / folder) for folder in _TRACKED_CODE):

@@ -68,8 +68,8 @@ def mistakes(folder: Path, task: Subset, split: Split, out: Path) -> None:
     _write_mat(out, {"images": _unrolled(task, rows)} | labels)
 
 
-def kaggle(folder: Path, test: Path, out: Path) -> None:
-    """Kaggle's submission file, ImageId and Label, for the images in TEST."""
+def kaggle(folder: Path, test: Path, out: Path) -> list[str]:
+    """Kaggle's submission file, ImageId and Label, for the images in `test`. Return any notes."""
     if test.is_dir() or is_picture(test):
         raise DigitlabError(
             f"{test} has no row numbers to give as ImageId. Name Kaggle's test.csv."
@@ -79,6 +79,7 @@ def kaggle(folder: Path, test: Path, out: Path) -> None:
         raise DigitlabError(found.errors[0])
     rows = [(number, answer.label) for number, answer in enumerate(found.answers, 1)]
     write_text(out, csv_text([("ImageId", "Label"), *rows]))
+    return found.notes
 
 
 def onnx(folder: Path, out: Path) -> None:

@@ -26,4 +26,4 @@ def split_folder(task: str) -> Path:
 
 
 def uses_ex3(params: Any) -> bool:
-    return any(Path(each["path"]).is_relative_to(EX3) for each in params["datasets"].values())
+    return any(Path(each["path"]) == EX3 for each in params["datasets"].values())
