@@ -70,6 +70,12 @@ def test_a_swept_seed_folds_into_one_row_for_each_setting():
     assert "Fitted with one seed: 9-1, 3-1." in shown(points[0], points[3])[1]
 
 
+def test_a_setting_that_collapses_with_one_seed_is_not_called_tied():
+    shaky = [revision(f"shaky{s}", error, s, rate=9) for s, error in enumerate((0.1, 0.1, 0.5))]
+    rows, text = shown(revision("steady", 0.05, seeds=3), *shaky)
+    assert [row["verdict"] for row in rows] == ["best", "unclear"] and "Unclear means" in text
+
+
 def test_no_fit_counts_twice():
     one, three = revision("one", 0.1), revision("three", 0.1, seeds=3)
     for order in ((one, three), (three, one, replace(three, name="again"))):

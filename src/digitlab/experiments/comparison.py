@@ -184,9 +184,13 @@ def _judge(group: Group) -> None:
     tests = compare_all(list(peers) for peers in by_rows.values())
     for peers in by_rows.values():
         (of_best, best), *others = peers.items()
+        least = interval(of_best)[0]
         for evidence, entry in others:
             entry.against, entry.test = best.name, tests[of_best, evidence]
-            best.verdict, entry.verdict = "best", "worse" if entry.test["real"] else "tied"
+            # A few seeds that scatter widely prove little, above all among hundreds of pairs.
+            far = max(of_best.seeds, evidence.seeds) > 1 and evidence.mean < least
+            best.verdict = "best"
+            entry.verdict = "worse" if entry.test["real"] else "unclear" if far else "tied"
 
 
 def _rank(entry: Entry, key: str) -> Any:

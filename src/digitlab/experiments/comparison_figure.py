@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from digitlab.core.seeds import stream
 from digitlab.evaluation.runs import means_of
 from digitlab.experiments.comparison import Group, natural_order
 from digitlab.experiments.comparison_tables import column_names
@@ -72,7 +73,8 @@ def _points(axes: Any, group: Group, score: str, param: Levels, joined: bool) ->
         x = x.astype(float)
         for place in ticks:
             among = np.equal(places, place)
-            x[among] += np.linspace(-0.35, 0.35, among.sum() + 2)[1:-1]
+            offsets = np.linspace(-0.35, 0.35, among.sum() + 2)[1:-1]
+            x[among] += stream(0, "offsets").permutation(offsets)  # so as to show no trend
     order, best = np.argsort(x, stable=True), np.nan_to_num(y).argmax()
     bounds = [entry.interval(score) or (np.nan, np.nan) for entry in entries]
     axes.vlines(x, *np.transpose(bounds), COLOURS[0], alpha=1 if len(x) < _MANY else 0.3)

@@ -60,7 +60,7 @@ def _summary(group: Group, peers: list[Entry]) -> str:
     return (
         f"Of {len(peers)} results on the same rows, {_named(group, best, 8)} has the highest "
         f"{group.metric}: {text.number(best.scores[group.metric])}. "
-        f"{tied or 'None'} of the others {'cannot be told apart from' if tied else 'ties with'} it."
+        f"{tied or 'None'} of the others {'tie' if tied > 1 else 'ties'} with it."
     )
 
 

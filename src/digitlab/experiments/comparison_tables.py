@@ -161,6 +161,11 @@ def notes_on(group: Group) -> Iterator[str]:
             f"Verdicts compare {metric} with the {other}: {' or '.join(tests)}, Holm-corrected. "
             "Tied means that the gap could be chance."
         )
+        if any(entry.verdict == "unclear" for entry in entries):
+            yield (
+                f"Unclear means below the {other}'s interval, with too few seeds, folds or rows "
+                "to prove it."
+            )
         if single := [e.name for e in entries if text.is_single_fit(e.model, len(e.runs))]:
             yield text.single_fits(single)
     if len(rows := _names_by(entries, lambda entry: [entry.pairing(metric)])) > 1:

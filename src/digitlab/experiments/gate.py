@@ -63,10 +63,7 @@ def judge(revisions: list[Revision], metric: str) -> Judgement:
             worse += [fall] * (new.verdict == "worse")
         elif after.mean < interval(before)[0]:
             new.verdict = "unclear"
-            unknown.append(
-                f"{fall} That is below the base's 95% interval, but there are too few folds, "
-                "seeds or rows to tell it from chance."
-            )
+            unknown.append(f"{fall} That is below the base's 95% interval, but could be chance.")
     changed = [g for g in groups if any(e.verdict not in ("base", "same") for e in g.entries)]
     return Judgement(changed or groups, worse, unknown)
 
