@@ -26,10 +26,9 @@ test: $(READY)
 test-slow: $(READY)
 	$(ACTIVE) pytest -m slow
 
-# The headline model's scores and the params that differ. `digitlab compare` has the other models.
+# The experiments' scores and the params that differ, a narrow table for each model.
 show: $(READY)
-	DVC_PAGER=cat $(BIN)/dvc exp show --only-changed \
-		--drop 'Created|custom|params.yaml$$|.*/.*|.*[.](precision|recall|f1|accuracy)$$'
+	$(BIN)/digitlab compare
 
 verify: $(READY)
 	$(BIN)/digitlab verify

@@ -87,9 +87,9 @@ def test_an_experiment_retrains_and_redraws_one_model_and_shows_on_the_first_scr
     model = load_model(project.folder / "data/models/pair/pair_mlp")
     assert (model.coef_.shape, model.l2) == ((50, 784), 1e-5)
 
-    [show] = re.findall(r"dvc exp show .*\n.*", (ROOT / "Makefile").read_text())
-    table = project.run("sh", "-c", show.replace("$$", "$"))
-    assert "hidden" in table and max(map(len, table.splitlines())) <= 120
+    [show] = re.findall(r"show: .*\n\t\$\(BIN\)/(.*)", (ROOT / "Makefile").read_text())
+    table = project.run(*show.split())
+    assert "wider" in table and "[50]" in table and max(map(len, table.splitlines())) <= 120
     header = project.run("dvc", "exp", "show").splitlines()[1][:80].split()
     assert header[2:6] == ["precision", "recall", "f1", "accuracy"]
     assert "pair_mlp.accuracy" in project.run("dvc", "metrics", "diff")

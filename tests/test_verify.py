@@ -15,7 +15,7 @@ def test_verify_fails_on_an_edited_metric(project):
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
-        ("params.yaml", "epochs: 4", "epochs: 5", "validate depends on models"),
+        ("params.yaml", "epochs: 4", "epochs: 5", "validate depends on params.yaml"),
         ("stages/plot.py", "Draw", "Paint", "plot@pair depends on stages/plot.py"),
     ],
 )

@@ -28,7 +28,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 @app.command()
 def upgrade() -> None:
-    """Merge the installed version's code into a project that `init` made.
+    """Merge the installed version's code into this project.
 
     Your params, data and results stay as they are, and git merges your edits to the code.
     """
