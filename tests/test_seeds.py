@@ -1,5 +1,7 @@
 """`seeds` and `refit`, and what training leaves behind."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from project import MLP
@@ -74,6 +76,12 @@ def test_only_validation_rows_are_scored_by_epoch(subset, tmp_path, validation):
     if validation:
         accuracy = np.mean(subset.targets[outcome.row] == outcome.predicted)
         assert lines["validation"][-1] == pytest.approx(accuracy)
+
+
+def test_an_outcome_of_version_0_2_opens_as_one_seed():
+    outcome = Outcome.open(Path(__file__).parent / "stored/outcome")
+    assert (outcome.name, outcome.split, outcome.probabilities.shape) == ("held_ova", None, (44, 3))
+    assert outcome.seed.tolist() == [0] * 44
 
 
 @pytest.mark.parametrize(("key", "value"), [("seeds", 0), ("seeds", 101), ("refit", "maybe")])
