@@ -1,5 +1,7 @@
 """Commands that run experiments."""
 
+import atexit
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -51,7 +53,9 @@ def sweep(
       digitlab sweep 'models.ex3_ova.l2=tag(log,interval(0.1,100))' --trials 20
       digitlab sweep seed=1,2,3 --only ex3
     """
-    from digitlab.experiments.engine.lab import open_lab
+    gc.set_threshold(100_000)  # imports would set off hundreds of collections that find nothing
+    atexit.register(gc.freeze)
+    from digitlab.experiments.engine.opening import open_lab
 
     _tidy_up_on_sigterm()
     view = View(style, sort, metric, plot, force)

@@ -6,7 +6,8 @@ from typing import Any
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import replacing
 from digitlab.evaluation.scores import HEADLINE
-from digitlab.experiments.engine.lab import OVERRIDE, Lab, Point, open_lab
+from digitlab.experiments.engine.lab import OVERRIDE, Lab, Point
+from digitlab.experiments.engine.opening import open_lab
 from digitlab.experiments.overrides import (
     key_of,
     models_reached,

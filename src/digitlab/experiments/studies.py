@@ -10,7 +10,8 @@ from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import replacing, write_text
 from digitlab.core.settings import build
 from digitlab.evaluation.scores import COUNTS
-from digitlab.experiments.engine.lab import Lab, Point, open_lab
+from digitlab.experiments.engine.lab import Lab, Point
+from digitlab.experiments.engine.opening import open_lab
 from digitlab.experiments.revisions import Revision, read_revisions
 from digitlab.experiments.sweep import checked_params, reported
 from digitlab.project import outputs

@@ -9,9 +9,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dvc.fs import localfs
-from dvc.ignore import DvcIgnoreFilter
-
 md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
@@ -39,6 +36,9 @@ class Content:
     @classmethod
     def read(cls, project: Path, path: str) -> "Content":
         """Hash a file, or what .dvcignore leaves of a folder."""
+        from dvc.fs import localfs
+        from dvc.ignore import DvcIgnoreFilter
+
         place = (project / path).resolve()
         if place.is_file():
             return cls(path, {path: File.at(place)})

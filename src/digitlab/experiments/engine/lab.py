@@ -1,37 +1,31 @@
 """Running settings of the params as named DVC experiments, from one snapshot of the project."""
 
 import asyncio
-import os
 import re
 import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from dvc.exceptions import DvcException
-from dvc.repo import Repo
 from dvc.utils.serialize import dumps_yaml
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import digest
-from digitlab.core.machine import memory, usable_cores
 from digitlab.experiments.engine.maker import Maker, Result
 from digitlab.experiments.engine.plan import Plan, Stage
-from digitlab.experiments.engine.snapshot import Snapshot, scratch_folder
+from digitlab.experiments.engine.snapshot import Snapshot
+from digitlab.experiments.engine.sources import Sources
 from digitlab.experiments.engine.store import Store
 from digitlab.experiments.engine.workers import Workers
 from digitlab.experiments.overrides import rewritten
 from digitlab.project.outputs import results_file
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import parse_yaml, read_params
-from digitlab.project.programs import git, missing_identity
+from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.programs import git
 
 OVERRIDE = "override: "  # starts a line of an experiment's commit message
-_BYTES_PER_WORKER = 10**9
 
 
 @dataclass(frozen=True)
@@ -53,41 +47,14 @@ class Finished(NamedTuple):
     left_out: tuple[str, ...] = ()  # tasks that were not up to date, under `only`
 
 
-@contextmanager
-def open_lab() -> Iterator["Lab"]:
-    read_params()
-    if remedy := missing_identity():
-        raise DigitlabError(remedy)
-    with ExitStack() as stack:
-        try:
-            repo = stack.enter_context(Repo())
-        except DvcException as error:
-            raise DigitlabError(str(error)) from error
-        scratch = stack.enter_context(scratch_folder(Path(repo.tmp_dir, "sweeps")))
-        store = Store(repo, scratch)
-        snapshot = Snapshot(scratch, store)
-        loop = stack.enter_context(asyncio.Runner())
-        stack.callback((workers := Workers(snapshot, scratch)).stop)
-        workers.start(_workers_wanted())
-        yield Lab(repo, snapshot, store, workers, loop)
-
-
-def _workers_wanted() -> int:
-    """One for each core that can fit. On a cluster, they only hand out the fits and wait."""
-    count = usable_cores()
-    if address := os.environ.get("DIGITLAB_SCHEDULER"):
-        from digitlab.training.cluster import capacity
-
-        count = capacity(address)
-    return max(1, min(count, memory() // _BYTES_PER_WORKER))
-
-
 class Lab:
     def __init__(
-        self, repo: Any, snapshot: Snapshot, store: Store, workers: Workers, loop: asyncio.Runner
+        self, repo: Any, snapshot: Snapshot, workers: Workers, loop: asyncio.Runner
     ) -> None:
-        self._repo, self._snapshot, self._store, self._loop = repo, snapshot, store, loop
-        self._maker = Maker(snapshot, store, workers)
+        self._repo, self._snapshot, self._loop = repo, snapshot, loop
+        self._store = Store(repo, snapshot.scratch)
+        self._sources = Sources(snapshot, self._store)
+        self._maker = Maker(snapshot.lock.get("stages", {}), self._sources, self._store, workers)
         # One more than can run, so that a worker need not wait for the next point's plan.
         self._turn = asyncio.Semaphore(workers.size + 1)
         self.params = parse_yaml(snapshot.params_text, paths.PARAMS)
@@ -96,7 +63,7 @@ class Lab:
 
     def plan(self, params: Any) -> Plan:
         text = rewritten(self._snapshot.params_text, params)
-        return Plan(self._repo, self._snapshot, params, text)
+        return Plan(self._repo, self._snapshot, self._sources, params, text)
 
     def check(self, points: Iterable[Point]) -> None:
         """Take in the data of all these points now, or refuse it, before any of them runs."""
@@ -147,6 +114,7 @@ class Lab:
 
     def _record(self, name: str, point: Point, plan: Plan, results: dict[Stage, Result]) -> str:
         files = {paths.PARAMS.name: plan.params_text, paths.LOCK.name: self._lock_text(results)}
+        files |= self._sources.renewed
         for stage, result in results.items():
             for out in result.outs:
                 if not stage.is_cached(out.path):

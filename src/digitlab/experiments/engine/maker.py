@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from digitlab.core.errors import DigitlabError
 from digitlab.experiments.engine.contents import Content, overlap
 from digitlab.experiments.engine.plan import Plan, Stage
-from digitlab.experiments.engine.snapshot import Snapshot
+from digitlab.experiments.engine.sources import Sources
 from digitlab.experiments.engine.store import Entry, Store, key_of
 from digitlab.experiments.engine.workers import Workers
 from digitlab.project.pipeline import paths
@@ -38,9 +38,10 @@ class _Order(NamedTuple):
 
 
 class Maker:
-    def __init__(self, snapshot: Snapshot, store: Store, workers: Workers) -> None:
-        self._snapshot, self._store, self._workers = snapshot, store, workers
-        self._locked: dict[str, Entry] = snapshot.lock.get("stages", {})
+    def __init__(
+        self, locked: dict[str, Entry], sources: Sources, store: Store, workers: Workers
+    ) -> None:
+        self._locked, self._sources, self._store, self._workers = locked, sources, store, workers
         self._found: dict[str, list[Content] | None] = {}
         self._running: dict[str, asyncio.Task[list[Content]]] = {}
         self._taken_in: dict[str, Content] = {}
@@ -129,7 +130,7 @@ class Maker:
                 if content not in outside and content.path != paths.PARAMS.name:
                     worker.place(content)
             try:
-                await worker.run(stage)
+                await worker.run(stage.name, stage.definition, stage.script)
                 for dep in outside:  # data at an absolute path is read where it is
                     if self._store.survey(dep.path).record != dep.record:
                         raise DigitlabError(f"{dep.path} changed meanwhile. Run this again.")
@@ -149,7 +150,7 @@ class Maker:
             earlier = self._recorded(stage, self._locked.get(stage.name, {})) or []
             yield from (out for out in earlier if stage.flags[out.path].get("persist"))
         if paths.EX3.as_posix() in stage.outs:  # the one source that dvc.yaml does not list
-            yield self._snapshot.source(paths.MNIST.as_posix())
+            yield self._sources.at(paths.MNIST.as_posix())
 
     def _waiting(self, stage: Stage, outs: list[Content] | None = None) -> Result:
         """`dvc exp apply` fails unless every output is there, so each is a note, never old bytes.

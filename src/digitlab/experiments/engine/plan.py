@@ -19,6 +19,7 @@ from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import digest
 from digitlab.experiments.engine.contents import Content, overlap, within
 from digitlab.experiments.engine.snapshot import Snapshot
+from digitlab.experiments.engine.sources import Sources
 from digitlab.experiments.engine.store import Entry
 from digitlab.project.pipeline import paths
 
@@ -64,7 +65,9 @@ class Stage:
 
 
 class Plan:
-    def __init__(self, repo: Any, snapshot: Snapshot, params: Any, params_text: bytes) -> None:
+    def __init__(
+        self, repo: Any, snapshot: Snapshot, sources: Sources, params: Any, params_text: bytes
+    ) -> None:
         self.params, self.params_text = params, params_text
         stages = list(_resolved(repo, snapshot, params, params_text))
         makers = {out: stage for stage in stages for out in stage.outs}
@@ -78,35 +81,20 @@ class Plan:
             names = ", ".join(stage.name for stage in error.args[1])
             raise DigitlabError(f"dvc.yaml: these stages need one another: {names}.") from error
 
-        # What was made for a task or model that these params lack is no input, and no result.
         deps = {dep for stage in stages for dep in stage.deps}
-        self.outputs = [*makers] + [
-            out["path"]
-            for name, entry in snapshot.lock.get("stages", {}).items()
-            if name.partition("@")[0] in snapshot.pipeline["stages"]
-            for out in entry.get("outs", [])
-            if "wdir" not in str(snapshot.pipeline["stages"][name.partition("@")[0]])
-            and not any(within(path, out["path"]) for path in (*makers, *deps))
-        ]
-        self.sources = {dep: self._source(snapshot, dep) for dep in sorted(deps)}
+        self.outputs = [*makers, *_retired(snapshot, [*makers, *deps])]
+        self.sources = {dep: self._source(sources, dep) for dep in sorted(deps - {_PARAMS})}
+        self.sources[_PARAMS] = Content.read(snapshot.project, _PARAMS)
 
-    def _source(self, snapshot: Snapshot, path: str) -> Content:
+    def _source(self, sources: Sources, path: str) -> Content:
         """The part of a dep that no stage makes."""
         made = [out for out in self.outputs if overlap(out, path)]
-        if path == _PARAMS:
-            return Content.read(snapshot.project, path)
         if any(within(path, out) for out in made):
             return Content(path, {})
-        source = snapshot.source(path)
-        if made or within(path, paths.MODELS.as_posix()):  # a task may have no model yet
-            files = source.files.items()
-            return Content(path, {n: f for n, f in files if not any(within(n, o) for o in made)})
-        if missing := snapshot.left_out(path) if source.files else [path]:
-            raise DigitlabError(
-                f"neither git nor DVC tracks {missing[0]}, so experiments would run without it. "
-                "`git add` or `dvc add` it, or give an absolute path."
-            )
-        return source
+        if not made and not within(path, paths.MODELS.as_posix()):  # a task may have no model yet
+            return sources.whole(path)
+        files = sources.at(path).files.items()
+        return Content(path, {n: f for n, f in files if not any(within(n, o) for o in made)})
 
     def fingerprint(self) -> str:
         """Of all inputs, by their content: commands, params, code and data."""
@@ -140,6 +128,15 @@ class Plan:
         stages = self.upstream(stage for stage in self.stages if figures or not stage.draws)
         training = self.upstream(self.making(paths.MODELS, self.params["tasks"]))
         return stages - (training - self.of_tasks(only)) if only else stages
+
+
+def _retired(snapshot: Snapshot, used: list[str]) -> Iterator[str]:
+    """What was made for a task or a model that the params now lack: no input, and no result."""
+    for name, entry in snapshot.lock.get("stages", {}).items():
+        group = snapshot.pipeline["stages"].get(name.partition("@")[0], {})
+        if "foreach" in group and "wdir" not in group["do"]:
+            outs = (out["path"] for out in entry.get("outs", []))
+            yield from (out for out in outs if not any(within(path, out) for path in used))
 
 
 def _resolved(repo: Any, snapshot: Snapshot, params: Any, params_text: bytes) -> Iterator[Stage]:

@@ -3,6 +3,7 @@
 Orders come as lines of JSON. Each command is answered by a line: null, or why it failed.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -27,8 +28,11 @@ def serve(scratch: str) -> None:
     os.dup2(2, 1)
     commands: SimpleQueue[dict[str, Any]] = SimpleQueue()
     threading.Thread(target=_listen, args=(orders, commands, scratch), daemon=True).start()
+    gc.disable()
     with suppress(Exception):  # if it is broken, the stage that needs it will say so
         import digitlab.training.folds  # noqa: F401
+    gc.freeze()  # no collection need look at the modules again
+    gc.enable()
     while True:
         answer = json.dumps(_run(**commands.get()))
         with suppress(BrokenPipeError):  # the sweep was killed, and _listen is tidying up

@@ -15,7 +15,6 @@ from typing import Any
 from digitlab.core.errors import DigitlabError
 from digitlab.core.machine import usable_cores
 from digitlab.experiments.engine.contents import Content, remove, within
-from digitlab.experiments.engine.plan import Stage
 from digitlab.experiments.engine.snapshot import Snapshot
 from digitlab.experiments.engine.warm import kill_children
 from digitlab.project.pipeline import paths
@@ -25,8 +24,8 @@ _START = "import sys, stages; from digitlab.experiments.engine import warm; warm
 
 
 class Worker:
-    def __init__(self, snapshot: Snapshot, scratch: Path) -> None:
-        home = Path(tempfile.mkdtemp(dir=scratch))
+    def __init__(self, snapshot: Snapshot) -> None:
+        home = Path(tempfile.mkdtemp(dir=snapshot.scratch))
         self.project = (
             shutil.copytree(snapshot.root, home / "copy", symlinks=True) / snapshot.prefix
         )
@@ -35,7 +34,7 @@ class Worker:
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(scratch)],
+                [sys.executable, "-c", _START, str(snapshot.scratch)],
                 cwd=self.project,
                 env=os.environ | {"PATH": path},
                 stdin=subprocess.PIPE,
@@ -77,14 +76,10 @@ class Worker:
         with suppress(OSError):  # it has ended, which `run` reports
             self.process.stdin.write(f"{json.dumps(order)}\n".encode())
 
-    async def run(self, stage: Stage) -> None:
+    async def run(self, name: str, definition: dict[str, Any], script: list[str] | None) -> None:
         assert self.process.stdout
-        name, command, folder = (
-            stage.name,
-            stage.definition["cmd"],
-            stage.definition.get("wdir", "."),
-        )
-        self.tell({"name": name, "script": stage.script, "command": command, "folder": folder})
+        command, folder = definition["cmd"], definition.get("wdir", ".")
+        self.tell({"name": name, "script": script, "command": command, "folder": folder})
         if not (answer := await asyncio.to_thread(self.process.stdout.readline)):
             status, said = self.process.wait(), self._log.read_text("utf-8", "replace").splitlines()
             cause = "Did memory run out?" if status < 0 else "".join(said[-1:])
@@ -102,20 +97,19 @@ class Worker:
 class Workers:
     """At most `size` of them, started as they are needed. The busy ones share the cores."""
 
-    def __init__(self, snapshot: Snapshot, scratch: Path) -> None:
-        self._snapshot, self._scratch = snapshot, scratch
-        self._idle: list[Worker] = []
-        self._busy: list[Worker] = []
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._idle, self._busy = [Worker(snapshot)], list[Worker]()
 
-    def start(self, size: int) -> None:
+    def allow(self, size: int) -> None:
         self.size, self._turn = size, asyncio.Semaphore(size)
-        for _ in range(min(size, 2)):  # these warm up while the arguments are checked
-            self._idle.append(Worker(self._snapshot, self._scratch))
+        if size > 1:  # it warms up while the arguments are checked
+            self._idle.insert(0, Worker(self._snapshot))
 
     @asynccontextmanager
     async def one(self) -> AsyncIterator[Worker]:
         async with self._turn:
-            worker = self._idle.pop() if self._idle else Worker(self._snapshot, self._scratch)
+            worker = self._idle.pop() if self._idle else Worker(self._snapshot)
             self._busy.append(worker)
             self._share_cores()
             try:
