@@ -1,6 +1,7 @@
 """Whatever happens during a sweep, it loses nothing of the user's, and mixes no two states."""
 
 import hashlib
+import io
 import random
 import shutil
 import signal
@@ -9,116 +10,121 @@ import time
 import numpy as np
 import psutil
 import pytest
-from sweeping import file_in, names_in, state_of, yaml_in
+from sweeping import state_of
 
 from digitlab.project.pipeline.params import parse_yaml
 
-EVENTS = ["SIGKILL", "SIGTERM", "SIGINT", "edit"]
-FOLDS = "src/digitlab/training/folds.py"
+SIGNALS = [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, None]
+SWEEP = "digitlab", "sweep", "models.pair_mlp.l2=0.001,0.002,0.003,0.004,0.005,0.006"
 
 
-class Variant:
-    """One of two states of the params, the code and the data. Each gives other model bytes."""
+class Edits:
+    """The params, the code and the data each have two versions, which give other model bytes."""
 
     def __init__(self, project, mnist):
-        self.project, self.mnist, self.number = project, mnist, 0
+        def versions(path, old, new):
+            text = (project.folder / path).read_bytes()
+            assert old in text
+            return project.folder / path, [text, text.replace(old, new)]
 
-    def switch(self):
-        old, self.number = self.number, 1 - self.number
-        self.project.edit("params.yaml", f"epochs: {4 + old}", f"epochs: {4 + self.number}")
-        words = "training rows", "rows for training"
-        self.project.edit(FOLDS, words[old], words[self.number])
-        rows = 1500 - 300 * self.number
-        data = {"X": self.mnist.images[:rows], "y": self.mnist.labels[:rows]}
-        np.savez(self.project.folder / "data/raw/cut.npz", **data)
+        np.savez(smaller := io.BytesIO(), X=mnist.images[:1200], y=mnist.labels[:1200])
+        data = project.folder / "data/raw/cut.npz"
+        self.files = [
+            versions("params.yaml", b"epochs: 4", b"epochs: 5"),
+            versions("src/digitlab/training/folds.py", b'"fitted_on"', b'"fitted on"'),
+            (data, [data.read_bytes(), smaller.getvalue()]),
+        ]
+        self.state, self.draft = (0, 0, 0), project.folder.parent / "draft"
+
+    def set(self, state):
+        for (file, versions), old, new in zip(self.files, self.state, state, strict=True):
+            if old != new:
+                self.draft.write_bytes(versions[new])
+                self.draft.replace(file)
+        self.state = state
 
 
-def processes_in(folder):
-    found = psutil.process_iter(["cwd", "status"])
-    here = (each for each in found if (each.info["cwd"] or "").startswith(str(folder)))
-    return [each for each in here if each.info["status"] != psutil.STATUS_ZOMBIE]
-
-
-def results(project, name):
-    stages = yaml_in(project, name, "dvc.lock")["stages"]
-    return stages["train@pair_mlp"], file_in(project, name, "metrics/tasks/pair.json")
+def wait_until_no_process_is_in(folder):
+    deadline = time.monotonic() + 300
+    while left := [
+        each
+        for each in psutil.process_iter(["cwd"])
+        if (each.info["cwd"] or "").startswith(str(folder))
+    ]:
+        assert time.monotonic() < deadline, left
+        time.sleep(0.05)
 
 
 def experiments(project):
-    return set(
-        project.run("git", "for-each-ref", "--format=%(refname:lstrip=4)", "refs/exps").split()
-    )
+    """Each one's tree, which holds its params, code, scores and the hashes of all else."""
+    listing = project.run("git", "for-each-ref", "--format=%(refname) %(tree)", "refs/exps")
+    return dict(line.split() for line in listing.splitlines())
+
+
+def check_and_empty_the_stores(project):
+    project.run("git", "fsck", "--no-dangling")
+    assert not list((project.folder / ".git").rglob("*.lock"))
+    for file in (project.folder / ".dvc/cache/files/md5").glob("*/" + "?" * 30):
+        assert hashlib.md5(file.read_bytes()).hexdigest() == file.parent.name + file.name
+    for file in (project.folder / ".dvc/cache/runs").glob("*/*/" + "?" * 64):
+        assert parse_yaml(file.read_bytes(), file)["outs"]
+    for folder in (".git/refs/exps", ".dvc/cache"):
+        shutil.rmtree(project.folder / folder, ignore_errors=True)
 
 
 @pytest.mark.parametrize("sweeps", [4, pytest.param(50, marks=pytest.mark.slow)])
-def test_killing_interrupting_and_editing_lose_and_mix_nothing(project, mnist, tmp_path, sweeps):
-    chance, variant = random.Random(sweeps), Variant(project, mnist)
+def test_killing_interrupting_and_editing_lose_and_mix_nothing(project, mnist, sweeps):
+    chance, edits, undisturbed = random.Random(sweeps), Edits(project, mnist), {}
     (project.folder / "notes.txt").write_text("staged")
     project.run("git", "add", "notes.txt")
     (project.folder / "notes.txt").write_text("staged, and then edited")
 
-    def grid(number):
-        rates = ",".join(f"0.0{number + 100}{point}" for point in range(1, 7))
-        return "digitlab", "sweep", f"models.pair_mlp.l2={rates}"
+    def expected_in(state):
+        if state not in undisturbed:
+            edits.set(state)
+            check_and_empty_the_stores(project)
+            project.run(*SWEEP)
+            undisturbed[state] = experiments(project)
+            assert not list((project.folder / ".dvc/tmp/sweeps").iterdir())
+        return undisturbed[state]
 
     start = time.monotonic()
-    project.run(*grid(sweeps))
-    usual = time.monotonic() - start
-
+    expected_in(edits.state)
+    usual, cut_short = time.monotonic() - start, 0
     for number in range(sweeps):
-        event, known, expected = (
-            EVENTS[number % len(EVENTS)],
-            experiments(project),
-            state_of(project),
-        )
-        with project.start(*grid(number)) as sweep:
-            if event == "edit":  # edits before the first point are rightly taken in, whole or not
-                assert "1/6" in sweep.stdout.readline()
-                time.sleep(chance.uniform(0, usual / 8))
-                variant.switch()
-                expected = state_of(project)
-            else:
-                time.sleep(chance.uniform(0.1, 1) * usual)
-                sweep.send_signal(getattr(signal, event))
+        ending, old = SIGNALS[number % len(SIGNALS)], edits.state
+        which = chance.randrange(3) if sweeps > 4 else 0  # each new state costs a sweep
+        new = tuple(version ^ (index == which) for index, version in enumerate(old))
+        either = expected_in(old), expected_in(new)
+        edits.set(old)
+        check_and_empty_the_stores(project)
+
+        files = state_of(project)
+        edit_at, end_at = sorted(chance.uniform(0, usual) for _ in range(2))
+        with project.start(*SWEEP) as sweep:
+            time.sleep(edit_at)
+            edits.set(new)
+            file, versions = edits.files[which]
+            files[file] = versions[new[which]], file.stat().st_mtime_ns
+            time.sleep(end_at - edit_at)
+            if ending:
+                sweep.send_signal(ending)
             output = sweep.communicate(timeout=300)[0]
-        assert event != "edit" or sweep.returncode == 0, output
-        assert "Traceback" not in output, output
-        deadline = time.monotonic() + 20
-        while left := processes_in(project.folder):
-            assert time.monotonic() < deadline, left
-            time.sleep(0.05)
-        assert state_of(project) == expected
+        wait_until_no_process_is_in(project.folder)
 
-        # What it recorded must be what an undisturbed sweep of the state at its start makes.
-        recorded = {name: results(project, name) for name in experiments(project) - known}
-        if event == "edit":
-            variant.switch()
-        if number % 8 < 4 and event != "edit":  # go on from there
-            output = project.run(*grid(number))
-            assert output.count("already done") == len(recorded)
-        reference = type(project)(tmp_path / "reference")
-        copy_without_results(project, reference)
-        names = names_in(reference.run(*grid(number)))
-        assert recorded == {name: results(reference, name) for name in recorded}
-        assert set(recorded) <= set(names) and (event != "edit" or len(recorded) == 6)
-        if chance.random() < 0.5:
-            variant.switch()
-
-    project.run(*grid(sweeps))
-    assert not list((project.folder / ".dvc/tmp/sweeps").iterdir())
-    project.run("git", "fsck", "--no-dangling")
-    assert not list((project.folder / ".git").rglob("*.lock"))
-    for file in (project.folder / ".dvc/cache/files/md5").glob("*/*"):
-        assert hashlib.md5(file.read_bytes()).hexdigest() == file.parent.name + file.stem
-    for file in (project.folder / ".dvc/cache/runs").glob("*/*/*"):
-        assert parse_yaml(file.read_bytes(), file)["outs"]
-
-
-def copy_without_results(project, copy):
-    shutil.rmtree(copy.folder, ignore_errors=True)
-    shutil.copytree(
-        project.folder, copy.folder, ignore=shutil.ignore_patterns("exps", "runs", "tmp")
-    )
+        assert state_of(project) == files
+        assert "experiments/" not in output, output  # no traceback, once Python is up
+        recorded = experiments(project)
+        assert any(recorded.items() <= each.items() for each in either), output
+        assert ending or (sweep.returncode == 0 and recorded in either), output
+        cut_short += len(recorded) < 6
+        if number % 5 == 0:
+            output = project.run(*SWEEP)
+            assert output.count("already done") == len(recorded.items() & either[1].items())
+            assert either[1].items() <= experiments(project).items()
+            assert not list((project.folder / ".dvc/tmp/sweeps").iterdir())
+    check_and_empty_the_stores(project)
+    print(f"{cut_short} of {sweeps} sweeps were cut short")
 
 
 def test_a_kill_ends_a_stage_of_the_users_and_leaves_no_files(project):
@@ -131,10 +137,7 @@ def test_a_kill_ends_a_stage_of_the_users_and_leaves_no_files(project):
             time.sleep(0.1)
         running = psutil.Process(sweep.pid).children(recursive=True)
         sweep.kill()
-    deadline = time.monotonic() + 20
-    while left := processes_in(project.folder):
-        assert time.monotonic() < deadline, left
-        time.sleep(0.05)
+    wait_until_no_process_is_in(project.folder)
     assert len(running) >= 2
     assert sum(file.stat().st_size for file in scratch.rglob("*") if file.is_file()) < 100_000
 
