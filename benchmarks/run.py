@@ -19,8 +19,8 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.rows import ROWS, operations
-from digitlab.core.machine import allowed_threads, usable_cores
-from digitlab.models.kernels.products import matmul
+from digitlab.core.machine import usable_cores
+from digitlab.models.kernels.vocabulary import in_turn, matrix
 from digitlab.project.programs import dvc
 from digitlab.project.scaffold import make_project
 
@@ -38,10 +38,15 @@ AVX2 = {
 
 def peak_operations():
     """Per second on all cores: the best of a float32 product that stays in one core's cache."""
-    a, b = np.ones((640, 128), np.float32), np.ones((128, 64), np.float32)
-    with allowed_threads(lambda: 1):
-        seconds = min(timeit.repeat(lambda: matmul(a, b), number=1, repeat=2000))
-    return usable_cores() * 2 * a.size * b.shape[1] / seconds
+    a, b = matrix(np.ones((40, 64))), matrix(np.ones((64, 64)))
+    out = matrix(np.zeros((40, 64)))
+
+    def multiply(_):
+        out[:] = a @ b
+
+    run, steps = in_turn(multiply, 1), [np.zeros(1000)]  # a step too small for two threads
+    seconds = min(timeit.repeat(lambda: run(numbers=steps), number=1, repeat=100)) / 1000
+    return usable_cores() * 2 * 40 * 64 * 64 / seconds
 
 
 @cache

@@ -29,6 +29,7 @@ ESTIMATORS = {
     "mlp": MLP(hidden=(70, 20), epochs=10, batch_size=32),
     "augmented": MLP(hidden=(130,), epochs=10, deskew=True, affine=0.5, elastic=0.5),
     "per_sample": MLP(hidden=(20,), optimizer="sgd", batch_size=1, learning_rate=0.03, epochs=4),
+    "dropout": MLP(hidden=(70,), activation="leaky_relu", dropout=0.2, epochs=10, batch_size=32),
     "rnn": RNN(hidden=40, epochs=8, batch_size=32),
     "committee": Committee(MLP(hidden=(20,), epochs=10, batch_size=32), members=2),
 }
@@ -68,12 +69,22 @@ def test_takes_two_classes_with_any_names(estimator, digits):
 
 def test_has_the_same_bits_on_any_number_of_threads(estimator, mnist, monkeypatch):
     results = set()
-    monkeypatch.setattr("digitlab.models.kernels.team._WORTH_FACTOR", 1e-9)
+    for name in ("WORTH_WAKING", "WORTH_WAITING"):
+        monkeypatch.setattr(f"digitlab.models.kernels.team.{name}", 1e-9)
     for threads in "123":
         monkeypatch.setenv("DIGITLAB_WORKERS", threads)
         estimator.fit(mnist.images[:203], mnist.labels[:203])
         results.add(estimator.predict_proba(mnist.images[-50:]).tobytes())
     assert len(results) == 1
+
+
+def test_plain_numpy_gives_the_compiled_model(estimator, digits, monkeypatch):
+    X, y, unseen, _ = digits
+    compiled = clone(estimator).fit(X[:100], y[:100]).predict_proba(unseen)
+    monkeypatch.setattr("digitlab.models.kernels.vocabulary.COMPILED", False)
+    monkeypatch.delattr("digitlab.models.kernels.batches.Program")
+    plain = estimator.fit(X[:100], y[:100]).predict_proba(unseen)
+    np.testing.assert_allclose(plain, compiled, atol=5e-3)
 
 
 def test_rows_outside_the_fit_leave_no_trace(estimator, digits):

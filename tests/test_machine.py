@@ -1,32 +1,35 @@
 """Sharing the machine's cores."""
 
-import subprocess
-import sys
-
 import pytest
 
 from digitlab import DigitlabError
 from digitlab.core import machine
 
-BUSY = """
-from digitlab.core.machine import sharing_cores
-with sharing_cores():
-    print(flush=True)
-    input()
-"""
 
-
-def test_experiments_divide_the_cores_until_one_is_killed(tmp_path, monkeypatch):
-    monkeypatch.setenv("DIGITLAB_CACHE", str(tmp_path))
+def test_fits_divide_the_cores_that_other_programs_leave(monkeypatch):
+    clock = {"now": 0.0, "spare": 0.0}
     monkeypatch.delenv("DIGITLAB_WORKERS", raising=False)
     monkeypatch.setattr(machine, "_machine_cores", lambda: 8)
-    monkeypatch.setattr(machine, "_busy_processes", machine._busy_processes.__wrapped__)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", BUSY], **pipes) as other:
-        other.stdout.readline()
-        assert machine.cores() == 4
-        other.kill()
-    assert machine.cores() == 8
+    monkeypatch.setattr(machine, "_spare_seconds", lambda: clock["spare"])
+    monkeypatch.setattr(machine.time, "monotonic", lambda: clock["now"])
+    monkeypatch.setattr(machine, "_load", machine._Load())
+
+    def after(seconds, free_cores):
+        clock["now"] += seconds
+        clock["spare"] += seconds * free_cores
+        return machine.threads()
+
+    assert [after(1, 7.8), after(1, 4.1), after(1, 0.3), after(1, 30)] == [8, 4, 1, 8]
+    assert after(0.016, 0) == 8  # one tick of Windows' clock is no evidence
+    with machine.sharing_cores(), machine.sharing_cores():
+        assert after(1, 8) == 4
+
+
+def test_this_processs_own_work_counts_as_spare():
+    before, start = machine._spare_seconds(), machine.time.process_time()
+    while machine.time.process_time() < start + 0.1:
+        pass
+    assert machine._spare_seconds() - before >= 0.1
 
 
 def test_a_bad_worker_count_is_named(monkeypatch):

@@ -10,12 +10,14 @@ from scipy import ndimage
 from scipy.special import expit, log_softmax
 
 from digitlab import MLP, RNN
-from digitlab.models import warps
+from digitlab.core.seeds import derive_seed
 from digitlab.models.estimator import Monitor
-from digitlab.models.kernels.pixels import pixels_of
-from digitlab.models.kernels.products import matmul
+from digitlab.models.kernels.vocabulary import row_by_row, uniform
+from digitlab.models.neural import augmentation, network
+from digitlab.training import job as jobs
 
 FUNCTIONS = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0)}
+FUNCTIONS["leaky_relu"] = lambda z: np.where(z > 0, z, z / 100)
 ONE_STEP = {"optimizer": "sgd", "schedule": "constant", "epochs": 1, "batch_size": 100}
 
 
@@ -32,8 +34,11 @@ def logits(model, weights, X):
             h = (1 - z) * np.tanh(a[2] + r * b[2]) + z * h
     else:
         h = X.reshape(len(X), -1)
-        for hidden in weights[:-1]:
+        for n, hidden in enumerate(weights[:-1], 1):
             h = FUNCTIONS[model.activation](layer(h, hidden))
+            if model.dropout:  # as in the first step
+                draws = uniform(h.shape, derive_seed(model.seed, "dropout", 2 * n), 1)
+                h = np.where(draws < model.dropout, 0, h / (1 - model.dropout))
     return layer(h, weights[-1])
 
 
@@ -72,7 +77,12 @@ def start_of(model, X, y):
 @pytest.mark.parametrize("loss", ["squared_error", "cross_entropy"])
 @pytest.mark.parametrize(("classes", "lit"), [(2, 1.0), (3, 0.3)])
 @pytest.mark.parametrize(
-    "model", [*(MLP(hidden=(18, 5), activation=name) for name in FUNCTIONS), RNN(hidden=5)]
+    "model",
+    [
+        *(MLP(hidden=(18, 5), activation=name) for name in FUNCTIONS),
+        MLP(hidden=(9, 5), activation="tanh", dropout=0.3, shuffle=False),
+        RNN(hidden=5),
+    ],
 )
 def test_a_step_follows_the_gradient(model, loss, classes, lit):
     X, y = problem(classes, lit)
@@ -105,34 +115,51 @@ def test_optimizers_follow_their_formulas(optimizer):
         np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
-@given(st.integers(1, 40), st.integers(1, 90), st.integers(1, 150), st.booleans())
-def test_matmul_is_numpys(rows, depth, columns, transposed):
-    random = np.random.default_rng(0)
-    a, b = random.normal(size=(rows, depth)), random.normal(size=(depth, columns))
-    np.testing.assert_allclose(matmul(a.T if transposed else a, b, transposed), a @ b, atol=1e-4)
+def test_the_per_sample_update_follows_an_edit_to_the_one_rule(mnist, monkeypatch):
+    X, y = mnist.images[:50], mnist.labels[:50]
+    model = MLP(optimizer="sgd", batch_size=1, schedule="constant", epochs=1, learning_rate=0.01)
+    halved = replace(model, learning_rate=0.005).fit(X, y).coef_
+    decayed = replace(model, weight_decay=0.5).fit(X, y).coef_
+    descend = network.descend
+    monkeypatch.setattr(network, "descend", lambda w, d, rate, _: descend(w, d / 2, rate, 0))
+    np.testing.assert_allclose(model.fit(X, y).coef_, halved, atol=1e-6)
+    monkeypatch.setattr(  # so that the weights of blank pixels change too
+        network, "descend", lambda w, d, rate, _: descend(w, d, rate, 0.5 * (len(w) > 1))
+    )
+    assert (model.fit(X, y).coef_ == decayed).all()
 
 
-@given(st.integers(1, 30), st.integers(1, 30), st.floats(0, 10))
+def test_dropout_acts_in_training_only(mnist):
+    X, y = mnist.images[:300], mnist.labels[:300]
+    model = MLP(dropout=0.5).fit(X, y)
+    assert model.history_["loss"][-1] > 1.5 * MLP().fit(X, y).history_["loss"][-1]
+    expected = logits(replace(model, dropout=0), model.weights_, X / 255)
+    np.testing.assert_allclose(model.logits(X), expected, atol=1e-4)
+
+
+def warped(images, deskew, *mixes):
+    shape = images.shape[1:]
+    warp = row_by_row(lambda x, *mixes: augmentation.warp(x, shape, deskew, *mixes), 4)
+    return warp(images.reshape(len(images), -1), *mixes).reshape(images.shape)
+
+
+@given(st.integers(2, 30), st.integers(2, 30), st.floats(0, 10))
 def test_an_affine_warp_is_scipys(height, width, strength):
     random = np.random.default_rng(0)
     images = random.random((7, height, width), np.float32)
-    mixes = warps.random_mixes(random, 7, (height, width), strength, 0)
-    warped = warps.warp(
-        pixels_of(images.reshape(7, -1), np.arange(7)), (height, width), False, mixes
-    )
+    mixes = augmentation.random_mixes(random, 7, (height, width), strength, 0)
     y, x = np.indices((height, width))
     fields = np.array([x**0, x - (width - 1) / 2, y - (height - 1) / 2])
-    for image, mix, found in zip(images, mixes, warped.floats, strict=True):
-        dx, dy = np.tensordot(mix[:, :3], fields, 1)
+    for image, mix, found in zip(images, mixes, warped(images, False, mixes), strict=True):
+        dx, dy = np.tensordot(mix.reshape(2, -1)[:, :3], fields, 1)
         expected = ndimage.map_coordinates(image, [y + dy, x + dx], order=1, mode="grid-constant")
-        np.testing.assert_allclose(found, expected.ravel(), atol=1e-4)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_deskewing_stands_a_slanted_stroke_up_in_the_centre():
     image = np.zeros((21, 21), np.float32)
     image[np.arange(2, 13), np.arange(3, 14)] = 1
-    upright = warps.warp(pixels_of(image.reshape(1, -1), np.arange(1)), (21, 21), True, None)
-    assert upright.floats.reshape(21, 21)[5:16, 10] == pytest.approx(1, abs=0.01)
+    assert warped(image[None], True)[0, 5:16, 10] == pytest.approx(1, abs=0.01)
 
 
 def test_the_error_bound_ends_training(mnist):
@@ -149,6 +176,24 @@ def test_early_stopping_keeps_the_best_epoch(mnist):
     assert len(losses) == losses.argmin() + 4 < 200
     shorter = replace(model, epochs=int(losses.argmin()) + 1).fit(X, y)
     assert (shorter.coef_ == model.coef_).all()
+
+
+def test_early_stopping_is_not_judged_on_copies_of_its_training_images(mnist):
+    X, y = (
+        np.tile(mnist.images[:200], (3, 1, 1)),
+        np.tile(np.arange(200) % 2, 3),
+    )  # labels of no use
+    model = MLP(epochs=60, early_stopping=True, patience=60, validation_fraction=0.3)
+    model.fit(X, np.tile(y, 3))
+    assert model.history_["validation_accuracy"][-1] < 0.7 < model.history_["accuracy"][-1]
+
+
+def test_watched_rows_are_scored_and_steer_nothing(mnist):
+    X, y, monitor = mnist.images[:400], mnist.labels[:400], Monitor()
+    monitor.watched = np.arange(300, 400)
+    model = MLP(epochs=3).fit(X, y, rows=np.arange(300), monitor=monitor)
+    assert model.history_["watched_accuracy"][-1] == model.score(X[300:], y[300:])
+    assert (model.coef_ == MLP(epochs=3).fit(X[:300], y[:300]).coef_).all()
 
 
 class Interrupter(Monitor):
@@ -175,3 +220,16 @@ def test_a_resumed_fit_ends_with_the_same_bits(model, mnist):
     resumed = model.fit(X, y, monitor=monitor).predict_proba(X)
     assert monitor.epochs == 5 + 3
     assert (resumed == model.fit(X, y).predict_proba(X)).all()
+
+
+def test_a_damaged_checkpoint_is_not_used(mnist, tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "cache_folder", lambda _: tmp_path)
+    job = jobs.Job(MLP(epochs=3, checkpoint_every=2), np.arange(90), np.arange(9), True, "")
+    said, data = [], jobs.Data(mnist.images, mnist.labels)
+
+    def fit():
+        return jobs.run(job, data, lambda *_, **__: None, said.append).model.coef_.tobytes()
+
+    assert fit() == (expected := fit()) and len(said) == 1
+    job.checkpoint.write_bytes(job.checkpoint.read_bytes().replace(b"{'descr'", b"{{descr'"))
+    assert fit() == expected and len(said) == 1

@@ -13,7 +13,7 @@ from project import MLP, PARAMS, stages_run
 from ruamel.yaml import YAML
 
 from digitlab import load_model
-from digitlab.core.machine import cache_folder
+from digitlab.core.cache import cache_folder
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.models.registry import new_model
@@ -145,7 +145,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_bytes(project, tm
     (tmp_path / "kernels").symlink_to(cache_folder("kernels"))
     repro, cache = ("dvc", "repro", "train@pair_mlp"), {"DIGITLAB_CACHE": str(tmp_path)}
     with project.start(*repro, **cache) as run:
-        while not list(tmp_path.glob("checkpoints/*.npz")):
+        while not list(tmp_path.glob("checkpoints/[0-9a-f]*")):
             assert run.poll() is None
             time.sleep(0.02)
         run.kill()
@@ -164,4 +164,4 @@ def test_a_checkpoint_belongs_to_its_data_params_and_code(monkeypatch):
     changes += [{"model": new_model("mlp", settings)} for settings in ({"seed": 1}, {"l2": 1e-9})]
     files = {replace(first, **change).checkpoint for change in changes}
     monkeypatch.setattr(job, "source_digest", lambda *_: "edited")
-    assert len({*files, first.checkpoint}) == 6
+    assert len({*files, replace(first).checkpoint}) == 6

@@ -6,10 +6,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import BernoulliNB
 
 from digitlab import MLP, DigitlabError, FitWarning, NaiveBayes, OneVsAll
-from digitlab.models import logistic
-from digitlab.models.estimator import Examples
-from digitlab.models.kernels.pixels import pixels_of
-from digitlab.models.kernels.team import ALONE
+from digitlab.models.kernels.pixels import as_pixels
+from digitlab.models.kernels.vocabulary import design, in_turn
+from digitlab.models.logistic.objective import cost_and_gradient
 
 STUDY_B = {
     "activation": "sigmoid",
@@ -29,19 +28,20 @@ def threes_and_eights(mnist):
     return mnist.images[rows], mnist.labels[rows]
 
 
-def test_cost_and_gradient_of_the_courses_case():
-    X = np.ascontiguousarray(np.arange(1, 16, dtype=np.float32).reshape(3, 5).T / 10)
-    examples = Examples(pixels_of(X, np.arange(5)), np.array([1, 0, 1, 0, 1]), 2, (1, 3))
-    problem = logistic.problem_of(examples, 3.0)
-    weights = np.zeros_like(problem.gradient)
-    weights[0, :4] = -2, -1, 1, 2
-    logistic.logits_of(ALONE, problem, weights, problem.logits)
-    logistic.cost_of(ALONE, problem, weights)
-    logistic.pull_back(ALONE, problem, problem.errors, weights, problem.gradient)
-    assert problem.cost[0] == pytest.approx(2.534819, abs=1e-6)
-    assert problem.gradient[0, :4] == pytest.approx(
-        [0.146561, -0.548558, 0.724722, 1.398003], abs=1e-6
+@pytest.mark.parametrize("compiled", [False, True])
+def test_cost_and_gradient_of_the_courses_case(compiled):
+    X, y, weights = (
+        np.arange(1, 16).reshape(3, 5).T / 10,
+        np.array([[1, 0, 1, 0, 1]]),
+        np.array([[-2, -1, 1, 2]]),
     )
+    if compiled:
+        X = design(as_pixels(X))
+        cost, gradient, _ = in_turn(lambda y, w: cost_and_gradient(X, y, w, 3), 1)(y, weights)
+    else:
+        cost, gradient, _ = cost_and_gradient(np.c_[np.ones(5), X], y, weights, 3)
+    assert cost[0] == pytest.approx(2.534819, abs=1e-6)
+    assert gradient[0] == pytest.approx([0.146561, -0.548558, 0.724722, 1.398003], abs=1e-6)
 
 
 def test_descent_matches_study_as_code(ex3):

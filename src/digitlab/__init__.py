@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from digitlab.data.dataset import Dataset
     from digitlab.experiments.frames import predictions, results
     from digitlab.models.committee import Committee
-    from digitlab.models.mlp import MLP
+    from digitlab.models.logistic.one_vs_all import OneVsAll
     from digitlab.models.naive_bayes import NaiveBayes
-    from digitlab.models.one_vs_all import OneVsAll
-    from digitlab.models.rnn import RNN
+    from digitlab.models.neural.mlp import MLP
+    from digitlab.models.neural.rnn import RNN
     from digitlab.models.storage import load_model, save_model
     from digitlab.readers import load_dataset
 
@@ -38,10 +38,10 @@ _HOMES = {
     "Dataset": "data.dataset",
     "DigitlabError": "core.errors",
     "FitWarning": "core.errors",
-    "MLP": "models.mlp",
+    "MLP": "models.neural.mlp",
     "NaiveBayes": "models.naive_bayes",
-    "OneVsAll": "models.one_vs_all",
-    "RNN": "models.rnn",
+    "OneVsAll": "models.logistic.one_vs_all",
+    "RNN": "models.neural.rnn",
     "load_dataset": "readers",
     "load_model": "models.storage",
     "predictions": "experiments.frames",

@@ -1,25 +1,22 @@
-"""What this machine can spare: cores, memory and a cache folder. None of it changes results."""
+"""What this machine can spare: cores and memory. None of it changes results.
+
+One rule shares out the cores: this process's fits divide those that other programs leave free.
+"""
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
-import platformdirs
 import psutil
 
 from digitlab.core.errors import DigitlabError
 
-_allowance: ContextVar[Callable[[], int] | None] = ContextVar("allowance", default=None)
 _CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-
-
-def cache_folder(name: str) -> Path:
-    """A folder that every checkout and queued experiment of this user shares."""
-    return Path(os.environ.get("DIGITLAB_CACHE") or platformdirs.user_cache_dir("digitlab"), name)
+_LOOK_SECONDS = 0.2  # long against the ticks, of up to 16 ms, in which CPU time is counted
+_fits: list[None] = []
 
 
 def usable_cores() -> int:
@@ -32,38 +29,55 @@ def usable_cores() -> int:
     return int(wanted)
 
 
+def most_threads() -> int:
+    """No call of `threads` will ask for more."""
+    return max(os.cpu_count() or 1, usable_cores() if os.environ.get("DIGITLAB_WORKERS") else 1)
+
+
 def cores() -> int:
-    """DIGITLAB_WORKERS if it is set, or else this process's fair share of the machine just now."""
+    """DIGITLAB_WORKERS if it is set, or else the cores that other programs have lately left."""
     if os.environ.get("DIGITLAB_WORKERS"):
         return usable_cores()
-    return max(1, usable_cores() // _busy_processes(int(time.monotonic() * 4)))
+    return max(1, min(usable_cores(), _load.free_cores()))
 
 
 def threads() -> int:
-    """How many threads the calling job may use just now."""
-    return (_allowance.get() or cores)()
-
-
-@contextmanager
-def allowed_threads(count: Callable[[], int]) -> Iterator[None]:
-    """Limit the calling job's threads. `count` is asked again as the job goes on."""
-    token = _allowance.set(count)
-    try:
-        yield
-    finally:
-        _allowance.reset(token)
+    """How many threads the calling fit may use just now."""
+    return max(1, cores() // max(1, len(_fits)))
 
 
 @contextmanager
 def sharing_cores() -> Iterator[None]:
-    """Tell other experiments on this machine that this process wants its share of the cores."""
-    marker = cache_folder("busy") / str(os.getpid())
-    marker.parent.mkdir(parents=True, exist_ok=True)
-    marker.write_text(str(psutil.Process().create_time()))
+    """Count the caller among this process's fits."""
+    _fits.append(None)
     try:
         yield
     finally:
-        marker.unlink(missing_ok=True)
+        _fits.pop()
+
+
+def _spare_seconds() -> float:
+    """The time that our cores have spent idle, or on this process."""
+    times = psutil.cpu_times(percpu=True)
+    ours = getattr(os, "sched_getaffinity", lambda _: range(len(times)))(0)
+    idle = (each.idle + getattr(each, "iowait", 0) for n, each in enumerate(times) if n in ours)
+    return float(sum(idle) + time.process_time())
+
+
+class _Load:
+    def __init__(self) -> None:
+        self._last = time.monotonic(), _spare_seconds(), os.cpu_count() or 1
+
+    def free_cores(self) -> int:
+        then, spare, free = self._last
+        if (now := time.monotonic()) > then + _LOOK_SECONDS:
+            latest = _spare_seconds()
+            free = int((latest - spare) / (now - then) + 0.4)
+            self._last = now, latest, free
+        return free
+
+
+_load = _Load()
 
 
 @cache
@@ -73,25 +87,13 @@ def _machine_cores() -> int:
     return int(cpu_count())
 
 
-@lru_cache(maxsize=1)
-def _busy_processes(_tick: int) -> int:
-    others = 0
-    for marker in cache_folder("busy").glob("[0-9]*"):
-        with suppress(psutil.Error, OSError, ValueError):  # the marker of a killed process
-            process = psutil.Process(int(marker.name))
-            alive = process.status() != psutil.STATUS_ZOMBIE
-            same = abs(process.create_time() - float(marker.read_text())) < 1
-            others += alive and same and process.pid != os.getpid()
-    return 1 + others
-
-
 @cache
 def memory() -> int:
     """Bytes of memory in this machine, or in this container if that is less."""
     limits = [int(psutil.virtual_memory().total)]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
+            limits.append(int(Path(file).read_bytes()))
     return min(limits)
 
 

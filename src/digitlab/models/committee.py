@@ -10,8 +10,8 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.seeds import derive_seed
 from digitlab.models.answers import Answers, vote
-from digitlab.models.estimator import Classifier, Monitor
-from digitlab.models.neural import NeuralLearner
+from digitlab.models.classifier import Classifier, Monitor
+from digitlab.models.neural.network import Network
 
 
 @dataclass(eq=False)
@@ -22,14 +22,14 @@ class Committee(Classifier):
     members: Annotated[int, Ge(1), Le(1000)] = 5
 
     def validated(self) -> Self:
-        if not isinstance(self.network, NeuralLearner):
+        if not isinstance(self.network, Network):
             raise DigitlabError("members: only an mlp or an rnn can form a committee.")
         return replace(super().validated(), network=self.network.validated())
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
         return float(self.network.memory_needed(rows, shape, classes) * (1 + self.members / 3))
 
-    def recruits(self) -> list[NeuralLearner]:
+    def recruits(self) -> list[Network]:
         """The members, unfitted."""
         seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]
         return [replace(self.network, seed=seed) for seed in seeds]
@@ -42,19 +42,15 @@ class Committee(Classifier):
 
     def seat(self, members: Sequence[Any]) -> Self:
         """Become fitted, with these fitted members."""
-        self.members_: list[NeuralLearner] = list(members)
+        self.members_: list[Network] = list(members)
         self.settings_, first = replace(self.network), self.members_[0]
-        self.classes_, self.image_shape_ = first.classes_, first.image_shape_
-        self.n_features_in_ = first.n_features_in_
-        return self
+        return self._fitted_to(first.classes_, first.frame_)
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
         self._require_fit()
         return vote(self.classes_, [member.answer(X, rows=rows) for member in self.members_])
 
-    @property
-    def is_random(self) -> bool:
-        return bool(self.network.is_random)
+    is_random = True
 
     def idle_params(self) -> set[str]:
         return set(self.network.idle_params())

@@ -1,152 +1,62 @@
-"""What all learners share: scikit-learn's conventions, around `_learn` and a logits function."""
+"""The base of our own learners: each gives `_learn`, and a formula from weights to logits."""
 
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError, FitWarning, suggest
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.core.machine import require_memory
-from digitlab.core.settings import Share, checked
-from digitlab.models.answers import Answers, log_odds_of, probabilities_of
+from digitlab.core.settings import Share
+from digitlab.models.answers import Answers, log_odds_of, scores_of, winners
+from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.exhibits import Exhibit, Pictures
-from digitlab.models.inputs import as_images, as_labels, as_pixels, check_scale, shape_of
-from digitlab.models.kernels.pixels import Pixels, as_floats, binarized
-from digitlab.models.predictor import Predictor
+from digitlab.models.functions import log_softmax
+from digitlab.models.inputs import Frame, as_labels, thresholded
+from digitlab.models.kernels.pixels import Pixels, as_floats, take
+from digitlab.models.kernels.vocabulary import matrix, row_by_row
+
+__all__ = ["Classifier", "Examples", "History", "Learner", "Monitor", "Weights"]
 
 Weights = list[Array]  # (1 + inputs, outputs) matrices, with the biases in row 0
 History = dict[str, Array]  # by name, one value or row per epoch or iteration
+Formula = Callable[..., Array]  # NumPy on unrolled images, which gets compiled
 Logits = Callable[[Pixels], Array]
+PIXELS_AT_ONCE = 2**21  # so many prepared pixels stay in the cache until they are used
 _MOST_PICTURES = 50
-
-
-class Monitor:
-    """What a fit tells its caller as it goes. This one only passes on warnings."""
-
-    watched: Array | None = None  # rows of X to score after each epoch. They steer nothing.
-
-    def progress(self, share: float, **figures: float) -> None:
-        """So much of the fit is done, with these results so far."""
-
-    def warn(self, message: str) -> None:
-        warnings.warn(message, FitWarning, stacklevel=5)
-
-    def save_checkpoint(self, state: dict[str, Array]) -> None:
-        """A chance to keep all that is needed to resume."""
-
-    def load_checkpoint(self) -> dict[str, Array] | None:
-        """The last state saved by this very fit, if there is one."""
-        return None
-
-
-@dataclass(kw_only=True, eq=False)
-class Classifier:
-    """scikit-learn's protocol, with the dataclass's fields as the parameters."""
-
-    def fit(
-        self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
-    ) -> Self:
-        """Learn from all of X and y or, without a copy, from `rows` of them in that order."""
-        raise NotImplementedError
-
-    def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
-        """All that the model has to say of each image, in one pass."""
-        raise NotImplementedError
-
-    def classify(self, X: Any) -> tuple[Array, Any]:
-        """Each image's label, and its probability for each of `classes_`."""
-        return self.answer(X)[:2]
-
-    def exhibits(self) -> list[Exhibit]:
-        """What to draw of the fitted model."""
-        return []
-
-    @property
-    def is_random(self) -> bool:
-        """Whether another seed gives another fit."""
-        return "seed" in self.get_params()
-
-    def idle_params(self) -> set[str]:
-        """The parameters that have no effect, given the others."""
-        return set()
-
-    def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
-        """Roughly how many bytes a fit takes, besides its input."""
-        return 0
-
-    def check_memory(self, rows: int, shape: tuple[int, int], classes: int) -> float:
-        """`memory_needed`, or an error if the machine has less."""
-        needed = self.memory_needed(rows, shape, classes)
-        require_memory(needed, "Use a smaller model, a smaller batch or fewer rows.")
-        return needed
-
-    def predict(self, X: Any) -> Array:
-        return self.classify(X)[0]
-
-    def predict_proba(self, X: Any) -> Any:
-        return self.classify(X)[1]
-
-    def score(self, X: Any, y: Any) -> float:
-        """Accuracy."""
-        predicted = self.predict(X)
-        truth = as_labels(y, len(predicted))
-        if isinstance(truth[0], str) != isinstance(predicted[0], str):
-            raise DigitlabError("of y and the model's classes, one is text and the other numbers.")
-        return float(np.mean(predicted == truth))
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        params = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name, value in list(params.items()):
-            if deep and isinstance(value, Classifier):
-                params |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        for key, value in params.items():
-            if key not in (known := self.get_params()):
-                raise DigitlabError(f"{key}: unknown key. {suggest(key, known)}")
-            name, _, rest = key.partition("__")
-            setattr(self, name, known[name].set_params(**{rest: value}) if rest else value)
-        return self
-
-    def validated(self) -> Self:
-        """An unfitted copy, with the parameters checked and in their annotated types."""
-        return replace(self, **checked(type(self), self.get_params(deep=False)))
-
-    def _require_fit(self) -> None:
-        if not hasattr(self, "classes_"):
-            from sklearn.exceptions import NotFittedError
-
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
-
-        return Tags(
-            "classifier",
-            TargetTags(required=True),
-            classifier_tags=ClassifierTags(),
-            input_tags=InputTags(three_d_array=True),
-        )
 
 
 @dataclass(frozen=True)
 class Examples:
     """What a learner learns from."""
 
-    pixels: Pixels
+    pixels: Pixels  # the images, without a copy
     labels: Array  # 0 .. classes - 1
     classes: int
     shape: tuple[int, int]
     watched: "Examples | None" = None
 
+    @cached_property
+    def images(self) -> Array:
+        """(n, height, width) floats of 0..1."""
+        return as_floats(self.pixels).reshape(-1, *self.shape)
+
     @property
     def outputs(self) -> int:
         """Two classes need only one output, which stands for the second."""
         return 1 if self.classes == 2 else self.classes
+
+    def targets(self, smoothing: float = 0) -> Pixels:
+        """What each image's outputs should be. A share may be spread over all the classes."""
+        by_class = (1 - smoothing) * np.eye(self.classes) + smoothing / self.classes
+        return Pixels(by_class[:, -self.outputs :].astype(np.float32), self.labels)
+
+
+def rowwise(formula: Formula, shape: tuple[int, int]) -> Callable[..., Array]:
+    """For a formula on each pixel: so few images at a time that they stay in the cache."""
+    return row_by_row(formula, max(1, 2**14 // (shape[0] * shape[1])))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -161,9 +71,36 @@ class Learner(Classifier):
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
         raise NotImplementedError
 
+    def _preparation(self, shape: tuple[int, int]) -> Formula | None:
+        """What is done to the images before `_formula`."""
+        return None
+
+    def _formula(self, weights: Weights) -> Formula:
+        """From images to their (n, outputs) logits. By default it is linear."""
+        [layer] = weights
+        W, b = matrix(layer[1:]), matrix(layer[:1])
+        return lambda x: x @ W + b
+
+    def _logits(self, weights: Weights, images: Array) -> Array:
+        """In place of `_formula`: any Python, on plain (n, height, width) images."""
+        raise NotImplementedError
+
     def _predictor(self, weights: Weights, shape: tuple[int, int]) -> Logits:
-        """The function from images to their (n, outputs) logits. By default it is linear."""
-        return Predictor(weights)
+        area = shape[0] * shape[1]
+        if self._overrides("_logits"):
+            plain = partial(self._logits, weights)
+            return _in_parts(lambda pixels: plain(as_floats(pixels).reshape(-1, *shape)), area)
+        network = row_by_row(self._formula(weights), max(1, min(240, PIXELS_AT_ONCE // area)))
+        if formula := self._preparation(shape):
+            prepare = rowwise(formula, shape)
+            return _in_parts(lambda x: network(prepare(x)), area)
+        return network
+
+    def has_formula(self) -> bool:
+        return not (self._overrides("_logits") or self._overrides("_predictor"))
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(type(self), name) is not getattr(Learner, name)
 
     def outputs_compete(self) -> bool:
         """True if the outputs are one softmax, False if each is a sigmoid of its own."""
@@ -172,36 +109,45 @@ class Learner(Classifier):
     def fit(
         self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
     ) -> Self:
-        settings, images = self.validated(), as_images(X)
-        pixels, brightest = as_pixels(images, rows)
-        classes, labels = np.unique(as_labels(y, len(images))[pixels.rows], return_inverse=True)
+        settings, (frame, pixels) = self.validated(), Frame.of(X, rows)
+        y, pixels = as_labels(y, len(pixels.matrix)), thresholded(pixels, settings.binarize)
+        classes, labels = np.unique(y[pixels.rows], return_inverse=True)
         if len(classes) < 2:
             raise DigitlabError("the labels hold one class only. A classifier needs two or more.")
-        pixels, shape = binarized(pixels, settings.binarize), shape_of(images)
-        settings.check_memory(len(labels), shape, len(classes))
-        examples = Examples(pixels, labels, len(classes), shape)
+        if settings.binarize and not _any_lit(pixels):
+            raise DigitlabError(
+                f"binarize: no pixel is above {settings.binarize:g} of full ink, which is "
+                f"{frame.full:g}. Lower it, or pass floats of 0..1."
+            )
+        settings.check_memory(len(labels), frame.shape, len(classes))
+        examples = Examples(pixels, labels, len(classes), frame.shape)
         if monitor and monitor.watched is not None:
-            truth = np.searchsorted(classes, np.asarray(y)[monitor.watched])
-            seen = replace(examples, pixels=pixels._replace(rows=monitor.watched), labels=truth)
-            examples = replace(examples, watched=seen)
-        weights, history = settings._learn(examples, monitor or Monitor())
-        return self.restore(classes, shape, brightest, weights, history)
+            truth = np.searchsorted(classes, y[monitor.watched])
+            watched = replace(examples, pixels=pixels._replace(rows=monitor.watched), labels=truth)
+            examples = replace(examples, watched=watched)
+        return self.restore(classes, frame, *settings._learn(examples, monitor or Monitor()))
 
-    def restore(
-        self,
-        classes: Array,
-        shape: tuple[int, int],
-        brightest: float,
-        weights: Weights,
-        history: History,
-    ) -> Self:
+    def restore(self, classes: Array, frame: Frame, weights: Weights, history: History) -> Self:
         """Become fitted, with these results."""
-        self.classes_, self.image_shape_, self.brightest_ = classes, shape, brightest
-        self.n_features_in_ = shape[0] * shape[1]
+        settings, area = replace(self), frame.shape[0] * frame.shape[1]
+        linear = self.has_formula() and not self._overrides("_formula")
+        if linear and [np.shape(layer)[:-1] for layer in weights] != [(1 + area,)]:
+            raise DigitlabError(
+                f"{type(self).__name__}._learn gave weights of {[np.shape(w) for w in weights]}, "
+                f"not one matrix of {1 + area} rows: the biases, then a row for each pixel."
+            )
+        self.settings_ = settings  # a later set_params is for the next fit
         self.weights_, self.history_ = weights, history
-        self.settings_ = replace(self)  # a later set_params is for the next fit
-        self._logits = self._predictor(weights, shape)
-        return self
+        self._run = settings._predictor(weights, frame.shape)
+        return self._fitted_to(classes, frame)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_run"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "weights_" in state:
+            self._run = self.settings_._predictor(self.weights_, self.image_shape_)
 
     @property
     def coef_(self) -> Array:
@@ -214,36 +160,38 @@ class Learner(Classifier):
 
     def prepared(self, X: Any) -> Array:
         """The (n, height, width) images as the first layer gets them."""
-        pixels = binarized(as_pixels(as_images(X), None)[0], self.settings_.binarize)
-        upright = self.settings_._upright(pixels, self.image_shape_)
-        return as_floats(upright).reshape(-1, *self.image_shape_)
-
-    def _upright(self, pixels: Pixels, shape: tuple[int, int]) -> Pixels:
-        return pixels
+        pixels, shape = self._pixels_of(X, None), self.image_shape_
+        formula = self.settings_._preparation(shape)
+        return (rowwise(formula, shape) if formula else as_floats)(pixels).reshape(-1, *shape)
 
     def logits(self, X: Any, rows: Array | None = None) -> Array:
         """The (n, outputs) values that the outputs' sigmoid or softmax is applied to."""
-        self._require_fit()
-        images = as_images(X)
-        pixels, brightest = as_pixels(images, rows)
-        if (features := images.size // len(images)) != self.n_features_in_:
+        pixels = self._pixels_of(X, rows)
+        logits, count, classes = self._run(pixels), len(pixels.rows), len(self.classes_)
+        if logits.shape not in ((count, classes), (count, 1) if classes == 2 else None):
             raise DigitlabError(
-                f"X has {features} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. For one image, pass image[None]."
+                f"{type(self).__name__} gives logits of {logits.shape} for {count} images of "
+                f"{classes} classes. Its last weights need a column for each class."
             )
-        check_scale(self.brightest_, brightest, pixels)
-        return self._logits(binarized(pixels, self.settings_.binarize))
+        return logits
+
+    def _pixels_of(self, X: Any, rows: Array | None) -> Pixels:
+        self._require_fit()
+        pixels = self.frame_.pixels_of(X, rows, type(self).__name__)
+        return thresholded(pixels, self.settings_.binarize)
 
     def predict(self, X: Any) -> Array:
-        return self._labels_of(self.logits(X))
+        best = winners(self.logits(X))
+        return self.classes_.take(best)
 
-    def classify(self, X: Any) -> tuple[Array, Array]:
-        logits = self.logits(X)
-        return self._labels_of(logits), probabilities_of(self._scores(logits))
+    def answer(self, X: Any, *, rows: Array | None = None, ranked: bool = True) -> Answers:
+        logits = self.logits(X, rows)
+        log_p = log_softmax(scores_of(logits.astype(float), self.settings_.outputs_compete()))
+        ranking = log_odds_of(log_p) if ranked else None
+        return Answers(self.classes_.take(winners(logits)), np.exp(log_p), ranking)
 
-    def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
-        scores = self._scores(logits := self.logits(X, rows))
-        return Answers(self._labels_of(logits), probabilities_of(scores), log_odds_of(scores))
+    def classify(self, X: Any) -> tuple[Array, Any]:
+        return self.answer(X, ranked=False)[:2]
 
     def exhibits(self) -> list[Exhibit]:
         """The first layer's weights, if it has one for each pixel."""
@@ -257,12 +205,13 @@ class Learner(Classifier):
     def _output_names(self, outputs: int) -> list[str]:
         return [str(label) for label in self.classes_[-outputs:]]
 
-    def _scores(self, logits: Array) -> Array:
-        scores = logits.astype(np.float64)
-        if scores.shape[1] == 1:
-            return np.hstack([np.zeros_like(scores), scores])
-        return scores if self.settings_.outputs_compete() else -np.logaddexp(0, -scores)
 
-    def _labels_of(self, logits: Array) -> Array:
-        """A tie goes to the first class."""
-        return self.classes_.take(logits.argmax(1) if logits.shape[1] > 1 else logits[:, 0] > 0)
+def _in_parts(logits: Logits, area: int) -> Logits:
+    stride = 1 + PIXELS_AT_ONCE // area
+    return lambda pixels: np.concatenate(
+        [logits(take(pixels, slice(at, at + stride))) for at in range(0, len(pixels.rows), stride)]
+    )
+
+
+def _any_lit(pixels: Pixels) -> bool:
+    return any(as_floats(take(pixels, slice(n, n + 1))).any() for n in range(len(pixels.rows)))

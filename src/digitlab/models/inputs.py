@@ -1,75 +1,111 @@
 """Checking what users pass to an estimator. Plain arrays get by without importing scikit-learn."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.models.kernels.pixels import Pixels, as_floats, pixels_of, take
+from digitlab.models.kernels.pixels import Pixels, as_floats, take
 
 _ROWS_AT_ONCE = 256
+_FEW_LEVELS = 32  # whole numbers that stay below this have a scale of their own, such as 0..16
+_ABOUT_ONE = 1.5
 
 
-def as_images(X: Any) -> Array:
-    """An (n, pixels) or (n, height, width) array of uint8 or float32, copied only if need be."""
-    plain = isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size
-    if not plain:
+class Frame(NamedTuple):
+    """What a fit learns of its input's form, and later inputs are held to."""
+
+    shape: tuple[int, int]
+    full: float  # what the pixels were divided by
+    brightest: float  # their largest magnitude after that
+    columns: list[str] | None = None  # a DataFrame's
+
+    @classmethod
+    def of(cls, X: Any, rows: Array | None) -> tuple["Frame", Pixels]:
+        images, matrix, rows, top = _read(X, rows)
+        side, full = math.isqrt(images[0].size), 1.0
+        square = (side, side) if side * side == images[0].size else (1, images[0].size)
+        if images.itemsize == 1:
+            full = max(top, 1.0)
+        elif top > 127:  # grey levels as floats; but a scaler can blow up a rare pixel too
+            sample = _sample(Pixels(matrix, rows))
+            if np.mean(sample > top / 5) > 0.02 and sample.min() > -top / 4:
+                full = 255.0 if top < 320 else top if not (sample % 1).any() else 1.0
+        frame = cls(images.shape[1:] if images.ndim == 3 else square, full, top / full, _names(X))
+        return frame, Pixels(matrix, rows, full)
+
+    def pixels_of(self, X: Any, rows: Array | None, model: str) -> Pixels:
+        if self.columns and (names := _names(X)) and names != self.columns:
+            raise DigitlabError(
+                "The feature names should match those that were passed during fit, in the same "
+                "order. Pass X[model.feature_names_in_]."
+            )
+        images, matrix, rows, top = _read(X, rows)
+        height, width = self.shape
+        if matrix.shape[1] != height * width:
+            raise DigitlabError(
+                f"X has {matrix.shape[1]} features, but {model} is expecting {height * width} "
+                "features as input. For one image, pass image[None]."
+            )
+        if images.ndim == 3 and images.shape[1:] != self.shape and height > 1:
+            raise DigitlabError(
+                "these images are {}x{}, and the model was fitted on ".format(*images.shape[1:])
+                + f"{height}x{width}. Transpose or resize them."
+            )
+        full, whole = self.full, matrix.itemsize == 1
+        if top < _ABOUT_ONE and not (whole and full < _FEW_LEVELS):
+            full = 1.0
+        elif top > 1 and whole and full == 1 and self.brightest < _ABOUT_ONE:
+            full = 255.0
+        pixels, given, fitted = Pixels(matrix, rows, full), top / full, self.brightest
+        dim = 0 < given < fitted / 8 and given < _ABOUT_ONE and (len(rows) >= 16 or fitted > 100)
+        if dim or (given > 8 * fitted > 4 and np.mean(_sample(pixels) > 2 * fitted) > 0.02):
+            raise DigitlabError(
+                f"the model was fitted on pixels up to {fitted * self.full:g}, but these reach "
+                f"{top:g}. Pass them on one scale in fit and predict, or as floats of 0..1."
+            )
+        return pixels
+
+
+def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
+    return pixels if threshold is None else pixels._replace(threshold=float(threshold))
+
+
+def _read(X: Any, rows: Array | None) -> tuple[Array, Array, Array, float]:
+    """X as uint8 or float32, the same unrolled, the chosen rows, and their largest magnitude."""
+    if not (isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size):
         from sklearn.utils import check_array
 
-        X = check_array(X, allow_nd=True)
+        numbered = hasattr(X, "columns") and X.columns.dtype.kind == "i"
+        X = check_array(X.sort_index(axis=1) if numbered else X, allow_nd=True)
     if X.ndim > 3:
         raise DigitlabError(f"X has shape {X.shape}. Pass (n, pixels) or (n, height, width).")
-    return np.ascontiguousarray(X, np.uint8 if X.dtype.char in "B?" else np.float32)
-
-
-def shape_of(images: Array) -> tuple[int, int]:
-    """Height and width. Unrolled images are taken to be square if they can be."""
-    if images.ndim == 3:
-        return images.shape[1], images.shape[2]
-    side = math.isqrt(images.shape[1])
-    return (side, side) if side * side == images.shape[1] else (1, images.shape[1])
-
-
-def as_pixels(images: Array, rows: Array | None) -> tuple[Pixels, float]:
-    """The chosen rows on the learners' scale, and their largest magnitude on that scale.
-
-    Bytes run to 255 and are divided by it, unless they are all 0 or 1. Floats stay as they are.
-    """
-    matrix = images.reshape(len(images), -1)
-    chosen = np.arange(len(matrix))
+    fits = X.dtype.char in "B?" or (X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 256)
+    images = np.ascontiguousarray(X, np.uint8 if fits else np.float32)
+    matrix, chosen, top = images.reshape(len(images), -1), np.arange(len(images)), 0.0
     chosen = chosen if rows is None else chosen[rows]
-    brightest = 0.0
     for first in range(0, len(chosen), _ROWS_AT_ONCE):
-        part = slice(first, first + _ROWS_AT_ONCE)
-        block = matrix[part if rows is None else chosen[part]]
-        largest = _largest_magnitude(block)
-        if matrix.itemsize == 1 and largest > 1:
-            return pixels_of(matrix, chosen, 255.0), 1.0
+        last = first + _ROWS_AT_ONCE
+        block = matrix[first:last] if rows is None else matrix[chosen[first:last]]
+        # On one image, argmax is quicker than max.
+        largest = block.item(block.argmax()) if fits else max(block.max(), -block.min())
         if not math.isfinite(largest):
             raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
-        brightest = max(brightest, largest)
-    return pixels_of(matrix, chosen), brightest
+        if fits and largest >= _FEW_LEVELS:
+            return images, matrix, chosen, 255.0
+        top = max(top, float(largest))
+    return images, matrix, chosen, top
 
 
-def _largest_magnitude(block: Array) -> float:
-    if block.itemsize == 1:
-        return float(block.item(block.argmax()))  # on one image, quicker than max()
-    return max(float(block.max()), -float(block.min()))
+def _sample(pixels: Pixels) -> Array:
+    return as_floats(take(pixels, slice(None, None, 1 + len(pixels.rows) // _ROWS_AT_ONCE)))
 
 
-def check_scale(fitted: float, given: float, pixels: Pixels) -> None:
-    """Refuse pixels of 0..255 for a model of 0..1, and the reverse."""
-    if not (0.5 < min(fitted, given) < 1.5 and 100 < max(fitted, given) <= 255):
-        return
-    # A scaler in front of the model can blow up a rare pixel. That is no mistake.
-    if given > fitted and np.mean(as_floats(take(pixels, slice(_ROWS_AT_ONCE))) > 50) < 0.02:
-        return
-    raise DigitlabError(
-        f"the model was fitted on pixels up to {fitted:g}, but these reach {given:g}. "
-        "Pass uint8 (which is divided by 255) or floats of 0..1, in fit and predict alike."
-    )
+def _names(X: Any) -> list[str] | None:
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def as_labels(y: Any, count: int) -> Array:

@@ -6,13 +6,13 @@ from typing import Any
 
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.settings import build
-from digitlab.models.estimator import Classifier
+from digitlab.models.classifier import Classifier
 
 KINDS = {
-    "ova": "digitlab.models.one_vs_all:OneVsAll",
-    "mlp": "digitlab.models.mlp:MLP",
+    "ova": "digitlab.models.logistic.one_vs_all:OneVsAll",
+    "mlp": "digitlab.models.neural.mlp:MLP",
     "naive_bayes": "digitlab.models.naive_bayes:NaiveBayes",
-    "rnn": "digitlab.models.rnn:RNN",
+    "rnn": "digitlab.models.neural.rnn:RNN",
     "sklearn": "digitlab.models.external:External",
 }
 
@@ -20,7 +20,7 @@ KINDS = {
 def class_of(kind: object) -> type[Classifier]:
     if not isinstance(kind, str) or kind not in KINDS:
         raise DigitlabError(f"kind: {kind!r} is not a kind of model. {suggest(kind, KINDS)}")
-    return resolve_name(KINDS[kind])  # type: ignore[no-any-return]
+    return resolve_name(KINDS[kind])
 
 
 def kind_of(model: Classifier) -> str:

@@ -11,38 +11,56 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
-from digitlab.core.files import Array, digest, read_arrays, read_json, write_arrays, write_json
+from digitlab.core.files import (
+    Array,
+    digest,
+    read_arrays,
+    read_json,
+    replacing,
+    write_arrays,
+    write_json,
+)
+from digitlab.core.seeds import stream
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
+from digitlab.models.inputs import Frame, thresholded
+from digitlab.models.kernels.pixels import Pixels
 from digitlab.models.registry import class_of, kind_of
 
-FORMAT = 1
+FORMAT = 2
+_PROBES = 4
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, OSError)
 
 
 def save_model(
     model: Classifier, folder: str | os.PathLike[str], about: Mapping[str, Any] | None = None
 ) -> None:
-    """Write a fitted model into a folder. `about` is kept in model.json as it is."""
+    """Write a fitted model into a folder. `about` is kept in model.json, as JSON has it."""
     model._require_fit()
     members, folder = members_of(model), Path(folder).expanduser()
-    arrays: dict[str, Array] = {}
+    arrays = {"probes": probes_for(model)}
     for index, member in enumerate(members):
         arrays |= {f"{index}.layer{n}": layer for n, layer in enumerate(member.weights_)}
         arrays |= {f"{index}.history.{name}": values for name, values in member.history_.items()}
+        arrays[f"{index}.logits"] = logits_on(arrays["probes"], member)
     template = (model if isinstance(model, Committee) else members[0]).settings_
     description = {
         "format": FORMAT,
         "kind": kind_of(template),
         "params": template.validated().get_params(),
         "members": len(members) if isinstance(model, Committee) else None,
-        "classes": members[0].classes_.tolist(),
-        "image_shape": list(members[0].image_shape_),
-        "brightest": members[0].brightest_,
+        "classes": model.classes_.tolist(),
+        **dict(zip(("image_shape", "full", "brightest", "columns"), model.frame_, strict=True)),
         "about": dict(about or {}),
     }
-    write_arrays(folder / "weights.npz", arrays)
-    write_json(folder / "model.json", description | {"checksum": _checksum(description, arrays)})
+    try:
+        text = json.dumps(description, allow_nan=False, default=lambda value: value.tolist())
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DigitlabError(f"about: it may hold only what JSON can ({error}).") from error
+    description, arrays = json.loads(text), {k: np.asarray(v) for k, v in arrays.items()}
+    with replacing(folder / "model.json") as first, replacing(folder / "weights.npz") as second:
+        write_json(first, description | {"checksum": _checksum(description, arrays)})
+        write_arrays(second, arrays)
 
 
 def load_model(folder: str | os.PathLike[str]) -> Any:
@@ -53,15 +71,43 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
         raise _damaged(file.with_name("model.json"), "it and weights.npz fail their checksum")
 
     template: Any = class_of(description["kind"])(**description["params"])
+    template.validated()
     model = Committee(template, description["members"]) if description["members"] else template
     members = model.recruits() if description["members"] else [template]
+    scale = description.get("full", 1.0), description["brightest"]
+    frame = Frame(tuple(description["image_shape"]), *scale, description.get("columns"))
     for index, member in enumerate(members):
         layers = [array for name, array in arrays.items() if name.startswith(f"{index}.layer")]
         prefix = f"{index}.history."
         history = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
-        classes, shape = np.array(description["classes"]), tuple(description["image_shape"])
-        member.restore(classes, shape, description["brightest"], layers, history)
+        member.restore(np.array(description["classes"]), frame, layers, history)
+        saved = arrays.get(f"{index}.logits")
+        if saved is not None and not agree(logits_on(arrays["probes"], member), saved):
+            raise DigitlabError(
+                f"{folder} answers otherwise than when it was saved, so a formula has changed. "
+                "Use the code that trained it, or train it again with `dvc repro`."
+            )
     return model.seat(members) if description["members"] else model
+
+
+def probes_for(model: Classifier) -> Array:
+    """A few images of random ink, each on a slanted band of its own, so that deskewing shows."""
+    (height, width), random = model.image_shape_, stream(0, "probes")
+    y, x = np.indices((height, width)).reshape(2, -1) / np.array([[height], [width]])
+    slants = np.linspace(-0.6, 0.6, _PROBES)[:, None]
+    band = (abs(x - 0.45 - slants * (y - 0.5)) < 0.3) & (y < 0.85) | (slants < -0.5)
+    return (random.integers(256, size=band.shape) * band).astype(np.uint8)
+
+
+def logits_on(probes: Array, member: Learner) -> Array:
+    pixels = Pixels(probes, np.arange(len(probes)), 255)
+    return member._run(thresholded(pixels, member.settings_.binarize))
+
+
+def agree(found: Array, expected: Array) -> bool:
+    """Whether two sets of logits differ by no more than another machine's rounding."""
+    tolerance = 1e-4 * (1 + np.abs(expected).max())
+    return found.shape == expected.shape and np.allclose(found, expected, 0, tolerance)
 
 
 def describe_model(folder: str | os.PathLike[str]) -> dict[str, Any]:

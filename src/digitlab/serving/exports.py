@@ -10,7 +10,7 @@ from digitlab.core.files import Array, csv_text, write_text
 from digitlab.data.splits import SCORED, Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
-from digitlab.models.one_vs_all import OneVsAll
+from digitlab.models.logistic.one_vs_all import OneVsAll
 from digitlab.models.storage import describe_model, load_model, members_of
 from digitlab.readers import Hints, is_picture
 from digitlab.serving.predict import SavedModel

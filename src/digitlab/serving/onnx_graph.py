@@ -1,4 +1,4 @@
-"""A saved feed-forward model as an ONNX graph, its binarizing and deskewing included."""
+"""A saved feed-forward model as an ONNX graph, translated from the model's own formulas."""
 
 from pathlib import Path
 from typing import Any
@@ -6,19 +6,33 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
+from digitlab.core.files import Array
+from digitlab.models.answers import scores_of
 from digitlab.models.estimator import Learner
-from digitlab.models.rnn import RNN
-from digitlab.models.storage import load_model, members_of
-from digitlab.models.warps import LEAST_INK, LEAST_VARIANCE, fields_of
+from digitlab.models.functions import log_softmax
+from digitlab.models.kernels import vocabulary
+from digitlab.models.kernels.tracing import Symbol, trace
+from digitlab.models.neural.rnn import RNN
+from digitlab.models.storage import agree, load_model, logits_on, members_of, probes_for
 
 try:
     from onnx import TensorProto, checker, helper, numpy_helper
+    from onnx.reference import ReferenceEvaluator
 except ImportError as error:
     raise DigitlabError(
         "this needs the onnx extra. In digitlab's folder: pip install '.[onnx]'"
     ) from error
 
 _OPSET = 17
+_NAMES = {
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "negative": "Neg",
+    "T": "Transpose",
+}
+_NAMES |= {"absolute": "Abs", "maximum": "Max", "minimum": "Min", "product": "MatMul"}
+_NAMES |= {"positive": "Identity"}
 
 
 class _Graph:
@@ -29,36 +43,65 @@ class _Graph:
 
     def __getattr__(self, operator: str) -> Any:
         def add(*inputs: Any, name: str = "", **attributes: Any) -> str:
-            names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+            names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
             output = name or f"{operator}{len(self.nodes)}"
             self.nodes.append(helper.make_node(operator, names, [output], **attributes))
             return output
 
         return add
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
         return str(self.Constant(value=numpy_helper.from_array(array)))
+
+    def translate(self, x: Symbol, given: list[str]) -> Any:
+        match x.op:
+            case "input":
+                return "pixels"
+            case "matrix" | "constant":
+                return self.constant(np.array(x) if x.op == "matrix" else x.detail)
+            case "greater" | "equal":
+                return self.Cast(getattr(self, x.op.title())(*given), to=TensorProto.FLOAT)
+            case "where":
+                return self.Where(self.Cast(given[0], to=TensorProto.BOOL), *given[1:])
+            case "log1p":
+                return self.Log(self.Add(*given, 1.0))
+            case "sum":
+                return self.ReduceSum(*given, [1])
+            case "max":
+                return self.ReduceMax(*given, axes=[1])
+            case "columns":
+                return self.Slice(*given, [x.detail], [x.detail + x.shape[1]], [1])
+            case "hstack":
+                return self.Concat(*given, axis=1)
+            case "neighbour":
+                first = self.Clip(given[1], 0.0, x.inputs[0].shape[1] - 2.0)
+                places = self.Add(self.Cast(first, to=TensorProto.INT64), x.detail)
+                return self.GatherElements(given[0], places, axis=1)
+        return getattr(self, _NAMES.get(x.op, x.op.title()))(*given)
 
 
 def write_onnx(folder: Path, out: Path) -> None:
     model, graph = load_model(folder), _Graph()
     members, classes = members_of(model), model.classes_
-    if isinstance(members[0], RNN):
-        raise DigitlabError(f"{folder} is an rnn. ONNX is written for ova, mlp and naive_bayes.")
-    pixels = _prepared(graph, members[0], "pixels")
-    graph.Mean(*(_probabilities(graph, each, pixels) for each in members), name="probabilities")
+    if isinstance(members[0], RNN) or not members[0].has_formula():
+        raise DigitlabError(f"{folder}: ONNX is written for ova, mlp, naive_bayes and the like.")
+    if not vocabulary.COMPILED:
+        raise DigitlabError("ONNX is made from the compiled formulas. Unset NUMBA_DISABLE_JIT.")
+    names: dict[Symbol, str] = {}
+    pixels = Symbol("input", (), (2, model.n_features_in_))
+    operations, (probabilities, *logits) = trace(lambda x: _outputs(members, x), [pixels])
+    for x in operations:
+        names[x] = graph.translate(x, [names[each] for each in x.inputs])
+    graph.Identity(names[probabilities], name="probabilities")
     labels = classes if classes.dtype.kind == "i" else classes.astype(str).astype(object)
     graph.Gather(labels, graph.ArgMax("probabilities", axis=1, keepdims=0), name="label")
 
-    tensor, label_type = (
-        helper.make_tensor_value_info,
-        helper.np_dtype_to_tensor_dtype(labels.dtype),
-    )
+    tensor = helper.make_tensor_value_info
     inputs = [tensor("pixels", TensorProto.FLOAT, ["n", model.n_features_in_])]
     outputs = [
-        tensor("label", label_type, ["n"]),
+        tensor("label", helper.np_dtype_to_tensor_dtype(labels.dtype), ["n"]),
         tensor("probabilities", TensorProto.FLOAT, ["n", len(classes)]),
     ]
     result = helper.make_model_gen_version(
@@ -66,43 +109,23 @@ def write_onnx(folder: Path, out: Path) -> None:
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
     checker.check_model(result)
+    _check(result, [names[each] for each in logits], members, folder)
     out.write_bytes(result.SerializeToString())
 
 
-def _prepared(graph: _Graph, model: Learner, pixels: str) -> str:
-    if model.binarize is not None:
-        pixels = graph.Cast(graph.Greater(pixels, float(model.binarize)), to=TensorProto.FLOAT)
-    return (
-        _deskewed(graph, pixels, *model.image_shape_) if getattr(model, "deskew", False) else pixels
-    )
+def _outputs(members: list[Learner], x: Array) -> tuple[Array, ...]:
+    """The members' mean probabilities, then the logits of each."""
+    first = members[0]
+    x = x if first.binarize is None else x > first.binarize
+    x = prepare(x) if (prepare := first._preparation(first.image_shape_)) else x
+    logits = [member._formula(member.weights_)(x) for member in members]
+    each = [np.exp(log_softmax(scores_of(z, first.outputs_compete()))) for z in logits]
+    return sum(each[1:], each[0]) / len(each), *logits
 
 
-def _deskewed(graph: _Graph, pixels: str, height: int, width: int) -> str:
-    """As in `digitlab.models.warps`."""
-    one, x, y = fields_of(height, width)[:3, : height * width, None]
-    ink = graph.Relu(pixels)
-    mass = graph.Add(graph.MatMul(ink, one), LEAST_INK)
-    mean_x, mean_y, mean_xy, mean_yy = (
-        graph.Div(graph.MatMul(ink, f), mass) for f in (x, y, x * y, y * y)
-    )
-    covariance = graph.Sub(mean_xy, graph.Mul(mean_x, mean_y))
-    variance = graph.Sub(mean_yy, graph.Mul(mean_y, mean_y))
-    slant = graph.Clip(graph.Div(covariance, graph.Add(variance, LEAST_VARIANCE)), -1.0, 1.0)
-    across = graph.Add(graph.Add(graph.Mul(slant, y.T), x.T), mean_x)
-    places = [graph.Unsqueeze(each, [2]) for each in (across, graph.Add(y.T, mean_y))]
-    grid = graph.Div(graph.Concat(*places, axis=2), [width / 2, height / 2])
-    images = graph.Reshape(pixels, [-1, 1, height, width])
-    return str(graph.Flatten(graph.GridSample(images, graph.Reshape(grid, [-1, height, width, 2]))))
-
-
-def _probabilities(graph: _Graph, model: Any, values: str) -> str:
-    *hidden, last = model.weights_
-    for layer in hidden:
-        activation = getattr(graph, model.activation.capitalize())
-        values = activation(graph.Gemm(values, layer[1:], layer[0]))
-    scores = graph.Gemm(values, last[1:], last[0])
-    if last.shape[1] == 1:
-        scores = graph.Mul(scores, [0.0, 1.0])
-    elif not model.outputs_compete():
-        scores = graph.Neg(graph.Softplus(graph.Neg(scores)))  # log sigmoid
-    return str(graph.Softmax(scores))
+def _check(graph: Any, logits: list[str], members: list[Learner], folder: Path) -> None:
+    probes = probes_for(members[0])
+    with np.errstate(over="ignore"):
+        found = ReferenceEvaluator(graph).run(logits, {"pixels": probes / np.float32(255)})
+    if not all(map(agree, found, (logits_on(probes, member) for member in members))):
+        raise DigitlabError(f"{folder}: as ONNX it would answer otherwise, so nothing is written.")

@@ -1,13 +1,14 @@
 """Running jobs on a Dask cluster. Workers get the data once, and must have our very code."""
 
 import logging
+import warnings
 from typing import Any
 
 import numpy as np
 
+from digitlab.core.cache import forget
 from digitlab.core.errors import DigitlabError
-from digitlab.core.machine import allowed_threads, cores, sharing_cores
-from digitlab.training.job import Data, Fit, Job, code_of, remove_checkpoints, run
+from digitlab.training.job import Data, Fit, Job, code_of, run
 from digitlab.training.progress import Progress
 
 _PATIENCE = 5  # seconds
@@ -17,7 +18,13 @@ _OTHER_CODE = (
 )
 
 
-def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress) -> list[Fit]:
+def capacity(address: str) -> int:
+    """How many jobs the cluster runs at once."""
+    with _connect(address) as client:
+        return int(sum(client.nthreads().values()))
+
+
+def _connect(address: str) -> Any:
     try:
         import distributed
     except ImportError as error:
@@ -33,15 +40,29 @@ def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress
             "Start one with `dask scheduler`, or unset the variable."
         ) from error
 
-    with client:
+    try:
+        client.wait_for_workers(1, timeout=2 * _PATIENCE)
+    except TimeoutError as error:
+        client.close()
+        raise DigitlabError(
+            "DIGITLAB_SCHEDULER: the scheduler has no workers. Start some with `dask worker`."
+        ) from error
+    return client
+
+
+def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress) -> list[Fit]:
+    with _connect(address) as client, warnings.catch_warnings():
+        import distributed
+
+        # As tasks, the arrays stay with the scheduler. Scattered ones would die with their worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
         code = _check_workers(client, jobs[0])
-        arrays = client.scatter([np.asarray(array) for array in data], broadcast=True, hash=False)
+        arrays = [client.submit(np.asarray, np.asarray(array), pure=False) for array in data]
         futures = [client.submit(_run_on_worker, job, code, *arrays, pure=False) for job in jobs]
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
-                future.result()
-                progress.update(futures.index(future), 1)
-            return [future.result() for future in futures]
+                progress.update(futures.index(future), 1, **future.result()[1])
+            return [future.result()[0] for future in futures]
         except (distributed.CancelledError, distributed.KilledWorker) as error:
             raise DigitlabError(
                 f"DIGITLAB_SCHEDULER: the cluster lost its scheduler or all its workers ({error}). "
@@ -50,12 +71,6 @@ def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress
 
 
 def _check_workers(client: Any, job: Job) -> str:
-    try:
-        client.wait_for_workers(1, timeout=2 * _PATIENCE)
-    except TimeoutError as error:
-        raise DigitlabError(
-            "DIGITLAB_SCHEDULER: the scheduler has no workers. Start some with `dask worker`."
-        ) from error
     code = code_of(job.model)
     try:
         theirs = set(client.run(code_of, job.model).values())
@@ -66,17 +81,11 @@ def _check_workers(client: Any, job: Job) -> str:
     return code
 
 
-def _run_on_worker(job: Job, code: str, images: Any, labels: Any) -> Fit:
-    from distributed import get_worker
-
+def _run_on_worker(job: Job, code: str, images: Any, labels: Any) -> tuple[Fit, dict[str, float]]:
+    """The fit, and the last figures that it reported."""
     if code_of(job.model) != code:  # it may have joined after the first check
         raise DigitlabError(_OTHER_CODE)
-    state = get_worker().state
-
-    def threads() -> int:
-        return max(1, min(cores(), int(state.nthreads)) // max(1, int(state.executing_count)))
-
-    with sharing_cores(), allowed_threads(threads):
-        fit = run(job, Data(images, labels), lambda *_, **__: None, print)
-    remove_checkpoints([job.checkpoint])
-    return fit
+    figures: dict[str, float] = {}
+    fit = run(job, Data(images, labels), lambda _, **latest: figures.update(latest), print)
+    forget(job.checkpoint)
+    return fit, figures

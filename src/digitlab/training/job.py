@@ -1,28 +1,28 @@
 """One fit and its held-out predictions: the unit of work for a thread or a cluster's worker."""
 
 import inspect
-import time
-import zipfile
+import io
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-import numba
+import llvmlite
 import numpy as np
 
-from digitlab.core.files import Array, digest, read_arrays, source_digest, write_arrays
-from digitlab.core.machine import cache_folder
+from digitlab.core.cache import cache_folder, keep, recall
+from digitlab.core.files import Array, digest, source_digest
+from digitlab.core.machine import sharing_cores
 from digitlab.models.answers import Answers
-from digitlab.models.estimator import Classifier, History, Learner, Monitor
+from digitlab.models.estimator import Classifier, Learner, Monitor
 from digitlab.models.exhibits import Exhibit
 from digitlab.models.external import External
 
-_LAYERS = "core", "models", "training"
+_LAYERS = "core", "data", "models", "training"
 _CODE_AT_IMPORT = source_digest(*_LAYERS)
-_CHECKPOINT_DAYS = 30
 
 
 class Data(NamedTuple):
@@ -39,25 +39,24 @@ class Job:
     data_fingerprint: str
     watched: bool = False  # whether the scored rows are also scored after each epoch
 
-    @property
+    @cached_property
     def checkpoint(self) -> Path:
         """Named by all that the fit depends on, so that no other fit can pick it up."""
         rows = self.fitted, self.scored if self.watched else ""
         key = digest(self.data_fingerprint, *rows, repr(self.model), code_of(self.model))
-        return cache_folder("checkpoints") / f"{key}.npz"
+        return cache_folder("checkpoints") / key
 
 
 class Fit(NamedTuple):
     answers: Answers | None  # None if the job scores no rows
     exhibits: list[Exhibit]
-    history: History
     warnings: list[str]
     model: Learner | None
 
 
 def code_of(model: Classifier) -> str:
     """A fingerprint of the code that fits this model, as imported and as it is on disk now."""
-    parts = [_CODE_AT_IMPORT, source_digest(*_LAYERS), np.__version__, numba.__version__]
+    parts = [_CODE_AT_IMPORT, source_digest(*_LAYERS), np.__version__, llvmlite.__version__]
     if isinstance(model, External):
         with suppress(TypeError, OSError):  # a compiled class has no source
             parts.append(Path(inspect.getfile(resolve_name(model.estimator))).read_text("latin-1"))
@@ -67,19 +66,11 @@ def code_of(model: Classifier) -> str:
 def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str], None]) -> Fit:
     monitor = _JobMonitor(job.checkpoint, progress, say)
     monitor.watched = job.scored if job.watched else None
-    model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
-    answers = model.answer(data.images, rows=job.scored) if len(job.scored) else None
+    with sharing_cores():
+        model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
+        answers = model.answer(data.images, rows=job.scored) if len(job.scored) else None
     kept = model if job.keep_model and isinstance(model, Learner) else None
-    return Fit(answers, model.exhibits(), getattr(model, "history_", {}), monitor.warnings, kept)
-
-
-def remove_checkpoints(files: list[Path]) -> None:
-    """Remove these, and any that a killed run left long ago."""
-    long_ago = time.time() - _CHECKPOINT_DAYS * 86400
-    for file in cache_folder("checkpoints").glob("*.npz"):
-        with suppress(FileNotFoundError):
-            if file in files or file.stat().st_mtime < long_ago:
-                file.unlink()
+    return Fit(answers, model.exhibits(), monitor.warnings, kept)
 
 
 class _JobMonitor(Monitor):
@@ -94,12 +85,12 @@ class _JobMonitor(Monitor):
         self.warnings.append(message)
 
     def save_checkpoint(self, state: dict[str, Array]) -> None:
-        write_arrays(self._file, state)
+        np.savez(content := io.BytesIO(), allow_pickle=False, **state)
+        keep(self._file, content.getvalue())
 
     def load_checkpoint(self) -> dict[str, Array] | None:
-        try:
-            state = read_arrays(self._file)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        if (content := recall(self._file)) is None:
             return None
-        self._say(f"resuming a fit after epoch {len(state['history'])}")
+        state = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        self._say(f"resuming a fit after epoch {len(state['loss'])}")
         return state

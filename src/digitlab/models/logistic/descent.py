@@ -1,0 +1,25 @@
+"""Plain gradient descent, as in Study A."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from digitlab.core.files import Array
+from digitlab.models.kernels.vocabulary import in_turn
+from digitlab.models.logistic.objective import cost_and_gradient
+
+_STEPS_AT_ONCE = 200
+
+
+def descend(X: Array, y: Array, weights: Array, l2: float, rate: float, n: int) -> Iterator[Array]:
+    """Move `weights`. Yield each class's cost at the start, and then after each of n steps."""
+
+    def step(rate: Array) -> Array:
+        cost, gradient, _ = cost_and_gradient(X, y, weights, l2)
+        weights[:] = weights - rate * gradient
+        return cost
+
+    take_steps = in_turn(step, 1)
+    rates = np.append(np.full(n, rate), 0)  # a last step of length 0 gives the last cost
+    for done in range(0, len(rates), _STEPS_AT_ONCE):
+        yield from take_steps(numbers=[rates[done : done + _STEPS_AT_ONCE]]).reshape(-1, len(y))

@@ -1,0 +1,1 @@
+"""Neural networks. Start with `layers`, which has backpropagation."""

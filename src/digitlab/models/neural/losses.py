@@ -1,0 +1,31 @@
+"""The networks' losses, for logits z and targets y. One output stands for the second class."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from digitlab.core.files import Array
+from digitlab.models.functions import log_loss, log_softmax, sigmoid
+
+
+class Loss(NamedTuple):
+    outputs: Array
+    value: Array  # of each output: an image's loss is the sum of its row
+    slope: Array  # the derivative of that sum by z
+
+
+def cross_entropy(z: Array, y: Array) -> Loss:
+    if z.shape[1] == 1:
+        o = sigmoid(z)
+        return Loss(o, log_loss(z, y), o - y)
+    log_o = log_softmax(z)
+    o = np.exp(log_o)
+    return Loss(o, -y * log_o, o - y)
+
+
+def squared_error(z: Array, y: Array) -> Loss:
+    o = sigmoid(z)
+    return Loss(o, (o - y) ** 2 / 2, (o - y) * o * (1 - o))
+
+
+LOSSES = {"cross_entropy": cross_entropy, "squared_error": squared_error}

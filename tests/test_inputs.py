@@ -1,0 +1,134 @@
+"""Whatever form the pixels come in, an estimator gives the right answer or a clear error."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from digitlab import MLP, Committee, DigitlabError, NaiveBayes, OneVsAll, load_model, save_model
+from digitlab.models.estimator import Learner
+from digitlab.models.registry import new_model
+
+
+@pytest.fixture(scope="module")
+def digits(mnist):
+    return mnist.images[:600], mnist.labels[:600]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda X: X.astype(int),
+        lambda X: X.astype(float),
+        lambda X: pd.DataFrame(X.reshape(len(X), -1).astype(int)),
+        lambda X: 257 * X.astype(np.uint16),
+    ],
+)
+def test_grey_levels_of_any_type_give_what_bytes_give(form, digits, tmp_path):
+    X, y = digits
+    expected = MLP(epochs=3).fit(X, y).predict_proba(X)
+    save_model(MLP(epochs=3).fit(form(X), y), tmp_path)
+    assert (load_model(tmp_path).predict_proba(form(X)) == expected).all()
+    assert (load_model(tmp_path).predict_proba(X / 255) == expected).all()
+
+
+def test_the_scale_is_the_fits_and_not_each_inputs(digits):
+    X, y = digits
+    model, faint = OneVsAll().fit(X.astype(int), y), X[:1] // 20
+    assert (model.logits(faint.astype(int)) == model.logits(np.r_[faint, X[:1]])[:1]).all()
+
+
+def test_bytes_of_few_levels_and_floats_that_overshoot(digits):
+    X, y = digits
+    assert NaiveBayes().fit(X // 16, y).score(X // 16, y) == NaiveBayes().fit(X, y).score(X, y)
+    assert OneVsAll().fit(X, y).score(X * 1.01, y) > 0.99
+    with pytest.raises(DigitlabError, match="binarize: no pixel is above"):
+        NaiveBayes().fit(X // 3, y)
+
+
+@pytest.mark.parametrize(("fitted", "given"), [(1 / 255, 1.008), (1 / 255, 1 / 16), (1 / 16, 1.0)])
+def test_another_scale_is_refused(fitted, given, digits):
+    X, y = digits
+    with pytest.raises(DigitlabError, match="fitted on pixels up to"):
+        NaiveBayes().fit(X * fitted, y).predict(X * given)
+
+
+def test_reordered_columns_never_mislead(digits, tmp_path):
+    numbered, y = pd.DataFrame(digits[0].reshape(600, -1)), digits[1]
+    named, model = numbered.add_prefix("pixel"), NaiveBayes().fit(numbered, y)
+    assert (model.predict(numbered.iloc[:, ::-1]) == model.predict(numbered)).all()
+    assert not hasattr(model, "feature_names_in_")
+    save_model(Committee(MLP(epochs=1), 2).fit(named, y), tmp_path)
+    model = load_model(tmp_path)
+    assert model.feature_names_in_.tolist() == list(named)
+    with pytest.raises(DigitlabError, match="feature names should match"):
+        model.predict(named.sort_index(axis=1))
+
+
+def test_images_of_another_shape_are_refused(digits):
+    X, y = digits[0][:, 2:26, 4:24], digits[1]
+    model = MLP(epochs=1, deskew=True).fit(X, y)
+    with pytest.raises(DigitlabError, match="are 20x24, and the model was fitted on 24x20"):
+        model.predict(X.swapaxes(1, 2))
+    with pytest.raises(DigitlabError, match="40000 features"):
+        model.prepared(np.ones((9, 200, 200)))
+    with pytest.raises(DigitlabError, match=r"Pass X as \(n, height, width\)"):
+        model.fit(X.reshape(600, -1), y)
+
+
+@dataclass(kw_only=True, eq=False)
+class Misshapen(Learner):
+    size: tuple[int, int]
+
+    def _learn(self, examples, monitor):
+        return [np.zeros(self.size)], {}
+
+
+@pytest.mark.parametrize(("size", "cause"), [((9000, 10), "785 rows"), ((785, 30), "10 classes")])
+def test_a_new_learners_wrong_weights_are_named(size, cause, digits):
+    with pytest.raises(DigitlabError, match=f"Misshapen.*{cause}"):
+        Misshapen(size=size).fit(*digits).predict(digits[0])
+
+
+class Nearest(Learner):
+    def _learn(self, examples, monitor):
+        return [examples.images, examples.labels], {}
+
+    def _logits(self, weights, images):
+        distances = [np.linalg.norm(weights[0] - image, axis=(1, 2)) for image in images]
+        return np.eye(10)[weights[1][np.argmin(distances, axis=1)]]
+
+
+def test_a_new_learner_may_be_any_numpy_on_plain_images(digits):
+    model = pickle.loads(pickle.dumps(Nearest().fit(*digits)))
+    assert model.score(digits[0][:50], digits[1][:50]) == 1
+
+
+def test_scoring_under_metadata_routing(digits):
+    X, y = digits
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(FunctionTransformer(), NaiveBayes()).fit(X, y)
+        right = pipeline.predict(X) == y
+        assert pipeline.score(X, y) == right.mean() < 1
+        assert pipeline.score(X, y, sample_weight=right) == 1
+
+
+def test_a_one_vs_one_svm_ranks_by_class(digits):
+    X, y = (each[digits[1] < 3] for each in digits)
+    svm = {"estimator": "sklearn.svm.SVC", "arguments": {"decision_function_shape": "ovo"}}
+    ranking = new_model("sklearn", svm).fit(X, y).answer(X).ranking
+    assert min(roc_auc_score(y == k, ranking[:, k]) for k in range(3)) > 0.99
+
+
+def test_a_committee_ranks_by_log_odds(digits):
+    model = Committee(MLP(epochs=30, learning_rate=0.1), 2).fit(*digits)
+    _, p, ranking = model.answer(digits[0])
+    exact = (p > 1e-200) & (p < 1 - 1e-6)
+    assert ranking[exact] == pytest.approx(np.log(p[exact] / (1 - p[exact])), abs=1e-6)
+    assert len(set(ranking[p == 1])) == (p == 1).sum() > 10

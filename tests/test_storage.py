@@ -1,0 +1,77 @@
+"""Saved models: nothing lost, nothing that answers otherwise, and every format still opens."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from digitlab import MLP, DigitlabError, NaiveBayes, load_model, save_model
+from digitlab.models.neural import activations, augmentation
+from digitlab.serving import onnx_graph
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture(scope="module")
+def digits(mnist):
+    return mnist.images[:300], mnist.labels[:300]
+
+
+def test_about_takes_numpys_numbers_and_any_keys(digits, tmp_path):
+    save_model(NaiveBayes().fit(*digits), tmp_path, {"acc": np.float32(0.5), "x": {2: 1, 10: 2}})
+    assert load_model(tmp_path).score(*digits) > 0.8
+
+
+@pytest.mark.parametrize("about", [{"a": object()}, {"a": float("nan")}, {(1, 2): 3}])
+def test_a_failed_save_leaves_the_old_model(about, digits, tmp_path):
+    save_model(NaiveBayes(alpha=3).fit(*digits), tmp_path)
+    with pytest.raises(DigitlabError, match="about: "):
+        save_model(NaiveBayes().fit(*digits), tmp_path, about)
+    assert load_model(tmp_path).alpha == 3
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["model.json", "weights.npz"]
+
+
+def change_relu(monkeypatch):
+    relu = activations.ACTIVATIONS["relu"]._replace(value=lambda z: np.where(z > 0, z, z / 100))
+    monkeypatch.setitem(activations.ACTIVATIONS, "relu", relu)
+
+
+def change_deskewing(monkeypatch):
+    moments = augmentation._moments
+    monkeypatch.setattr(augmentation, "_moments", lambda *given: (*moments(*given)[:2], 0))
+
+
+@pytest.mark.parametrize("change", [change_relu, change_deskewing])
+def test_an_edited_formula_is_noticed_on_loading_and_followed_by_onnx(
+    change, digits, tmp_path, monkeypatch
+):
+    save_model(MLP(deskew=True).fit(*digits), tmp_path)
+    change(monkeypatch)
+    with pytest.raises(DigitlabError, match="answers otherwise than when it was saved"):
+        load_model(tmp_path)
+    save_model(model := MLP(deskew=True).fit(*digits), tmp_path)
+    onnx_graph.write_onnx(tmp_path, tmp_path / "m.onnx")
+    pixels = {"pixels": digits[0].reshape(300, -1) / np.float32(255)}
+    _, found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, pixels)
+    np.testing.assert_allclose(found, model.predict_proba(digits[0]), atol=1e-5)
+
+
+def test_an_export_that_answers_otherwise_is_not_written(digits, tmp_path, monkeypatch):
+    save_model(MLP().fit(*digits), tmp_path)
+    monkeypatch.setitem(onnx_graph._NAMES, "maximum", "Min")
+    with pytest.raises(DigitlabError, match="would answer otherwise"):
+        onnx_graph.write_onnx(tmp_path, tmp_path / "m.onnx")
+    assert not (tmp_path / "m.onnx").exists()
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.glob("models/*/*/")), ids=lambda f: f.name)
+def test_stored_models_answer_as_they_did(folder, mnist):
+    """The answers are those of the version that saved them. `integers` was fitted on int64."""
+    images = mnist.images[60000:60020, 7:21, 7:21]
+    found = load_model(folder).predict_proba(
+        images.astype(int if "integers" in folder.name else "B")
+    )
+    np.testing.assert_allclose(
+        found, np.load(folder.parent / "answers.npz")[folder.name], atol=1e-4
+    )
