@@ -179,10 +179,7 @@ def test_early_stopping_keeps_the_best_epoch(mnist):
 
 
 def test_early_stopping_is_not_judged_on_copies_of_its_training_images(mnist):
-    X, y = (
-        np.tile(mnist.images[:200], (3, 1, 1)),
-        np.tile(np.arange(200) % 2, 3),
-    )  # labels of no use
+    X, y = (np.tile(mnist.images[:200], (3, 1, 1)), np.random.default_rng(0).integers(2, size=200))
     model = MLP(epochs=60, early_stopping=True, patience=60, validation_fraction=0.3)
     model.fit(X, np.tile(y, 3))
     assert model.history_["validation_accuracy"][-1] < 0.7 < model.history_["accuracy"][-1]
