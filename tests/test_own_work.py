@@ -1,6 +1,8 @@
 """The pipeline deletes nothing of its user's, and shows no score or row that is out of date."""
 
+import json
 import shutil
+from hashlib import md5
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from project import PARAMS, stages_run
 
 from digitlab import DigitlabError
 from digitlab.cli.options import check_target
+from digitlab.project.leftovers import prune
 
 NB = PARAMS["models"]["pair_nb"]
 PAIR = PARAMS["tasks"]["pair"]
@@ -162,3 +165,18 @@ def test_an_estimator_may_not_import_code_that_dvc_does_not_watch(project):
     project.set_models(mine={"task": "pair", "kind": "sklearn", "estimator": "custom.mine.Mine"})
     output = project.run("python", "-m", "stages.validate", fails=True)
     assert "models.mine.estimator: DVC would not notice edits to helpers.py" in output
+
+
+def test_an_output_that_a_user_added_to_a_stage_is_not_pruned(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {"train@pair_nb": tmp_path / "data/log", "mine": tmp_path / "data/datasets/mine"}
+    (tmp_path / "data/datasets").mkdir(parents=True)
+    files["ingest@gone"] = tmp_path / "data/datasets/gone"
+    stages = {}
+    for stage, file in files.items():
+        file.write_text("made")
+        out = {"path": file.relative_to(tmp_path).as_posix(), "md5": md5(b"made").hexdigest()}
+        stages[stage] = {"outs": [out]}
+    (tmp_path / "dvc.lock").write_text(json.dumps({"stages": stages}))
+    prune(PARAMS)
+    assert [stage for stage, file in files.items() if not file.exists()] == ["ingest@gone"]

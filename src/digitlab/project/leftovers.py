@@ -12,6 +12,14 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import read_lock
 
 _STAGES_OF_AN_ENTRY = "ingest@", "subset@", "split@", "train@", "score@", "plot@"
+_HOMES = {
+    paths.DATASETS,
+    paths.TASKS,
+    paths.MODELS,
+    outputs.RESULTS,
+    outputs.POINTS,
+    outputs.FIGURES,
+}
 _CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")  # as in .dvcignore
 
 
@@ -30,7 +38,8 @@ def prune(params: Any) -> None:
     for name, stage in read_lock().items():
         for out in stage.get("outs", []) if name.startswith(_STAGES_OF_AN_ENTRY) else []:
             path = Path(out["path"])
-            if path not in wanted and path.exists() and lock_hash(path) == out.get("md5"):
+            left = path not in wanted and _HOMES.intersection(path.parents) and path.exists()
+            if left and lock_hash(path) == out.get("md5"):
                 (rmtree if path.is_dir() else Path.unlink)(path)
                 print(f"Removed {path}, which {name} wrote: params.yaml no longer asks for it.")
                 if not any(path.parent.iterdir()):
