@@ -70,3 +70,12 @@ def test_promote_claims_no_sealed_score_without_validation_and_refuses_other_inp
     assert "not quite mine's: tasks.pair.split.folds=4" in output
     assert params_in(project)["models"]["pair_nb"]["alpha"] == 4
     assert "no experiment or commit mien" in project.run("digitlab", "promote", "mien", fails=True)
+
+
+def test_promote_claims_no_sealed_score_if_the_sweep_moved_the_sealed_rows(project):
+    grid = "tasks.pair.split.holdout=0.1,0.3", "tasks.pair.split.validation=true"
+    names = names_in(project.run("digitlab", "sweep", *grid))
+    output = project.run("digitlab", "promote", names[1])
+    assert "No sealed score for pair: the sweep varied tasks.pair.split.holdout" in output
+    split = PARAMS["tasks"]["pair"]["split"] | {"holdout": 0.3}
+    assert params_in(project)["tasks"]["pair"]["split"] == split

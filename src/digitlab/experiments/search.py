@@ -88,7 +88,7 @@ def search(sweep: Sweep, trials: int) -> list[Finished]:
                 yield _point(sweep, choices)
             except DigitlabError:  # values that do not go together: its first stage will fail
                 params = with_overrides(sweep.lab.params, choices)
-                yield Point("search", sweep.label(choices), params, choices, sweep.only)
+                yield Point("search", sweep.label(choices), params, [], sweep.only)
 
     finished = []
     for each in sweep.reported(sweep.lab.run(points(), _AT_ONCE), trials, "search"):

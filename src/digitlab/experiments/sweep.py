@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, product
 from statistics import fmean
 from typing import Any
@@ -24,6 +25,8 @@ from digitlab.training.folds import model_for
 from digitlab.training.progress import Progress
 
 MOST_EXPERIMENTS = 1000
+OVERRIDE, MOVED_ROWS = "override: ", "the sealed rows varied with: "  # in a commit message
+_MOVES_ROWS = re.compile(r"datasets.*|tasks(?!.*\.split\.(folds|repeats|order|train_size)$).*")
 _SEEDS_ON_ONE_SPLIT = 3
 
 
@@ -65,16 +68,22 @@ class Sweep:
         if self.seeds and any(key.endswith(".seeds") for key in keys):
             raise DigitlabError("--seeds and a `seeds` key both set that number. Give one of them.")
 
+    @cached_property
+    def _several(self) -> list[str]:
+        return [key_of(each) for each in self.arguments if parsed(each).is_sweep_override()]
+
     @property
     def varied(self) -> list[str]:
         """The keys that have several values, or all if none has."""
-        several = [each for each in self.arguments if parsed(each).is_sweep_override()]
-        return [key_of(argument) for argument in several or self.arguments]
+        return self._several or [key_of(argument) for argument in self.arguments]
 
     def models(self, params: Any) -> list[str]:
         """The models that this sweep is about."""
-        reached = models_reached(params, self.varied) or [params["headline"]]
-        return [m for m in reached if not self.only or params["models"][m]["task"] in self.only]
+        named = [m for task in self.only for m in models_of(params, task)] or params["models"]
+        reached = [name for name in models_reached(params, self.varied) if name in named]
+        if self.varied == ["seed"]:
+            reached = [name for name in reached if _is_random(params, name)]
+        return reached or list(named)
 
     def grid(self) -> list[Point]:
         """Every combination of the values."""
@@ -98,7 +107,9 @@ class Sweep:
         measuring = list(self._repeated(params))
         if measuring or overrides != list(choices):
             params = checked_params(self.lab.params, overrides + measuring, label)
-        return Point(prefix, label, params, overrides, self.only)
+        notes = [OVERRIDE + override for override in overrides]
+        notes += [MOVED_ROWS + key for key in self._several if _MOVES_ROWS.fullmatch(key)]
+        return Point(prefix, label, params, notes, self.only)
 
     def _check_only(self, params: Any, overrides: list[str]) -> None:
         for task in self.only:
@@ -137,7 +148,7 @@ class Sweep:
     def score(self, finished: Finished) -> float:
         """The metric of the swept model, or its mean over several."""
         params = finished.point.params
-        models = self.models(params) or [m for t in self.only for m in models_of(params, t)]
+        models = self.models(params)
         results = {task: results_in(finished.commit, task) for task in tasks_of(params, models)}
         of_models = (results[params["models"][name]["task"]]["models"][name] for name in models)
         return fmean(model["scores"][self.metric] for model in of_models)

@@ -25,15 +25,13 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import parse_yaml
 from digitlab.project.programs import git
 
-OVERRIDE = "override: "  # starts a line of an experiment's commit message
-
 
 @dataclass(frozen=True)
 class Point:
     prefix: str  # of its name
     label: str  # for people
     params: Any
-    overrides: list[str]  # what `promote` would write
+    notes: list[str]  # lines of its commit message, for `promote`
     only: list[str] = field(default_factory=list)  # the other tasks are not brought up to date
     figures: bool = False
 
@@ -89,7 +87,7 @@ class Lab:
             name = re.sub(r"[^\w-]+", "-", point.prefix)
             try:
                 plan = self.plan(point.params)
-                name += f"-{digest(plan.fingerprint(), *sorted(point.only))[:9]}"
+                name += f"-{digest(plan.fingerprint(), *sorted(point.only + point.notes))[:9]}"
                 if name in self._done and self._is_cached(plan, self._done[name]):
                     return Finished(point, name, self._done[name], done_before=True)
                 results = await self._maker.results(plan, point.only, point.figures)
@@ -119,8 +117,8 @@ class Lab:
             for out in result.outs:
                 if not stage.is_cached(out.path):
                     files |= {path: file.place.read_bytes() for path, file in out.files.items()}
-        message = [f"digitlab: {point.label}", "", *(OVERRIDE + each for each in point.overrides)]
-        return self._snapshot.commit(name, "\n".join([*message, ""]), plan.outputs, files)
+        message = [f"digitlab: {point.label}", "", *point.notes, ""]
+        return self._snapshot.commit(name, "\n".join(message), plan.outputs, files)
 
     def _lock_text(self, results: dict[Stage, Result]) -> bytes:
         lock = self._snapshot.lock
