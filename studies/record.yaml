@@ -1,9 +1,9 @@
-# The best that multilayer perceptrons do here in 20 minutes on two cores. The settings were chosen
-# on validation rows: see docs/studies.md.
+# The best that multilayer perceptrons do here. The settings were chosen on validation rows of the
+# training part: see docs/studies.md.
 
 tasks:
   ten_digits: {dataset: mnist, subset: {digits: all}, split: {method: official}}
-  three_eight: {dataset: mnist, subset: {digits: [3, 8]}, split: {method: kfold, folds: 10}}
+  three_eight: {dataset: mnist, subset: {digits: [3, 8]}, split: {method: official}}
 
 models:
   seed_0: &record
@@ -22,15 +22,7 @@ models:
     elastic: 0.8
   seed_1: {<<: *record, seed: 1}
   seed_2: {<<: *record, seed: 2}
-  pair:
-    <<: *record
-    task: three_eight
-    members: 1
-    hidden: [512, 256]
-    batch_size: 128
-    label_smoothing: 0.1
-    affine: 0.8
-    elastic: 0.85
+  pair: {<<: *record, task: three_eight}
 
 table:
   - what: "MNIST's test set: mean of three seeds, each a committee of three"
@@ -38,7 +30,7 @@ table:
     show: mean
     published: "0.9965"
     reason: Ciresan 2010 is one network of six layers. Simard 2003 reached 0.993 with one hidden layer.
-  - what: 3 vs 8 in grey levels, 10-fold
+  - what: The same settings on the test set's threes and eights
     models: [pair]
     published: "0.9878"
     reason: Study B's best, on one holdout of binarized pixels.

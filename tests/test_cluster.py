@@ -59,9 +59,9 @@ def test_a_cluster_gives_the_local_bytes_even_if_a_worker_dies(project, cluster)
 def test_a_lone_fit_outlives_its_worker_after_dask_has_dropped_spare_copies(project, cluster):
     address, client, workers = cluster
     lone = PARAMS["tasks"]["pair"] | {"split": {"method": "holdout"}}
-    model = MLP | {"epochs": 1000, "hidden": [200], "checkpoint_every": 10**6}
+    model = MLP | {"epochs": 3000, "hidden": [200], "checkpoint_every": 10**6}
     project.set_params(PARAMS | {"tasks": {"pair": lone}, "models": {"pair_mlp": model}})
-    project.run(sys.executable, "-m", "stages.split", "pair")
+    project.run("dvc", "repro", "split@pair")
     with project.start(*TRAIN, DIGITLAB_SCHEDULER=address) as run:
         while not (busy := [w for w, keys in client.processing().items() if "_run" in str(keys)]):
             assert run.poll() is None, run.stdout.read()

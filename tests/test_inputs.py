@@ -13,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from digitlab import MLP, Committee, DigitlabError, NaiveBayes, OneVsAll, load_model, save_model
 from digitlab.models.estimator import Learner
+from digitlab.models.kernels.pixels import as_floats
 from digitlab.models.registry import new_model
 
 
@@ -98,6 +99,7 @@ def test_a_new_learners_wrong_weights_are_named(size, cause, digits):
 
 class Nearest(Learner):
     def _learn(self, examples, monitor):
+        assert (as_floats(examples.pixels) == examples.images.reshape(-1, 784)).all()
         return [examples.images, examples.labels], {}
 
     def _logits(self, weights, images):

@@ -1,17 +1,21 @@
 """Compiled code against the NumPy that defines it."""
 
 import os
+import platform
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
 from unittest import mock
 
+import arm
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digitlab import DigitlabError
+from digitlab.core.files import PACKAGE
 from digitlab.models.kernels import team, vocabulary
 from digitlab.models.kernels.pixels import Pixels
 from digitlab.models.kernels.vocabulary import in_turn, matrix, neighbours, row_by_row, uniform
@@ -198,14 +202,13 @@ def test_the_code_for_avx2_and_for_avx512_gives_the_same_bits_on_this_cpu(wide, 
 
 
 @pytest.mark.slow
-def test_arm_gives_the_same_bits():
-    """DIGITLAB_ARM_PYTHON is a command, such as qemu-aarch64 with a Python that has our needs."""
-    if not (python := os.environ.get("DIGITLAB_ARM_PYTHON")):
-        pytest.skip("DIGITLAB_ARM_PYTHON is not set: see docs/reproducibility.md")
-    source = os.path.dirname(os.path.dirname(sys.modules["digitlab"].__file__))  # noqa: PTH120
-    check_cpu = f"import platform, sys; sys.path.insert(0, {source!r})\n"
-    check_cpu += "assert platform.machine() == 'aarch64'\n"
-    assert weights_with("all", python=python.split(), before=check_cpu) == weights_with("all")
+def test_the_real_arm_wheels_give_the_same_bits(tmp_path):
+    if not shutil.which("qemu-aarch64") or platform.freedesktop_os_release()["ID"] != "debian":
+        pytest.skip("this needs Debian, with its package qemu-user")
+    python, wheels = arm.install(tmp_path)
+    on_arm = "import platform\nassert platform.machine() == 'aarch64'\n"
+    path = f"{wheels}:{PACKAGE.parent}"
+    assert weights_with("all", python=python, before=on_arm, PYTHONPATH=path) == weights_with("all")
 
 
 def test_a_damaged_or_unusable_cache_only_costs_time(tmp_path):

@@ -204,7 +204,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
 def trace(function: Callable[..., Any], given: list[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
     """All the operations that count, in the order written, and the function's results."""
     operations, results = _record(function, given)
-    if (key := (getattr(function, "func", function).__code__, len(operations))) not in _steady:
+    if (key := (getattr(function, "__code__", None), len(operations))) not in _steady:
         if _constants(operations) != _constants(_record(function, given)[0]):
             _refuse(
                 "A formula",
