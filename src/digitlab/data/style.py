@@ -43,11 +43,14 @@ def style_of(images: Array, rows: Array | None = None) -> Style:
     peaks = sample.min(axis=(1, 2)) if has_dark_ink(sample) else sample.max(axis=(1, 2))
     full = float(np.median(peaks.clip(0, 1)))
     full = 1 - round(paper) if abs(full - paper) < 0.01 else full  # mostly empty images
-    inks = [ink for ink in ((sample - paper) / (full - paper)).clip(0, 1) if ink.max() > VISIBLE]
-    inks = inks or [np.ones((height, width))]
-    row, column = np.mean([centre_of_mass(ink) for ink in inks], axis=0).round(2).tolist()
-    thin, thick = np.quantile([stroke_width(ink) for ink in inks], [0.1, 0.9]).round(2).tolist()
-    box = float(np.median([max(cropped(ink).shape) for ink in inks]))
+    inks = ((sample - paper) / (full - paper)).clip(0, 1)
+    inks = inks[inks.max(axis=(1, 2)) > VISIBLE]
+    inks = inks if len(inks) else np.ones((1, height, width))
+    row, column = centre_of_mass(inks).mean(axis=1).round(2).tolist()
+    thin, thick = np.quantile(stroke_width(inks), [0.1, 0.9]).round(2).tolist()
+    lines = ((inks > VISIBLE).any(axis) for axis in (1, 2))
+    spans = [each.shape[1] - each.argmax(1) - each[:, ::-1].argmax(1) for each in lines]
+    box = float(np.median(np.max(spans, axis=0)))
     return Style(
         (height, width), round(paper, 2), round(full, 2), box, (row, column), (thin, thick)
     )
@@ -72,11 +75,14 @@ def cropped(ink: Array, margin: int = 0) -> Array:
 
 
 def centre_of_mass(ink: Array) -> Array:
-    return np.asarray((np.indices(ink.shape) * ink).sum(axis=(1, 2)) / ink.sum())
+    """The row and the column, of one image or of many."""
+    sums = ink.sum(axis=-1), ink.sum(axis=-2)
+    return np.array([(each * np.arange(each.shape[-1])).sum(-1) / each.sum(-1) for each in sums])
 
 
-def stroke_width(ink: Array) -> float:
+def stroke_width(ink: Array) -> Array:
     """A long stroke's area is its width times its length, and its outline is twice its length."""
-    padded = np.pad(ink, 1)
-    down, across = np.diff(padded, axis=0)[:, :-1], np.diff(padded, axis=1)[:-1]
-    return float(2 * ink.sum() / np.sqrt(down * down + across * across).sum())
+    padded = np.pad(ink, [(0, 0)] * (ink.ndim - 2) + [(1, 1)] * 2)
+    down, across = np.diff(padded, axis=-2)[..., :-1], np.diff(padded)[..., :-1, :]
+    outline = np.sqrt(down * down + across * across).sum(axis=(-2, -1))
+    return np.asarray(2 * ink.sum(axis=(-2, -1)) / outline)
