@@ -1,6 +1,7 @@
-# Up to `train`, a stage lists only the layers that it imports, so that an edit to a figure or a
-# reader retrains nothing. tests/test_pipeline.py checks these lists. `validate` watches the code
-# that reads params.yaml, and hands each stage its part as a file in data/validated.
+# `validate` hands each stage a file in data/validated, with its part of the params and a hash of the
+# code that all stages share: core, data and project/pipeline. Up to `train`, a stage lists only the
+# other layers that it imports, so an edit to a figure or a reader retrains nothing.
+# tests/test_pipeline.py checks these lists.
 
 stages:
   validate:
@@ -12,8 +13,7 @@ stages:
   # MNIST is no dep, so that a project can drop it. The stage checks its images by their hash.
   rebuild_ex3:
     cmd: python -m stages.rebuild_ex3
-    deps: [data/validated/rebuild_ex3,
-           stages/rebuild_ex3.py, src/digitlab/core, src/digitlab/data, src/digitlab/readers]
+    deps: [data/validated/rebuild_ex3, stages/rebuild_ex3.py, src/digitlab/readers]
     outs: [data/generated/ex3]
 
   ingest:
@@ -21,24 +21,21 @@ stages:
     do:
       cmd: python -m stages.ingest ${key}
       params: ["datasets.${key}"]
-      deps: ["data/validated/ingest/${key}", "${item.path}",
-             stages/ingest.py, src/digitlab/core, src/digitlab/data, src/digitlab/readers]
+      deps: ["data/validated/ingest/${key}", "${item.path}", stages/ingest.py, src/digitlab/readers]
       outs: ["data/datasets/${key}"]
 
   subset:
     foreach: ${tasks}
     do:
       cmd: python -m stages.subset ${key}
-      deps: ["data/validated/subset/${key}", "data/datasets/${item.dataset}",
-             stages/subset.py, src/digitlab/core, src/digitlab/data]
+      deps: ["data/validated/subset/${key}", "data/datasets/${item.dataset}", stages/subset.py]
       outs: ["data/tasks/${key}/subset"]
 
   split:
     foreach: ${tasks}
     do:
       cmd: python -m stages.split ${key}
-      deps: ["data/validated/split/${key}", "data/tasks/${key}/subset",
-             stages/split.py, src/digitlab/core, src/digitlab/data]
+      deps: ["data/validated/split/${key}", "data/tasks/${key}/subset", stages/split.py]
       outs: ["data/tasks/${key}/split"]
 
   train:
@@ -48,8 +45,7 @@ stages:
       params: [seed, "models.${key}"]
       deps: ["data/validated/train/${key}",
              "data/tasks/${item.task}/subset", "data/tasks/${item.task}/split",
-             stages/train.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
-             src/digitlab/training, custom]
+             stages/train.py, src/digitlab/models, src/digitlab/training, custom]
       outs: ["data/models/${item.task}/${key}"]
 
   score:

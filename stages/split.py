@@ -13,11 +13,11 @@ from digitlab.project.pipeline.stage import run_stage
 
 
 def split(_params: Any, name: str) -> None:
-    given = read_json(paths.VALIDATED / "split" / name)
+    keys, seed = read_json(paths.VALIDATED / "split" / name)["given"]
     subset = Subset.open(paths.subset_folder(name))
     with under_key(f"tasks.{name}.split."):
-        settings = build(splits.SplitSettings, given["settings"])
-        folds = splits.split(subset.data, settings, given["seed"], subset.threshold)
+        settings = build(splits.SplitSettings, keys)
+        folds = splits.split(subset.data, settings, seed, subset.threshold)
     with new_folder(paths.split_folder(name)) as folder:
         folds.save(folder)
     print(f"{name}: {folds.description}, scored on {folds.scored_on} rows")

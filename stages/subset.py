@@ -12,11 +12,10 @@ from digitlab.project.pipeline.stage import run_stage
 
 
 def subset(params: Any, name: str) -> None:
-    given = read_json(paths.VALIDATED / "subset" / name)
+    keys, seed = read_json(paths.VALIDATED / "subset" / name)["given"]
     dataset = Dataset.open(paths.DATASETS / params["tasks"][name]["dataset"])
     with under_key(f"tasks.{name}.subset."), new_folder(paths.subset_folder(name)) as folder:
-        settings = build(SubsetSettings, given["settings"])
-        rows = write_subset(dataset, settings, given["seed"], folder)
+        rows = write_subset(dataset, build(SubsetSettings, keys), seed, folder)
     print(f"{name}: {rows:,} rows")
 
 

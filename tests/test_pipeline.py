@@ -46,7 +46,8 @@ def test_a_stage_lists_all_the_code_it_imports(name):
     files = imported_files(script, {script})
     files = {file for file in files if file.stem != "__init__" or "\n\n" in file.read_text()}
     files.discard(ROOT / "src/digitlab/__init__.py")  # stages use none of its names
-    deps.append(ROOT / "src/digitlab/project/pipeline")  # what it reads is in data/validated too
+    if any(dep.is_relative_to(ROOT / "data/validated") for dep in deps):
+        deps += [ROOT / "src/digitlab" / layer for layer in ("core", "data", "project/pipeline")]
     assert len(files) > 5
     assert not [file for file in files if not any(map(file.is_relative_to, deps))]
 
@@ -76,6 +77,19 @@ def test_an_edit_to_a_figure_a_reader_or_a_plots_path_retrains_nothing(project):
     rerun = stages_run(project.run("dvc", "repro"))
     assert rerun == ["validate", "rebuild_ex3", "ingest@cut", *AFTER_TRAINING]
     assert figure.read_bytes() != before and (project.folder / "plots/front.png").exists()
+
+
+@pytest.mark.parametrize("file", ["core/seeds.py", "data/splits.py", "project/pipeline/paths.py"])
+def test_an_edit_to_shared_code_reaches_every_stage_that_lists_no_such_folder(project, file):
+    def handed():
+        return {
+            f: f.read_bytes() for f in project.folder.glob("data/validated/**/*") if f.is_file()
+        }
+
+    before = handed()
+    project.edit(f"src/digitlab/{file}", "\n\nfrom", "\n\n# Edited\nfrom")
+    project.run("python", "-m", "stages.validate")
+    assert len(before) == 7 and not before.items() & handed().items()
 
 
 def test_an_experiment_retrains_and_redraws_one_model_and_shows_on_the_first_screen(project):

@@ -48,7 +48,7 @@ def style_of(images: Array, rows: Array | None = None) -> Style:
     inks = inks if len(inks) else np.ones((1, height, width))
     row, column = centre_of_mass(inks).mean(axis=1).round(2).tolist()
     thin, thick = np.quantile(stroke_width(inks), [0.1, 0.9]).round(2).tolist()
-    lines = ((inks > VISIBLE).any(axis) for axis in (1, 2))
+    lines = (inks.max(axis) > VISIBLE for axis in (1, 2))
     spans = [each.shape[1] - each.argmax(1) - each[:, ::-1].argmax(1) for each in lines]
     box = float(np.median(np.max(spans, axis=0)))
     return Style(
