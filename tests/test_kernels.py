@@ -197,7 +197,8 @@ def weights_with(*arguments, python=(sys.executable,), before="", **variables):
 def test_the_code_for_avx2_and_for_avx512_gives_the_same_bits_on_this_cpu(wide, tmp_path):
     """LLVM makes up for the instructions that this CPU lacks."""
     force = "from digitlab.models.kernels import native\n"
-    force += f"native.has_avx512, native._SOURCE = lambda: {wide}, native._SOURCE + '{wide}'\n"
+    force += f"native.has_avx512, digest = lambda: {wide}, native.digest\n"
+    force += f"native.digest = lambda *parts: digest(*parts, '{wide}')\n"
     assert weights_with("all", before=force) == weights_with("all")
 
 

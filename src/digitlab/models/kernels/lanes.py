@@ -42,9 +42,9 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         self.store(value, slot)
         return slot
 
-    def splat(self, scalar: Any, count: int = LANES) -> Any:
-        first = self.insert_element(ir.VectorType(scalar.type, count)(None), scalar, INT(0))
-        return self.shuffled(first, first, [0] * count)
+    def splat(self, scalar: Any) -> Any:
+        first = self.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, INT(0))
+        return self.shuffled(first, first, [0] * LANES)
 
     def shuffled(self, a: Any, b: Any, picks: Any) -> Any:
         return self.shuffle_vector(a, b, ir.VectorType(INT, len(picks))(list(picks)))

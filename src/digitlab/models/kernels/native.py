@@ -28,7 +28,9 @@ def compiled(module: str, *recipe: Any) -> int:
             name = digest(_target()[2], repr(key))
             if (code := recall(file := cache_folder("kernels") / name)) is None:
                 build = import_module(f"{__package__}.{module}").build
-                keep(file, code := _machine_code(name, *build(*recipe)))
+                code = _machine_code(name, *build(*recipe))
+                if source_digest("models/kernels") == _SOURCE:  # not edited since our start
+                    keep(file, code)
             engine = _engine()[1]
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()

@@ -4,43 +4,45 @@ from typing import Any
 
 from llvmlite import ir
 
-from digitlab.models.kernels.lanes import FLOAT, INT, WORD, Code
+from digitlab.models.kernels.lanes import FLOAT, FLOATS, INT, WORD, Code
 from digitlab.models.kernels.native import LANES, STRIP, has_avx512
 
 _TILE = 5  # so many rows of sums fit in the registers
-_DEPTH = 96  # and so many rows of b in the fastest cache
+_DEPTH = 256  # and so many rows of b in the cache
 
 
 def build(sparse: bool, of_bytes: bool, width: int) -> tuple[str, str]:
     """out = a @ b. A sparse a has (column, value) entries, and `a_step` points at their counts."""
     code = Code.of_function(8)
     a, a_row, a_step, b, b_row, depth, rows, out = code.function.args
+    size, kind = (1, ir.VectorType(ir.IntType(8), LANES)) if of_bytes else (4, FLOATS)
 
     def tile(top: Any, height: int, left: Any, lanes: int, start: Any, stop: Any) -> None:
-        floats, corner = ir.VectorType(FLOAT, lanes), code.at(code.at(out, top, 4 * STRIP), left, 4)
-        places, resumed = (
-            [code.at(corner, 4 * STRIP * i) for i in range(height)],
+        corner, resumed = (
+            code.at(code.at(out, top, 4 * STRIP), left, 4),
             code.icmp_signed(">", start, WORD(0)),
         )
-        sums = [
-            code.variable(code.select(resumed, code.read(at, floats), floats(None)))
-            for at in places
-        ]
-        first, strip = code.at(a, top, a_row), code.at(b, left, 1 if of_bytes else 4)
+        places = {
+            (i, j): code.at(corner, 4 * (STRIP * i + j))
+            for i in range(height)
+            for j in range(0, lanes, LANES)
+        }
+        sums = {
+            key: code.variable(code.select(resumed, code.read(at, FLOATS), FLOATS(None)))
+            for key, at in places.items()
+        }
+        first, strip = code.at(a, top, a_row), code.at(b, left, size)
         with code.loop(start, stop) as k:
             factors = code.at(first, k, 8 if sparse else a_step)
             if sparse:
                 k, factors = code.zext(code.read(factors, INT), WORD), code.at(factors, 4)
-            kind = ir.VectorType(ir.IntType(8), lanes) if of_bytes else floats
-            values = code.read(code.at(strip, k, b_row), kind)
-            values = code.uitofp(values, floats) if of_bytes else values
-            for i, total in enumerate(sums):
-                factor = code.splat(code.read(code.at(factors, i, a_row), FLOAT), lanes)
-                code.store(
-                    code.llvm(f"fmuladd.v{lanes}f32", factor, values, code.load(total)), total
-                )
-        for at, total in zip(places, sums, strict=True):
-            code.write(at, code.load(total))
+            for (i, j), total in sums.items():  # LLVM reads each number only once
+                factor = code.splat(code.read(code.at(factors, i, a_row), FLOAT))
+                values = code.read(code.at(code.at(strip, k, b_row), j * size), kind)
+                values = code.uitofp(values, FLOATS) if of_bytes else values
+                code.store(code.llvm("fmuladd.v16f32", factor, values, code.load(total)), total)
+        for key, at in places.items():
+            code.write(at, code.load(sums[key]))
 
     zero, lanes = WORD(0), width if has_avx512() else LANES
     if sparse:

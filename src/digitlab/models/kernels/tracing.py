@@ -194,7 +194,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "sign": lambda x: (x > 0) - (x < 0),
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
     "expm1": lambda x: np.exp(x) - 1,
-    "logaddexp": lambda a, b: np.maximum(b, a) + np.log1p(np.exp(-abs(a - b))),
+    "logaddexp": lambda a, b: np.maximum(b, a) + np.log1p(np.exp(-abs(b - a))),
     "zeros_like": lambda x: _constant(0, x.shape),
     "ones_like": lambda x: _constant(1, x.shape),
     **{name: getattr(Symbol, name) for name in ("sum", "mean", "max")},
