@@ -1,6 +1,6 @@
 """Time every side on every row, in turn, and print a Markdown table. Linux only.
 
-make bench                       all rows, which takes about 20 minutes
+make bench                       all rows, which takes about 40 minutes
 make bench ROWS='Adam predict'   the rows whose titles hold one of these words
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import data
+from benchmarks import data, sweeps
 from benchmarks.rows import ROWS, operations
 from digitlab.core.machine import usable_cores
 from digitlab.models.kernels.vocabulary import in_turn, matrix
@@ -72,8 +72,9 @@ def cell(found):
 
 
 def line(title, ratio, goal, *cells):
-    short = "" if ratio >= goal else " short"
-    print(f"| {title} | **{ratio:.1f}**{short} | {goal} | {' | '.join(cells)} |", flush=True)
+    print(f"| {title} | **{ratio:.1f}** | {' | '.join(cells)} |", flush=True)
+    if ratio < goal:
+        print(f"{title}: short of {goal} times the fastest peer", file=sys.stderr)
 
 
 def time_row(title, python, sides, peak, scratch):
@@ -109,21 +110,33 @@ def time_pipeline(python, scratch):
     line(PIPELINE, theirs / ours, 2, *cells)
 
 
+def time_sweep(title, python, scratch):
+    ours, theirs = sweeps.time_grid(title, python, scratch)
+    first, last = (f"{seconds:.1f} ({best:.4f})" for seconds, best in (ours, theirs))
+    line(title, theirs[0] / ours[0], sweeps.GOAL, first, "", "", "", last)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
     parser.add_argument("--sides", default="jax,torch,sklearn")
     options = parser.parse_args()
-    titles = [t for t in [*ROWS, PIPELINE] if any(word in t for word in options.words or [""])]
+    titles = [
+        t
+        for t in [*ROWS, PIPELINE, *sweeps.GRIDS]
+        if any(word in t for word in options.words or [""])
+    ]
     peak = peak_operations()
     print(f"Measured peak: {peak / 1e9:.0f} GFLOPS. Seconds +warm-up (quality, peak memory).\n")
-    print("| work | ratio | goal | digitlab | of peak | JAX | PyTorch | scikit-learn |")
-    print("|---" * 8 + "|")
+    print("| work | ratio | digitlab | of peak | JAX | PyTorch | scikit-learn |")
+    print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for title in titles:
             if title == PIPELINE:
                 time_pipeline(options.peers, scratch)
+            elif title in sweeps.GRIDS:
+                time_sweep(title, options.peers, scratch)
             elif ROWS[title].data == "fashion" and not data.FASHION.exists():
                 print(f"Skipped {title}: set FASHION_MNIST to its folder.", file=sys.stderr)
             else:

@@ -14,6 +14,7 @@ from digitlab.core.cache import cache_folder, keep, recall
 from digitlab.core.files import digest, source_digest
 
 LANES, STRIP = 16, 64  # the floats that are computed at once; the columns of a matrix's strip
+TILE = 5  # so many rows of a product's sums fit in the registers
 _SOURCE = source_digest("models/kernels")
 _compiling = threading.RLock()
 _addresses: dict[tuple[Any, ...], int] = {}

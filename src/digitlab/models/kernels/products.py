@@ -5,10 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from digitlab.models.kernels.lanes import FLOAT, FLOATS, INT, WORD, Code
-from digitlab.models.kernels.native import LANES, STRIP, has_avx512
-
-_TILE = 5  # so many rows of sums fit in the registers
-_DEPTH = 256  # and so many rows of b in the cache
+from digitlab.models.kernels.native import LANES, STRIP, TILE, has_avx512
 
 
 def build(sparse: bool, of_bytes: bool, width: int) -> tuple[str, str]:
@@ -17,43 +14,29 @@ def build(sparse: bool, of_bytes: bool, width: int) -> tuple[str, str]:
     a, a_row, a_step, b, b_row, depth, rows, out = code.function.args
     size, kind = (1, ir.VectorType(ir.IntType(8), LANES)) if of_bytes else (4, FLOATS)
 
-    def tile(top: Any, height: int, left: Any, lanes: int, start: Any, stop: Any) -> None:
-        corner, resumed = (
-            code.at(code.at(out, top, 4 * STRIP), left, 4),
-            code.icmp_signed(">", start, WORD(0)),
-        )
-        places = {
-            (i, j): code.at(corner, 4 * (STRIP * i + j))
-            for i in range(height)
-            for j in range(0, lanes, LANES)
-        }
-        sums = {
-            key: code.variable(code.select(resumed, code.read(at, FLOATS), FLOATS(None)))
-            for key, at in places.items()
-        }
+    def tile(top: Any, height: int, left: Any, lanes: int) -> None:
+        cells = [(i, j) for i in range(height) for j in range(0, lanes, LANES)]
+        sums = [code.variable(FLOATS(None)) for _ in cells]
         first, strip = code.at(a, top, a_row), code.at(b, left, size)
-        with code.loop(start, stop) as k:
+        terms = code.zext(code.read(code.at(a_step, top, 4), INT), WORD) if sparse else depth
+        with code.loop(WORD(0), terms) as k:
             factors = code.at(first, k, 8 if sparse else a_step)
             if sparse:
                 k, factors = code.zext(code.read(factors, INT), WORD), code.at(factors, 4)
-            for (i, j), total in sums.items():  # LLVM reads each number only once
+            for (i, j), total in zip(cells, sums, strict=True):  # LLVM reads each number only once
                 factor = code.splat(code.read(code.at(factors, i, a_row), FLOAT))
                 values = code.read(code.at(code.at(strip, k, b_row), j * size), kind)
                 values = code.uitofp(values, FLOATS) if of_bytes else values
                 code.store(code.llvm("fmuladd.v16f32", factor, values, code.load(total)), total)
-        for key, at in places.items():
-            code.write(at, code.load(sums[key]))
+        corner = code.at(code.at(out, top, 4 * STRIP), left, 4)
+        for (i, j), total in zip(cells, sums, strict=True):
+            code.write(code.at(corner, 4 * (STRIP * i + j)), code.load(total))
 
-    zero, lanes = WORD(0), width if has_avx512() else LANES
-    if sparse:
-        with code.loop(zero, rows) as i:
-            tile(i, 1, zero, width, zero, code.zext(code.read(code.at(a_step, i, 4), INT), WORD))
-        return code.finished()
-    tiled = code.sub(rows, code.urem(rows, WORD(_TILE)))
-    with code.loop(zero, depth, _DEPTH) as start:
-        terms = start, code.llvm("smin.i64", code.at(start, _DEPTH), depth)
-        with code.loop(zero, tiled, _TILE) as i, code.loop(zero, WORD(width), lanes) as left:
-            tile(i, _TILE, left, lanes, *terms)
-        with code.loop(tiled, rows) as i:
-            tile(i, 1, zero, width, *terms)
+    tiled, lanes = WORD(0), width if has_avx512() else LANES
+    if not sparse:
+        tiled = code.sub(rows, code.urem(rows, WORD(TILE)))
+        with code.loop(WORD(0), WORD(width), lanes) as left, code.loop(WORD(0), tiled, TILE) as i:
+            tile(i, TILE, left, lanes)
+    with code.loop(tiled, rows) as i:
+        tile(i, 1, WORD(0), width)
     return code.finished()

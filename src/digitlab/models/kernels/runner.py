@@ -13,7 +13,7 @@ import numpy as np
 from digitlab.models.kernels import intrinsics as cpu
 from digitlab.models.kernels import scheduling
 from digitlab.models.kernels.intrinsics import doubles, floats, ints, octets, words
-from digitlab.models.kernels.native import LANES, STRIP, has_avx512
+from digitlab.models.kernels.native import LANES, STRIP, TILE, has_avx512
 from digitlab.models.kernels.program import ROWS_AT_ONCE
 from digitlab.models.kernels.team import ABANDONED, ARRIVED, ROUND
 
@@ -74,7 +74,10 @@ def _compute(at: int, scratch: int, rank: int, team: int) -> None:
     first, last = rows * padded * rank // team, rows * padded * (rank + 1) // team
     for left in range(0, padded, STRIP):
         width, strip = min(STRIP, padded - left), left // STRIP
-        low, high = max(first - left * rows, 0) // width, min((last - left * rows) // width, rows)
+        low, high = (
+            _row_at(first - left * rows, width, rows),
+            _row_at(last - left * rows, width, rows),
+        )
         for top in range(low, high, ROWS_AT_ONCE):
             count = min(ROWS_AT_ONCE, high - top)
             if op[DEPTH]:
@@ -83,6 +86,12 @@ def _compute(at: int, scratch: int, rank: int, team: int) -> None:
                 mine, b = a + top * op[A_ROW], op[B] + strip * op[B_STEP]
                 cpu.call(multiply, mine, op[A_ROW], step, b, op[B_ROW], op[DEPTH], count, scratch)
             cpu.call(op[FORMULA], at + 8 * A, scratch, top, count, strip, width)
+
+
+@_jit
+def _row_at(cell: int, width: int, rows: int) -> int:
+    """Where a strip is cut between two threads: at the edge of the nearest tile."""
+    return rows if cell >= rows * width else min((max(cell, 0) // width + 2) // TILE * TILE, rows)
 
 
 @_jit

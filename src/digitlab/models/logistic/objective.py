@@ -15,9 +15,9 @@ def cost_and_gradient(X: Array, y: Array, weights: Array, l2: float) -> tuple[Ar
     m, w = len(X), penalised(weights)
     z = weights @ X.T
     h = sigmoid(z)
-    loss = log_loss(z, y).sum(axis=1, keepdims=True)
-    cost = (loss + l2 / 2 * (w * w).sum(axis=1, keepdims=True)) / m
-    gradient = ((h - y) @ X + l2 * w) / m
+    errors, losses = h - y, log_loss(z, y)
+    cost = (losses.sum(axis=1, keepdims=True) + l2 / 2 * (w * w).sum(axis=1, keepdims=True)) / m
+    gradient = (errors @ X + l2 * w) / m
     return cost, gradient, h
 
 
