@@ -5,8 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
+from distributed import get_task_stream
 from project import PARAMS, Project, stages_run
 from sweeping import OTHER, WITH_OTHER, file_in, fits, names_in, state_of, yaml_in
+from test_cluster import cluster  # noqa: F401
 
 from digitlab.project.pipeline.params import parse_yaml
 
@@ -232,3 +234,15 @@ def test_a_sweep_gives_what_dvcs_queue_gives(project, tmp_path):
         for each in (project, queue)
     )
     assert ours == theirs and len(ours) == 4
+
+
+def test_a_sweep_on_a_cluster_gives_the_local_points(project, cluster, tmp_path):  # noqa: F811
+    address, client, _ = cluster
+    local = Project(shutil.copytree(project.folder, tmp_path / "local"))
+    sweep = "digitlab", "sweep", "models.pair_mlp.hidden=[5],[30]"
+    with get_task_stream(client) as stream:
+        names = names_in(project.run(*sweep, DIGITLAB_SCHEDULER=address))
+    assert len(stream.data) >= 2 * 3  # a fit for each point and fold
+    assert names_in(local.run(*sweep)) == names
+    for name in names:
+        assert file_in(project, name, "dvc.lock") == file_in(local, name, "dvc.lock")

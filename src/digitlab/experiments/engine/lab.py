@@ -53,8 +53,8 @@ class Lab:
         self._store = Store(repo, snapshot.scratch)
         self._sources = Sources(snapshot, self._store)
         self._maker = Maker(snapshot.lock.get("stages", {}), self._sources, self._store, workers)
-        # One more than can run, so that a worker need not wait for the next point's plan.
-        self._turn = asyncio.Semaphore(workers.size + 1)
+        # More than can run, so that a worker need not wait for the next point's plan.
+        self._turn = asyncio.Semaphore(2 * workers.size)
         self.params = parse_yaml(snapshot.params_text, paths.PARAMS)
         listing = git("for-each-ref", "--format=%(refname:lstrip=4) %(objectname)", snapshot.refs)
         self._done = dict(line.split() for line in listing.splitlines())

@@ -35,6 +35,7 @@ class _Order(NamedTuple):
     before: dict[Stage, Result]  # of all the stages that lead to it
     params: Any
     params_text: bytes
+    rank: int
 
 
 class Maker:
@@ -75,7 +76,7 @@ class Maker:
             Content.gathered(dep, [plan.sources[dep], *(o for o in made if overlap(o.path, dep))])
             for dep in stage.deps
         ]
-        order = _Order(stage, deps, before, plan.params, plan.params_text)
+        order = _Order(stage, deps, before, plan.params, plan.params_text, plan.number)
         if waiting := {other for other, result in before.items() if result.waits}:
             if not (wanted and stage.script and stage in plan.of_tasks(only)):
                 return self._waiting(stage)
@@ -123,7 +124,7 @@ class Maker:
         stage = order.stage
         outside = [dep for dep in order.deps if Path(dep.path).is_absolute()]
         entries = {other.name: result.entry for other, result in order.before.items()}
-        async with self._workers.one() as worker:
+        async with self._workers.one(order.rank) as worker:
             worker.set_up(order.params, order.params_text, entries)
             worker.clear(stage.outs)
             for content in self._read_by(order):

@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from digitlab.experiments.engine.sources import Sources
 from digitlab.experiments.engine.store import Entry
 from digitlab.project.pipeline import paths
 
+_numbers = count()
 _FIGURES = "plots"
 _PARAMS = paths.PARAMS.name
 
@@ -68,20 +71,18 @@ class Plan:
     def __init__(
         self, repo: Any, snapshot: Snapshot, sources: Sources, params: Any, params_text: bytes
     ) -> None:
-        self.params, self.params_text = params, params_text
+        self.params, self.params_text, self.number = params, params_text, next(_numbers)
         stages = list(_resolved(repo, snapshot, params, params_text))
         makers = {out: stage for stage in stages for out in stage.outs}
-        self.before = {
-            stage: {maker for out, maker in makers.items() for d in stage.deps if overlap(d, out)}
-            for stage in stages
-        }
+        deps = {dep for stage in stages for dep in stage.deps}
+        made_by = {dep: {makers[out] for out in makers if overlap(dep, out)} for dep in deps}
+        self.before = {s: {maker for dep in s.deps for maker in made_by[dep]} for s in stages}
         try:
             self.stages = list(TopologicalSorter(self.before).static_order())
         except CycleError as error:
             names = ", ".join(stage.name for stage in error.args[1])
             raise DigitlabError(f"dvc.yaml: these stages need one another: {names}.") from error
 
-        deps = {dep for stage in stages for dep in stage.deps}
         self.outputs = [*makers, *_retired(snapshot, [*makers, *deps])]
         self.sources = {dep: self._source(sources, dep) for dep in sorted(deps - {_PARAMS})}
         self.sources[_PARAMS] = Content.read(snapshot.project, _PARAMS)
@@ -151,13 +152,7 @@ def _resolved(repo: Any, snapshot: Snapshot, params: Any, params_text: bytes) ->
 
 
 def _stage(name: str, definition: dict[str, Any], snapshot: Snapshot, params: Any) -> Stage:
-    def located(text: str) -> str:
-        return Path(os.path.normpath(Path(definition.get("wdir", ""), text))).as_posix()
-
-    def spelled(text: str) -> str:
-        inside = Path(text).is_relative_to(Path.cwd())
-        return Path(os.path.relpath(text, located("."))).as_posix() if inside else text
-
+    located, spelled = (partial(f, definition.get("wdir", ".")) for f in (_located, _spelled))
     flags: dict[str, dict[str, Any]] = {}
     for part in ("outs", "metrics", "plots"):
         flags |= _merge_data(definition.get(part, []))
@@ -178,6 +173,18 @@ def _stage(name: str, definition: dict[str, Any], snapshot: Snapshot, params: An
         dict(sorted(values.items(), key=lambda item: (item[0] != _PARAMS, item[0]))),
         _script(snapshot.project, definition),
     )
+
+
+@cache
+def _located(folder: str, text: str) -> str:
+    return Path(os.path.normpath(Path(folder, text))).as_posix()
+
+
+@cache
+def _spelled(folder: str, text: str) -> str:
+    """DVC records an absolute path inside the project as a relative one."""
+    inside = Path(text).is_relative_to(Path.cwd())
+    return Path(os.path.relpath(text, folder)).as_posix() if inside else text
 
 
 def _script(project: Path, definition: dict[str, Any]) -> list[str] | None:

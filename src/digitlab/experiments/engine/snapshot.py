@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ class Snapshot:
 
     def holds(self, path: str) -> bool:
         """Whether a path leads into the copy. Absolute ones, and some with .. or links, do not."""
-        return (self.project / path).resolve().is_relative_to(self.root.resolve())
+        return _leads_into(self.root, self.project, path)
 
     def commit(
         self, name: str, message: str, removed: Iterable[str], files: Mapping[str, bytes]
@@ -99,3 +100,8 @@ class Snapshot:
             lines += [b"M 100644 inline " + quoted(path), data(content)]
         script = b"\n".join([*lines, b"", b"get-mark :1\n"])
         return self._git("fast-import", "--quiet", "--force", feed=script).decode().strip()
+
+
+@cache
+def _leads_into(root: Path, project: Path, path: str) -> bool:
+    return (project / path).resolve().is_relative_to(root.resolve())

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ from digitlab.project.pipeline import paths
 
 # Importing `stages` puts the copy's own src/ first, as it does for DVC.
 _START = "import sys, stages; from digitlab.experiments.engine import warm; warm.serve(sys.argv[1])"
+_PAUSE = 0.003  # seconds in which a stage's followers can ask for the worker that it has left
+# glibc would hand each fit's arrays back to the system, and fault them in again for the next.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 class Worker:
@@ -36,7 +40,7 @@ class Worker:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(snapshot.scratch)],
                 cwd=self.project,
-                env=os.environ | {"PATH": path},
+                env=_KEEP_MEMORY | dict(os.environ) | {"PATH": path},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -100,29 +104,41 @@ class Workers:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._idle, self._busy = [Worker(snapshot)], list[Worker]()
+        self._waiting: list[tuple[int, asyncio.Future[None]]] = []
 
     def allow(self, size: int) -> None:
-        self.size, self._turn = size, asyncio.Semaphore(size)
+        self.size = self._free = size
         if size > 1:  # it warms up while the arguments are checked
             self._idle.insert(0, Worker(self._snapshot))
 
     @asynccontextmanager
-    async def one(self) -> AsyncIterator[Worker]:
-        async with self._turn:
-            worker = self._idle.pop() if self._idle else Worker(self._snapshot)
-            self._busy.append(worker)
-            self._share_cores()
+    async def one(self, rank: int) -> AsyncIterator[Worker]:
+        """The lowest rank is served first, so a point is finished before the next is begun."""
+        loop = asyncio.get_running_loop()
+        self._waiting.append((rank, turn := loop.create_future()))
+        loop.call_soon(self._hand_out)
+        await turn
+        try:
+            self._busy.append(worker := self._idle.pop() if self._idle else Worker(self._snapshot))
+            self._hand_out()
             try:
                 yield worker
             finally:
                 self._busy.remove(worker)
                 self._idle += [worker] if worker.process.poll() is None else []
-                self._share_cores()
+        finally:
+            self._free += 1
+            loop.call_later(_PAUSE, self._hand_out)
 
-    def _share_cores(self) -> None:
+    def _hand_out(self) -> None:
+        self._waiting.sort(key=itemgetter(0))
+        while self._waiting and self._free > 0:
+            self._free -= 1
+            self._waiting.pop(0)[1].set_result(None)
         for worker in self._busy:
-            worker.tell(max(1, usable_cores() // len(self._busy)))
+            worker.tell(max(1, usable_cores() // (self.size - self._free)))
 
     def stop(self) -> None:
+        self._waiting.clear()
         for worker in self._idle + self._busy:
             worker.stop()
