@@ -55,8 +55,8 @@ def test_a_search_is_repeatable_and_resumable_and_its_winner_is_promoted(project
 def test_promote_claims_no_sealed_score_without_validation_and_refuses_other_inputs(project):
     project.run("dvc", "exp", "run", "--temp", "--name", "mine", "-S", "models.pair_nb.alpha=4")
     data = project.folder / "data/raw/cut.npz"
-    code = project.folder / "src/digitlab/models/naive_bayes.py"
-    for file, changed in ((data, "data/raw/cut.npz"), (code, "src/digitlab/models")):
+    code = project.folder / "src/digitlab/data/splits.py"
+    for file, changed in ((data, "data/raw/cut.npz"), (code, "src/digitlab")):
         original = file.read_bytes()
         file.write_bytes(original + b"\n")
         before = state_of(project)

@@ -102,12 +102,16 @@ def _write(name: str, overrides: list[str], tasks: list[str]) -> tuple[Any, Any]
 def _check_inputs(lab: Lab, name: str, params: Any, lock: Any, tasks: list[str]) -> None:
     """The code and data that lead to these tasks' models must be the experiment's."""
     plan = lab.plan(params)
-    for stage in sorted(plan.upstream(plan.making(paths.MODELS, tasks)), key=plan.stages.index):
-        if paths.VALIDATED.as_posix() in stage.outs:  # it reads all the code, and changes no score
-            continue
+    training = plan.upstream(plan.making(paths.MODELS, tasks))
+    for stage in sorted(training, key=plan.stages.index, reverse=True):  # the narrowest deps first
         then = {dep["path"]: dep["md5"] for dep in lock.get(stage.name, {}).get("deps", [])}
         for path, text in stage.deps.items():
-            if (source := plan.sources[path]).files and source.record["md5"] != then.get(text):
+            source = plan.sources[path]
+            if (
+                source.files
+                and path != paths.PARAMS.name
+                and source.record["md5"] != then.get(text)
+            ):
                 raise DigitlabError(
                     f"{text} has changed since {name} was run, so its scores may no longer hold. "
                     "Run the sweep again, and promote its winner."

@@ -50,7 +50,8 @@ class Worker:
 
     def set_up(self, params: Any, text: bytes, entries: dict[str, Any]) -> None:
         (self.project / paths.PARAMS).write_bytes(text)
-        (self.project / paths.LOCK).write_text(json.dumps({"schema": "2.0", "stages": entries}))
+        lock = json.dumps({"schema": "2.0", "stages": entries})
+        (self.project / paths.LOCK).write_text(lock, encoding="utf-8")
         # `validate` asks whether the data exists. Only the stage that reads it gets a copy.
         for dataset in params["datasets"].values():
             place = Path(os.path.normpath(self.project / dataset["path"]))
