@@ -17,7 +17,7 @@ class Run(NamedTuple):
     fitted: float  # rows in a fold, on average
     scored: float
     mistakes: str  # if there is one fold: a bit for each row, in base64
-    answers: str | None  # the classes given to the mistaken rows; version 0.2 stored none
+    answers: str | None  # the classes given to the mistaken rows; version 0.1 stored none
 
     @classmethod
     def of(

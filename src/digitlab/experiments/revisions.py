@@ -92,7 +92,7 @@ def reading() -> Iterator[Reader]:
 
 
 def _is_for(stored: Record, params: Any) -> bool:
-    """1 and 1.0 are two settings, but not to the pipeline of version 0.2, which has no `seeds`."""
+    """1 and 1.0 are two settings, but not to the pipeline of version 0.1, which has no `seeds`."""
     both = stored["params"], json.loads(json.dumps(params))
     if "seeds" in stored:
         both = json.dumps(both[0], sort_keys=True), json.dumps(both[1], sort_keys=True)

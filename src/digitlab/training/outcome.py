@@ -26,7 +26,7 @@ class Outcome:
     probabilities: Array | None = None  # (prediction, class)
     ranking: Array | None = None  # likewise: log-odds, or scores if there are no probabilities
     warnings: list[str] = field(default_factory=list)
-    split: str | None = None  # its identity, which version 0.2 did not store
+    split: str | None = None  # its identity, which version 0.1 did not store
     scored_on: str = "held-out"
     is_random: bool = True
     idle: list[str] = field(default_factory=list)  # params that had no effect
