@@ -1,7 +1,7 @@
 # `validate` hands each stage a file in data/validated, with its part of the params and a hash of the
 # code that all stages share: core, data and project/pipeline. Up to `train`, a stage lists only the
 # other layers that it imports, so an edit to a figure or a reader retrains nothing.
-# tests/test_pipeline.py checks these lists.
+# data/validated/source is a hash of all the package's code. tests/test_pipeline.py checks the lists.
 
 stages:
   validate:
@@ -60,7 +60,7 @@ stages:
 
   evaluate:
     cmd: python -m stages.evaluate
-    deps: [params.yaml, metrics/tasks, data/points, stages/evaluate.py, src/digitlab]
+    deps: [params.yaml, metrics/tasks, data/points, stages/evaluate.py, data/validated/source]
     outs:
       - metrics/summary.json: {cache: false}
       - metrics/tables: {cache: false}
@@ -71,13 +71,15 @@ stages:
     do:
       cmd: python -m stages.plot ${key}
       # The task's results hold the hash of each of its models.
-      deps: ["metrics/tasks/${key}.json", "data/tasks/${key}/subset", stages/plot.py, src/digitlab]
+      deps: ["metrics/tasks/${key}.json", "data/tasks/${key}/subset",
+             stages/plot.py, data/validated/source]
       outs:
         - plots/tasks/${key}: {persist: true} # the figures of an unchanged model are kept
 
   report:
     cmd: python -m stages.report
-    deps: [params.yaml, metrics/tasks, plots/tasks, stages/report.py, src/digitlab]
+    deps: [params.yaml, metrics/tasks, plots/tasks,
+           stages/report.py, data/validated/source, src/digitlab/reporting/templates]
     outs:
       - plots/report.html
       - plots/summary.md: {cache: false}

@@ -24,6 +24,7 @@ def validate(params: Any) -> None:
         paths.VALIDATED.unlink()
     code = source_digest(*SHARED_LAYERS)
     with new_folder(paths.VALIDATED) as folder:
+        write_json(folder / "source", source_digest("."))
         for stage, part in _parts(params):
             write_json(folder / stage, {"code": code, "given": part})
 

@@ -48,6 +48,8 @@ def test_a_stage_lists_all_the_code_it_imports(name):
     files.discard(ROOT / "src/digitlab/__init__.py")  # stages use none of its names
     if any(dep.is_relative_to(ROOT / "data/validated") for dep in deps):
         deps += [ROOT / "src/digitlab" / layer for layer in ("core", "data", "project/pipeline")]
+    if ROOT / "data/validated/source" in deps:
+        deps.append(ROOT / "src/digitlab")
     assert len(files) > 5
     assert not [file for file in files if not any(map(file.is_relative_to, deps))]
 
@@ -89,7 +91,7 @@ def test_an_edit_to_shared_code_reaches_every_stage_that_lists_no_such_folder(pr
     before = handed()
     project.edit(f"src/digitlab/{file}", "\n\nfrom", "\n\n# Edited\nfrom")
     project.run("python", "-m", "stages.validate")
-    assert len(before) == 7 and not before.items() & handed().items()
+    assert len(before) == 8 and not before.items() & handed().items()
 
 
 def test_an_experiment_retrains_and_redraws_one_model_and_shows_on_the_first_screen(project):
