@@ -60,6 +60,15 @@ def test_another_scale_is_refused(fitted, given, digits):
         NaiveBayes().fit(X * fitted, y).predict(X * given)
 
 
+def test_centred_and_plain_pixels_do_not_mix(digits):
+    X, y = digits
+    for fitted, given in ((X / 127.5 - 1, X), (X, (X[:1] - X.mean()) / X.std())):
+        model = OneVsAll().fit(fitted, y)
+        assert model.score(fitted[:1], y[:1]) == 1
+        with pytest.raises(DigitlabError, match="centred on 0"):
+            model.predict(given)
+
+
 def test_reordered_columns_never_mislead(digits, tmp_path):
     numbered, y = pd.DataFrame(digits[0].reshape(600, -1)), digits[1]
     named, model = numbered.add_prefix("pixel"), NaiveBayes().fit(numbered, y)

@@ -105,6 +105,8 @@ def test_sums_slices_stacks_and_broadcasts(rows, columns, seed):
         lambda x: (np.exp(x), np.tanh(x), np.expm1(x / 10), 0.9**x, x**3, np.square(x)),
         lambda x: (np.log(abs(x)), np.log1p(abs(x)), np.logaddexp(0, x), np.sqrt(abs(x)), 1 / x),
         lambda x: (np.floor(x), np.sign(x), np.clip(x, -1, 2), np.where((x >= 1) & (x < 3), x, 7)),
+        lambda x: (x**2.0, x**-1, x.clip(None, 1).copy(), (x > 1) + (x > 0), (x > 1) | (x < 0)),
+        lambda x: (x.max(axis=-1, keepdims=True), np.mean(x > 0, -1, keepdims=True).astype(float)),
         lambda x: (x <= 0, x == 0, x != 0, np.zeros_like(x), np.ones_like(x) * 2, -x),
     ],
 )
@@ -154,9 +156,15 @@ def test_a_product_reads_a_matrix_as_it_was_when_written():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: print(np.linalg.norm(x)), r"print\(np.linalg.norm\(x\)\).*\n.*np.norm is not"),
+        (
+            lambda x: print(np.linalg.norm(x)),
+            r"print\(np.linalg.norm\(x\)\).*\n.*np.linalg.norm is not",
+        ),
         (lambda x: print(x), r"test_kernels.py, line \d+\n.*print\(x\).*\n.*no values"),
         (lambda x: x if x > 0 else 0, "no values that Python could print or test"),
+        (lambda x: (np.minimum(x, 0, out=x), x + 1), "changed in place under another name"),
+        (lambda x: x.sum(axis=-1), "keepdims=True"),
+        (lambda x: x.reshape(-1), r"\.reshape is not among"),
         (lambda x: x @ x, r"\(3, 4\) cannot be multiplied by one of \(3, 4\)"),
         (lambda x: x * (np.random.default_rng().random(x.shape) > 0.5), "recorded once"),
     ],

@@ -21,10 +21,11 @@ class Frame(NamedTuple):
     full: float  # what the pixels were divided by
     brightest: float  # their largest magnitude after that
     columns: list[str] | None = None  # a DataFrame's
+    centred: bool | None = None  # whether blank paper is well below 0, as in -1..1
 
     @classmethod
     def of(cls, X: Any, rows: Array | None) -> tuple["Frame", Pixels]:
-        images, matrix, rows, top = _read(X, rows)
+        images, matrix, rows, top, low = _read(X, rows)
         side, full = math.isqrt(images[0].size), 1.0
         square = (side, side) if side * side == images[0].size else (1, images[0].size)
         if images.itemsize == 1:
@@ -33,8 +34,10 @@ class Frame(NamedTuple):
             sample = _sample(Pixels(matrix, rows))
             if np.mean(sample > top / 5) > 0.02 and sample.min() > -top / 4:
                 full = 255.0 if top < 320 else top if not (sample % 1).any() else 1.0
-        frame = cls(images.shape[1:] if images.ndim == 3 else square, full, top / full, _names(X))
-        return frame, Pixels(matrix, rows, full)
+        shape, pixels = images.shape[1:] if images.ndim == 3 else square, Pixels(matrix, rows, full)
+        share = _negative_share(matrix, rows) if low < 0 else 0
+        centred = bool(share) if share > 0.25 or not share else None
+        return cls(shape, full, top / full, _names(X), centred if side >= 8 else None), pixels
 
     def pixels_of(self, X: Any, rows: Array | None, model: str) -> Pixels:
         if self.columns and (names := _names(X)) and names != self.columns:
@@ -42,7 +45,7 @@ class Frame(NamedTuple):
                 "The feature names should match those that were passed during fit, in the same "
                 "order. Pass X[model.feature_names_in_]."
             )
-        images, matrix, rows, top = _read(X, rows)
+        images, matrix, rows, top, low = _read(X, rows)
         height, width = self.shape
         if matrix.shape[1] != height * width:
             raise DigitlabError(
@@ -66,15 +69,25 @@ class Frame(NamedTuple):
                 f"the model was fitted on pixels up to {fitted * self.full:g}, but these reach "
                 f"{top:g}. Pass them on one scale in fit and predict, or as floats of 0..1."
             )
+        shifted = self.centred is False and low < 0 and _negative_share(matrix, rows) > 0.25
+        if shifted or (self.centred and low == 0 < top):
+            raise DigitlabError(
+                "of these pixels and those that the model was fitted on, one kind is centred on 0 "
+                "and the other is not. Prepare them in the same way in fit and predict."
+            )
         return pixels
+
+
+def _negative_share(matrix: Array, rows: Array) -> float:
+    return float(np.mean(_sample(Pixels(matrix, rows)) < -0.2))
 
 
 def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
     return pixels if threshold is None else pixels._replace(threshold=float(threshold))
 
 
-def _read(X: Any, rows: Array | None) -> tuple[Array, Array, Array, float]:
-    """X as uint8 or float32, the same unrolled, the chosen rows, and their largest magnitude."""
+def _read(X: Any, rows: Array | None) -> tuple[Array, Array, Array, float, float]:
+    """X as uint8 or float32, the same unrolled, the chosen rows, their largest magnitude and least value."""
     if not (isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size):
         from sklearn.utils import check_array
 
@@ -86,17 +99,22 @@ def _read(X: Any, rows: Array | None) -> tuple[Array, Array, Array, float]:
     images = np.ascontiguousarray(X, np.uint8 if fits else np.float32)
     matrix, chosen, top = images.reshape(len(images), -1), np.arange(len(images)), 0.0
     chosen = chosen if rows is None else chosen[rows]
+    low = 0.0
     for first in range(0, len(chosen), _ROWS_AT_ONCE):
         last = first + _ROWS_AT_ONCE
         block = matrix[first:last] if rows is None else matrix[chosen[first:last]]
         # On one image, argmax is quicker than max.
-        largest = block.item(block.argmax()) if fits else max(block.max(), -block.min())
+        largest = (
+            block.item(block.argmax())
+            if fits
+            else max(block.max(), -(low := min(block.min(), low)))
+        )
         if not math.isfinite(largest):
             raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
         if fits and largest >= _FEW_LEVELS:
-            return images, matrix, chosen, 255.0
+            return images, matrix, chosen, 255.0, 0.0
         top = max(top, float(largest))
-    return images, matrix, chosen, top
+    return images, matrix, chosen, top, low
 
 
 def _sample(pixels: Pixels) -> Array:

@@ -50,7 +50,7 @@ def save_model(
         "params": template.validated().get_params(),
         "members": len(members) if isinstance(model, Committee) else None,
         "classes": model.classes_.tolist(),
-        **dict(zip(("image_shape", "full", "brightest", "columns"), model.frame_, strict=True)),
+        **dict(zip(("image_shape", *Frame._fields[1:]), model.frame_, strict=True)),
         "about": dict(about or {}),
     }
     try:
@@ -75,7 +75,9 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
     model = Committee(template, description["members"]) if description["members"] else template
     members = model.recruits() if description["members"] else [template]
     scale = description.get("full", 1.0), description["brightest"]
-    frame = Frame(tuple(description["image_shape"]), *scale, description.get("columns"))
+    frame = Frame(
+        tuple(description["image_shape"]), *scale, *map(description.get, Frame._fields[3:])
+    )
     for index, member in enumerate(members):
         layers = [array for name, array in arrays.items() if name.startswith(f"{index}.layer")]
         prefix = f"{index}.history."

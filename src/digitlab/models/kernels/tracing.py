@@ -5,6 +5,7 @@ import operator
 import traceback
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -25,28 +26,37 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     """A matrix that is yet to be computed, as `op` of `inputs`."""
 
     transposed: Strips | None = None  # of a design matrix, which is kept both ways
+    truth = outdated = False  # whether it stands for booleans, or has been changed in place
     ndim, dtype, __hash__ = 2, np.dtype(np.float32), object.__hash__
 
     def __init__(self, op: str, inputs: Iterable[Any], shape: tuple[int, ...], detail: Any = None):
         self.op, self.inputs, self.shape, self.detail = op, tuple(inputs), shape, detail
         self.time = next(_clock)
-        if op != "product" and any(each.transposed for each in self.inputs):
-            raise TypeError("only products with the whole design matrix are compiled")
+        for each in self.inputs:
+            if each.transposed and op != "product":
+                raise TypeError("only products with the whole design matrix are compiled")
+            if each.outdated:
+                raise TypeError(
+                    "this array was changed in place under another name. Use the new name, or "
+                    "write x = x * ... for x *= ..."
+                )
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, out: Any = ()) -> Any:
-        name = ufunc.__name__
-        if method != "__call__" or not (name in ELEMENTWISE or name in _COMPOSED):
-            raise TypeError(f"np.{name} is not among the compiled operations")
-        result = _COMPOSED[name](*given) if name in _COMPOSED else elementwise(name, *given)
-        if out and isinstance(out[0], Matrix):
-            out[0][:] = result
-            return out[0]
-        return result
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **named: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if name == "add" and all(getattr(each, "truth", False) for each in given):
+            name = "bitwise_or"
+        return _apply(name, given, **named)
 
     def __array_function__(self, function: Any, _types: Any, given: Any, named: Any) -> Any:
-        if function.__name__ not in _COMPOSED:
-            raise TypeError(f"np.{function.__name__} is not among the compiled operations")
-        return _COMPOSED[function.__name__](*given, **named)
+        return _apply(f"{function.__module__}.{function.__name__}"[6:], given, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _COMPOSED:
+            raise AttributeError(f".{name} is not among the compiled operations")
+        return lambda *given, **named: _apply(name, (self, *given), **named)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError("assigning to a part of an array is not compiled. Use np.where")
 
     def __getitem__(self, index: Any) -> "Symbol":
         rows, columns = index if isinstance(index, tuple) else (index, slice(None))
@@ -62,20 +72,6 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def T(self) -> "Symbol":
         return self.inputs[0] if self.op == "T" else Symbol("T", [self], self.shape[::-1])
-
-    def sum(self, axis: int | None = None, keepdims: bool = False) -> Any:
-        if axis == 1:
-            return _along_rows("sum", self, keepdims)
-        sums = self if len(self) == 1 else _matmul(_constant(1, (1, len(self))), self)
-        return sums if axis == 0 else sums.sum(1, keepdims=True)
-
-    def mean(self, axis: int | None = None, keepdims: bool = False) -> Any:
-        return self.sum(axis, keepdims) / (
-            np.prod(self.shape) if axis is None else self.shape[axis]
-        )
-
-    def max(self, axis: int | None = None, keepdims: bool = False) -> Any:
-        return _along_rows("max", self, keepdims and axis == 1)
 
     def _unknown(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("compiled arrays have no values that Python could print or test")
@@ -156,16 +152,44 @@ def _matmul(left: Any, right: Any) -> Any:
     return Symbol("product", [a, b], (len(a), b.shape[1])) * getattr(b, "scale", 1)
 
 
-def _along_rows(op: str, x: Symbol, keepdims: bool) -> Symbol:
-    if not keepdims:
+def _apply(name: str, given: tuple[Any, ...], out: Any = None, **named: Any) -> Any:
+    if name not in ELEMENTWISE and name not in _COMPOSED:
+        raise TypeError(f"np.{name} is not among the compiled operations")
+    result = _COMPOSED.get(name, partial(elementwise, name))(*given, **named)
+    if name.startswith(("greater", "less", "bitwise")) or name.endswith("equal"):
+        result.truth = True
+    target = out[0] if isinstance(out, tuple) else out
+    if isinstance(target, Symbol) and target.op != "matrix":
+        target.outdated = target is not result
+    elif target is not None:
+        target[:] = result
+        return target
+    return result
+
+
+def _reduce(op: str, x: Symbol, axis: int | None = None, keepdims: bool = False) -> Any:
+    if axis in (1, -1) and keepdims:
+        return x if x.shape[1] == 1 else Symbol(op, [x], (len(x), 1))
+    if op == "max" or axis not in (0, -2, None):
         raise TypeError(f"{op} is compiled with axis=1, keepdims=True")
-    return x if x.shape[1] == 1 else Symbol(op, [x], (len(x), 1))
+    sums = x if len(x) == 1 else _matmul(_constant(1, (1, len(x))), x)
+    return _reduce(op, sums, 1, keepdims=True) if axis is None else sums
+
+
+def _mean(x: Symbol, axis: int | None = None, keepdims: bool = False) -> Any:
+    return x.sum(axis, keepdims) / (np.prod(x.shape) if axis is None else x.shape[axis])
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(exponent, int) and exponent > 0:
-        return base * _power(base, exponent - 1) if exponent > 1 else base
-    return np.exp(exponent * np.log(base))
+    if isinstance(exponent, Symbol) or np.ndim(exponent) or exponent % 1:
+        return np.exp(exponent * np.log(base))
+    product = reduce(operator.mul, [base] * int(abs(exponent)), np.ones_like(base))
+    return product if exponent >= 0 else 1 / product
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
 
 
 def _hstack(given: Any) -> Symbol:
@@ -191,13 +215,18 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "not_equal": lambda a, b: 1 - (a == b),
     "bitwise_and": operator.mul,
     "square": lambda x: x * x,
-    "sign": lambda x: (x > 0) - (x < 0),
-    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "sign": lambda x: np.where(x > 0, 1, np.where(x < 0, -1, 0)),
+    "clip": _clip,
+    "copy": operator.pos,
+    "astype": lambda x, _: +x,
+    "bitwise_or": np.maximum,
     "expm1": lambda x: np.exp(x) - 1,
     "logaddexp": lambda a, b: np.maximum(b, a) + np.log1p(np.exp(-abs(b - a))),
     "zeros_like": lambda x: _constant(0, x.shape),
     "ones_like": lambda x: _constant(1, x.shape),
-    **{name: getattr(Symbol, name) for name in ("sum", "mean", "max")},
+    "sum": partial(_reduce, "sum"),
+    "max": partial(_reduce, "max"),
+    "mean": _mean,
 }
 
 
@@ -219,9 +248,12 @@ def _record(function: Callable[..., Any], given: list[Symbol]) -> tuple[list[Sym
     assignments: list[Symbol] = []
     token = _assignments.set(assignments)
     try:
+        for each in given:
+            each.outdated = False
         returned = function(*given)
         returned = returned if isinstance(returned, tuple) else [returned]
         results = [symbol(each) for each in returned if each is not None]
+        Symbol("results", results, ())  # which checks them
     except Exception as error:
         theirs = [
             f"{frame.filename}, line {frame.lineno}\n    {frame.line}\n"

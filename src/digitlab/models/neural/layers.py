@@ -2,6 +2,7 @@
 
 A layer's `backward` is given d, the loss's derivative by what its `forward` returned. It returns
 the derivative by what `forward` was given, and keeps those by its own weights in `gradients`.
+But for their sign, Study B's d2 is a loss's `slope`, and its d1 what `Activate.backward` returns.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The networks' losses, for logits z and targets y. One output stands for the second class."""
+"""A network's outputs o and its loss, from the last layer's logits z and the targets y."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ class Loss(NamedTuple):
 
 
 def cross_entropy(z: Array, y: Array) -> Loss:
-    if z.shape[1] == 1:
+    if z.shape[1] == 1:  # of two classes, it stands for the second
         o = sigmoid(z)
         return Loss(o, log_loss(z, y), o - y)
     log_o = log_softmax(z)

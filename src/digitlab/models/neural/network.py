@@ -62,7 +62,7 @@ class Network(Learner):
             gradients = backward(layers, LOSSES[self.loss](z, y).slope / len(x))
             direction = OPTIMIZERS[self.optimizer]
             for k, (w, g) in enumerate(zip(parameters, gradients, strict=True)):
-                if k % 2:  # a bias, which is not penalised
+                if k % 2:  # weights and biases take turns. A bias is not penalised
                     descend(w, direction(g, m[k], v[k], t), bias_rate, 0)
                 else:
                     descend(w, direction(g + self.l2 * w, m[k], v[k], t), rate, self.weight_decay)
