@@ -87,7 +87,7 @@ def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
 
 
 def _read(X: Any, rows: Array | None) -> tuple[Array, Array, Array, float, float]:
-    """X as uint8 or float32, the same unrolled, the chosen rows, their largest magnitude and least value."""
+    """X as uint8 or float32, also unrolled; the chosen rows; their magnitude and minimum."""
     if not (isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size):
         from sklearn.utils import check_array
 
