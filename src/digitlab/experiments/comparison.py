@@ -187,8 +187,8 @@ def _judge(group: Group) -> None:
         least = interval(of_best)[0]
         for evidence, entry in others:
             entry.against, entry.test = best.name, tests[of_best, evidence]
-            # A few seeds that scatter widely prove little, above all among hundreds of pairs.
-            far = max(of_best.seeds, evidence.seeds) > 1 and evidence.mean < least
+            # A few seeds or folds that scatter widely prove little, above all among many pairs.
+            far = evidence.mean < least
             best.verdict = "best"
             entry.verdict = "worse" if entry.test["real"] else "unclear" if far else "tied"
 
