@@ -25,6 +25,7 @@ _START = "import sys, stages; from digitlab.experiments.engine import warm; warm
 _PAUSE = 0.003  # seconds in which a stage's followers can ask for the worker that it has left
 # glibc would hand each fit's arrays back to the system, and fault them in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+_SECONDS_BETWEEN_LINES = 20
 
 
 class Worker:
@@ -85,12 +86,20 @@ class Worker:
         assert self.process.stdout
         command, folder = definition["cmd"], definition.get("wdir", ".")
         self.tell({"name": name, "script": script, "command": command, "folder": folder})
-        if not (answer := await asyncio.to_thread(self.process.stdout.readline)):
-            status, said = self.process.wait(), self._log.read_text("utf-8", "replace").splitlines()
-            cause = "Did memory run out?" if status < 0 else "".join(said[-1:])
+        coming = asyncio.create_task(asyncio.to_thread(self.process.stdout.readline))
+        shown = self._last_line()
+        while not (await asyncio.wait([coming], timeout=_SECONDS_BETWEEN_LINES))[0]:
+            if (line := self._last_line()) != shown:  # a long stage's progress
+                print(f"  {(shown := line)}", file=sys.stderr, flush=True)
+        if not (answer := coming.result()):
+            status = self.process.wait()
+            cause = "Did memory run out?" if status < 0 else self._last_line()
             raise DigitlabError(f"the process that ran {name} ended with status {status}. {cause}")
         if failure := json.loads(answer):
             raise DigitlabError(failure)
+
+    def _last_line(self) -> str:
+        return "".join(self._log.read_text("utf-8", "replace").splitlines()[-1:])
 
     def stop(self) -> None:
         with self.process:
