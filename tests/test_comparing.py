@@ -110,7 +110,7 @@ def test_the_notebook_runs(finished_project, monkeypatch):
     assert list(names["mistakes"].row) == [each["row"] for each in stored["confident_mistakes"][:5]]
 
 
-def test_what_version_0_2_stored_compares_as_it_did(tmp_path, monkeypatch):
+def test_what_version_0_1_stored_compares_as_it_did(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     old, stored = Project(tmp_path), TESTS / "stored/results"
     old.run("git", "init", "--quiet")
@@ -125,6 +125,7 @@ def test_what_version_0_2_stored_compares_as_it_did(tmp_path, monkeypatch):
 
     found = json.loads(call("compare --format json")[1])
     for now, then in zip(found, json.loads((stored / "comparison.json").read_bytes()), strict=True):
+        now["verdict"] = now["verdict"].replace("unclear", "tied")  # then one verdict
         for key, value in then.items():
             assert now[key] == (pytest.approx(value, 1e-5) if isinstance(value, float) else value)
     by_f1 = json.loads(call("compare --format json --metric f1")[1])
