@@ -129,7 +129,7 @@ def test_what_version_0_1_stored_compares_as_it_did(tmp_path, monkeypatch):
         for key, value in then.items():
             assert now[key] == (pytest.approx(value, 1e-5) if isinstance(value, float) else value)
     by_f1 = json.loads(call("compare --format json --metric f1")[1])
-    assert [row["verdict"] for row in by_f1] == ["best", "tied", "unpaired", "unpaired"]
+    assert [row["verdict"] for row in by_f1] == ["best", "unclear", "unpaired", "unpaired"]
     assert list(digitlab.results("weak").iterations.dropna()) == [1]
 
 

@@ -28,6 +28,7 @@ def test_a_student_reads_prints_adds_an_activation_and_compares(project):
     apply(project, ACTIVATIONS, softsign)
     judged = project.run("sh", "-ec", judge.replace("mnist38", "pair").replace("=0.3", "=0.01"))
     assert "softsign" in judged.split("pair_mlp\n")[-1]
-    tried = [row for row in project.comparison() if row["experiment"].startswith("sweep")]
+    tried = [row for row in project.comparison() if row["model"] == "pair_mlp"]
+    tried = [row for row in tried if row["experiment"].startswith("sweep")]
     assert {row["params"]["models.pair_mlp.activation"] for row in tried} == {"sigmoid", "softsign"}
     assert tried[0]["verdict"] == "best" and min(row["accuracy"] for row in tried) > 0.85
