@@ -23,7 +23,7 @@ def _form(pixels: Pixels) -> Form:
     count, columns = len(pixels.rows), pixels.matrix.shape[1]
     if count < _FEW or columns < 8:
         return columns, columns >= STRIP
-    sample = pixels.matrix[pixels.rows[:: 1 + count // 8]]
+    sample = pixels.matrix[pixels.rows[:: 1 + count // max(8, 4096 // columns)]]
     sample = sample > pixels.threshold * pixels.full if pixels.threshold > NO_THRESHOLD else sample
     return columns, bool(np.count_nonzero(sample) < 0.4 * sample.size)
 

@@ -16,7 +16,7 @@ from digitlab.models.logistic.objective import cost_and_gradient, hessian_times
 SAMPLE = 2048  # so many rows show the data's main directions
 _DIRECTIONS, _ROUNDS = 64, 3
 _FORCING = 0.3  # conjugate gradients stops when its residual has shrunk to this share
-_MOST_INNER_STEPS = 100
+_MOST_INNER_STEPS = 300
 
 
 def minimise(X: Array, y: Array, weights: Array, l2: float, sample: Array) -> Iterator[Array]:
@@ -56,9 +56,11 @@ def minimise(X: Array, y: Array, weights: Array, l2: float, sample: Array) -> It
 
     moved, begun, refined = (in_turn(each, len(y)) for each in (move, begin, refine))
     cost, _ = moved(np.zeros((len(y), 1)))
+    enough = np.inf
     while True:
         yield (before := cost)[:, 0]
-        enough = _FORCING**2 * begun().sum()
+        # Each solve goes further than the last, or a small gain would not mean the optimum.
+        enough = min(_FORCING**2 * begun().sum(), enough / 4)
         for _ in range(_MOST_INNER_STEPS):
             left, first_slope = refined()
             if left.sum() <= enough:
