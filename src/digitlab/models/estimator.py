@@ -90,7 +90,9 @@ class Learner(Classifier):
         if self._overrides("_logits"):
             plain = partial(self._logits, weights)
             return _in_parts(lambda pixels: plain(as_floats(pixels).reshape(-1, *shape)), area)
-        network = row_by_row(self._formula(weights), max(1, min(240, PIXELS_AT_ONCE // area)))
+        # Many images repay reading a wide layer. For a narrow one, few stay in the cache.
+        at_once = min(max(20, np.shape(weights[0])[-1]), 240, 1 + PIXELS_AT_ONCE // area)
+        network = row_by_row(self._formula(weights), at_once)
         if formula := self._preparation(shape):
             prepare = rowwise(formula, shape)
             return _in_parts(lambda x: network(prepare(x)), area)
@@ -168,7 +170,7 @@ class Learner(Classifier):
         """The (n, outputs) values that the outputs' sigmoid or softmax is applied to."""
         pixels = self._pixels_of(X, rows)
         logits, count, classes = self._run(pixels), len(pixels.rows), len(self.classes_)
-        if logits.shape not in ((count, classes), (count, 1) if classes == 2 else None):
+        if logits.shape != (count, classes) and (*logits.shape, classes) != (count, 1, 2):
             raise DigitlabError(
                 f"{type(self).__name__} gives logits of {logits.shape} for {count} images of "
                 f"{classes} classes. Its last weights need a column for each class."

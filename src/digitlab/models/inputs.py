@@ -57,6 +57,8 @@ class Frame(NamedTuple):
                 "these images are {}x{}, and the model was fitted on ".format(*images.shape[1:])
                 + f"{height}x{width}. Transpose or resize them."
             )
+        if top == self.full > 1 and low == 0 and not self.centred:  # the usual case, in short
+            return Pixels(matrix, rows, top)
         full, whole = self.full, matrix.itemsize == 1
         if top < _ABOUT_ONE and not (whole and full < _FEW_LEVELS):
             full = 1.0

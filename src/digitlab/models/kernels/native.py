@@ -22,10 +22,10 @@ _addresses: dict[tuple[Any, ...], int] = {}
 
 def compiled(module: str, *recipe: Any) -> int:
     """The address of the function that `build(*recipe)` of a module here writes."""
-    import llvmlite.binding as llvm
-
     with _compiling:
         if (key := (module, *recipe)) not in _addresses:
+            import llvmlite.binding as llvm
+
             name = digest(_target()[2], repr(key))
             if (code := recall(file := cache_folder("kernels") / name)) is None:
                 build = import_module(f"{__package__}.{module}").build

@@ -55,7 +55,7 @@ class Program:
         self._memory = _allocate(passes, scratch * self.most_threads, self.most_threads)
         self._table = _table(passes)
         where = self._table.ctypes.data, self._memory.ctypes.data, scratch
-        self.run = partial(numba_kernel("run", 7), *where)
+        self.run = partial(numba_kernel("run", 7), *map(ctypes.c_int64, where))
         layout = struct.Struct(_FEED * (len(forms) + bool(numbers) + len(results)))
         self._pack = partial(layout.pack_into, self._feeds.data, 0)
 

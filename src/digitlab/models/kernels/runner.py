@@ -195,17 +195,21 @@ def _wait_for_team(team: int, signals: int) -> None:
 @_jit
 def orthonormalise(address: int, rows: int, columns: int, scratch: int) -> None:
     """Gram-Schmidt on the columns of a float64 matrix. `scratch` has room for one row."""
-    cells, dots, largest = doubles(address), doubles(scratch), 0.0
+    largest = 0.0
     for j in range(columns):
-        for k in range(j, columns):
+        dots, rest = doubles(scratch), columns - j
+        for k in range(rest):
             dots[k] = 0
-        for top in range(0, rows * columns, columns):
-            value = cells[top + j]
-            for k in range(j, columns):
-                dots[k] += value * cells[top + k]
-        largest = max(largest, dots[j])
-        scale = 1 / np.sqrt(dots[j]) if dots[j] > 1e-10 * largest else 0.0
-        for top in range(0, rows * columns, columns):
-            cells[top + j] = value = scale * cells[top + j]
-            for k in range(j + 1, columns):
-                cells[top + k] -= scale * value * dots[k]
+        for at in range(address + 8 * j, address + 8 * rows * columns, 8 * columns):
+            cells = doubles(at)
+            value = cells[0]
+            for k in range(rest if value else 0):  # many pixels are blank in all images
+                dots[k] += value * cells[k]
+        largest = max(largest, dots[0])
+        scale = 1 / np.sqrt(dots[0]) if dots[0] > 1e-10 * largest else 0.0
+        for at in range(address + 8 * j, address + 8 * rows * columns, 8 * columns):
+            cells = doubles(at)
+            value = scale * cells[0]
+            for k in range(rest if value else 0):
+                cells[k] -= scale * value * dots[k]
+            cells[0] = value

@@ -17,6 +17,8 @@ from digitlab.models.kernels.memory import Strips
 
 ELEMENTWISE = {"add", "subtract", "multiply", "divide", "negative", "absolute", "sqrt", "floor"}
 ELEMENTWISE |= {"exp", "log", "log1p", "tanh", "greater", "equal", "positive", "maximum", "minimum"}
+_TESTS = {"greater", "greater_equal", "less", "less_equal", "equal", "not_equal"}
+_TESTS |= {"bitwise_and", "bitwise_or"}
 _assignments: ContextVar[list["Symbol"] | None] = ContextVar("assignments", default=None)
 _clock = itertools.count()
 _steady: set[tuple[Any, int]] = set()
@@ -43,7 +45,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **named: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        if name == "add" and all(getattr(each, "truth", False) for each in given):
+        if self.truth and name == "add" and all(getattr(x, "truth", False) for x in given):
             name = "bitwise_or"
         return _apply(name, given, **named)
 
@@ -149,14 +151,18 @@ def _matmul(left: Any, right: Any) -> Any:
         raise ValueError(f"a matrix of {a.shape} cannot be multiplied by one of {b.shape}")
     if a.transposed:
         return _matmul(b.T, a.T).T
-    return Symbol("product", [a, b], (len(a), b.shape[1])) * getattr(b, "scale", 1)
+    product = Symbol("product", [a, b], (len(a), b.shape[1]))
+    return product * b.scale if b.transposed else product
 
 
 def _apply(name: str, given: tuple[Any, ...], out: Any = None, **named: Any) -> Any:
-    if name not in ELEMENTWISE and name not in _COMPOSED:
+    if name in ELEMENTWISE:
+        result = elementwise(name, *given, **named)
+    elif name in _COMPOSED:
+        result = _COMPOSED[name](*given, **named)
+    else:
         raise TypeError(f"np.{name} is not among the compiled operations")
-    result = _COMPOSED.get(name, partial(elementwise, name))(*given, **named)
-    if name.startswith(("greater", "less", "bitwise")) or name.endswith("equal"):
+    if name in _TESTS:
         result.truth = True
     target = out[0] if isinstance(out, tuple) else out
     if isinstance(target, Symbol) and target.op != "matrix":

@@ -23,7 +23,7 @@ def minimise(X: Array, y: Array, weights: Array, l2: float, sample: Array) -> It
     """Move `weights`. Yield each class's cost at the start, and then after every step."""
     directions, variances = _main_directions(sample)
     rows, columns, h = matrix(directions), matrix(directions.T), matrix(np.zeros(y.shape))
-    start, step, gradient, residual, direction = (matrix(np.array(weights)) for _ in range(5))
+    start, step, gradient, residual, direction = map(matrix, [np.array(weights)] * 5)
     size, curvature = (matrix(np.zeros((len(y), 1))) for _ in range(2))
 
     def move(length: Array) -> tuple[Array, Array]:

@@ -55,7 +55,8 @@ class OneVsAll(Learner):
             share = np.bincount(examples.labels)[-len(y) :] / len(X)
             start[:, 0] = np.log(share / (1 - share))
             weights[:] = start
-            sample = design(take(examples.pixels, slice(None, None, 1 + len(X) // newton.SAMPLE)))
+            every = 1 + len(X) // newton.SAMPLE
+            sample = design(take(examples.pixels, slice(None, None, every))) if every > 1 else X
             costs = self._follow_newton(newton.minimise(X, y, weights, self.l2, sample), monitor)
         return [np.array(weights).T.copy()], {"cost": costs[1:]}
 
