@@ -9,8 +9,14 @@ from sklearn.linear_model import LogisticRegression
 
 from digitlab.core.errors import DigitlabError
 from digitlab.data.style import Style, centre_of_mass, cropped, stroke_width, style_of
-from digitlab.pictures.preparation import prepare_picture
+from digitlab.pictures import preparation
 from digitlab.readers import picture_file
+
+
+def prepare_picture(path, style):
+    picture = picture_file.open_picture(path, preparation.WORKING_SIDE)
+    image = preparation.prepare_picture(picture, style)
+    return None if image is None else image / np.float32(255)
 
 
 @pytest.fixture(scope="module")

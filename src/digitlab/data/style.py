@@ -21,14 +21,22 @@ class Style:
     box: float  # the side of the square that a digit fits
     centre: tuple[float, float]  # of mass: row, column
     stroke: tuple[float, float]  # the width of a thin stroke and of a thick one
+    resized_from: tuple[int, int] | None = None  # the shape of the pictures that it was made of
 
     def __post_init__(self) -> None:
-        for name in ("shape", "centre", "stroke"):  # JSON gives them back as lists
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+        for name in ("shape", "centre", "stroke", "resized_from"):  # JSON gives back lists
+            object.__setattr__(self, name, getattr(self, name) and tuple(getattr(self, name)))
 
     @property
     def dark_ink(self) -> bool:
         return self.ink < self.paper
+
+
+def mnist_style(shape: tuple[int, int] = (28, 28)) -> Style:
+    """MNIST's style, scaled to this shape."""
+    scale = min(shape) / 28
+    centre = shape[0] / 2, shape[1] / 2
+    return Style(shape, 0.0, 1.0, 20 * scale, centre, (1.9 * scale, 3.4 * scale))
 
 
 def style_of(images: Array, rows: Array | None = None) -> Style:

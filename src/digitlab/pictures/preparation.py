@@ -1,12 +1,13 @@
 """Making a photo, scan or drawing of one digit look like a model's training images."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
 from digitlab.core.files import Array
+from digitlab.data.dataset import unit_scale
 from digitlab.data.style import (
     VISIBLE,
     Style,
@@ -16,9 +17,8 @@ from digitlab.data.style import (
     has_dark_ink,
     stroke_width,
 )
-from digitlab.readers.picture_file import open_picture
 
-_WORKING_SIDE = 800  # larger pictures are shrunk to this: a pen's line still shows
+WORKING_SIDE = 800  # larger pictures are shrunk to this: a pen's line still shows
 _DIGIT_SIDE = 120  # smaller digits are enlarged to this, to change strokes by less than a pixel
 _WIDEST_STROKE = 0.4  # of the picture's longer side: anything wider is a shadow
 _FAINTEST_INK = 0.1  # the share of the paper's light that it takes away
@@ -26,22 +26,46 @@ _INK_COST = 9  # lower, and a sheet on a table is light ink; higher, and so are 
 _SMALLEST_DIGIT = 0.03  # of the picture's longer side: anything smaller is a speck
 
 
-def prepare_picture(path: Path, style: Style) -> Array | None:
-    """The picture as float32 (height, width) in 0..1, or None if it is blank."""
-    picture = open_picture(path, enough=_WORKING_SIDE)
+def are_photos(sample: Sequence[Image.Image]) -> bool:
+    """Whether a folder with these pictures needs preparing, or is a dataset as it stands."""
+    if len({picture.size for picture in sample}) > 1 or np.prod(sample[0].size) > 2**20:
+        return True
+    papers = np.array([np.median(border(resized(picture, None))) for picture in sample])
+    return bool(np.median(np.minimum(papers, 255 - papers)) > 25 and max(sample[0].size) > 64)
+
+
+def resized(picture: Image.Image, shape: tuple[int, int] | None) -> Array:
+    """The picture's grey levels, in 0..255."""
+    picture = picture.convert("L") if picture.mode == "RGB" else picture
+    return np.asarray(picture.resize(shape[::-1], Image.Resampling.HAMMING) if shape else picture)
+
+
+def to_style(images: Array, style: Style) -> Array:
+    """A Dataset's images in this style."""
+    if images.shape[1:] == style.shape:
+        return images
+    blank = np.full(style.shape, round(255 * style.paper), np.uint8)
+    pictures = map(Image.fromarray, 255 * unit_scale(images))
+    prepared = (prepare_picture(picture, style) for picture in pictures)
+    return np.array([blank if image is None else image for image in prepared])
+
+
+def prepare_picture(picture: Image.Image, style: Style) -> Array | None:
+    """The picture as uint8 (height, width), or None if it is blank."""
     if picture.size[::-1] == style.shape:
         grey = np.asarray(picture.convert("L") if picture.mode == "RGB" else picture, np.float32)
         grey = grey if has_dark_ink(grey) == style.dark_ink else 255 - grey
         if _is_drawing(grey / 255, style):
-            return grey / np.float32(255)
-    picture.thumbnail((_WORKING_SIDE, _WORKING_SIDE), Image.Resampling.BOX, reducing_gap=None)
+            return grey.round().astype(np.uint8)
+    picture.thumbnail((WORKING_SIDE, WORKING_SIDE), Image.Resampling.BOX, reducing_gap=None)
     digit = _digit(_ink(_clearest_channel(picture)))
     if digit is None:
         return None
     for _ in range(2):  # the width of a short, fat stroke is underestimated at first
         digit = _with_stroke_of(style, digit)
     ink = _fitted(digit, style)
-    return (style.paper + (style.ink - style.paper) * ink).clip(0, 1).astype(np.float32)
+    grey = (style.paper + (style.ink - style.paper) * ink).clip(0, 1)
+    return np.round(255 * grey).astype(np.uint8)
 
 
 def _is_drawing(grey: Array, style: Style) -> bool:

@@ -98,13 +98,18 @@ class SavedModel:
         return Inputs(names, data.images, np.zeros(len(data), bool), labels)
 
     def _read_pictures(self, files: list[Path], errors: list[str]) -> Inputs:
-        from digitlab.pictures.preparation import prepare_picture
+        from digitlab.pictures.preparation import WORKING_SIDE, prepare_picture
+        from digitlab.readers.picture_file import open_picture
 
         if not (style := self._style):
             raise DigitlabError("this model does not say how its images look. Train it with DVC.")
         names, images, blank = [], [], []
+
+        def prepare(file: Path) -> Array | None:
+            return prepare_picture(open_picture(file, WORKING_SIDE), style)
+
         with ThreadPoolExecutor(cores()) as pool:
-            for file, future in [(f, pool.submit(prepare_picture, f, style)) for f in files]:
+            for file, future in [(f, pool.submit(prepare, f)) for f in files]:
                 try:
                     image = future.result()
                 except DigitlabError as error:
@@ -112,8 +117,8 @@ class SavedModel:
                     continue
                 names.append(str(file))
                 blank.append(image is None)
-                images.append(np.full(style.shape, style.paper) if image is None else image)
-        pixels = np.round(255 * np.array(images)).astype(np.uint8)
+                images.append(np.zeros(style.shape) if image is None else image)
+        pixels = np.array(images, np.uint8)
         return Inputs(names, pixels, np.array(blank), None)
 
     def _answer(self, inputs: Inputs, path: Path, found: Predictions) -> None:
