@@ -9,21 +9,28 @@ endif
 BIN := .venv/$(SCRIPTS)
 # For commands that start stages, which call `python`.
 ACTIVE := PATH="$$PWD/$(BIN):$$PATH"
+# What the pipeline needs; and that with the extras, the linters and the test tools.
 READY := .venv/ready
+DEV := .venv/dev-ready
 PIP := -m pip --disable-pip-version-check --quiet
+# pip would compile on one core, and the libraries' own tests too.
+INSTALL := $(BIN)/python $(PIP) install --no-compile
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '\btests\b' .venv || true
+PIN := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
+	--no-header --no-annotate --upgrade --quiet
 
-.PHONY: repro test test-slow show verify studies record bench lock
+.PHONY: repro test test-slow show verify studies record bench extras lock
 
 repro: $(READY)
 	$(ACTIVE) dvc repro
 
-test: $(READY)
+test: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(ACTIVE) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-test-slow: $(READY)
+test-slow: $(DEV)
 	$(ACTIVE) pytest -m slow
 
 # The experiments' scores and the params that differ, a narrow table for each model.
@@ -39,21 +46,31 @@ studies: $(READY)
 record: $(READY)
 	$(BIN)/digitlab study studies/record.yaml
 
-bench: $(READY) .venv-peers/ready
+bench: $(DEV) .venv-peers/ready
 	$(ACTIVE) python -m benchmarks.run --peers .venv-peers/$(SCRIPTS)/python $(ROWS)
 
-# Pin the newest versions that pyproject.toml allows.
+# Dask, ONNX and the readers of Parquet, HDF5 and HEIC.
+extras: $(READY)
+	$(INSTALL) --constraint requirements-dev.lock --editable '.[cluster,formats,onnx]'
+	$(COMPILE)
+
+# Pin the newest versions that pyproject.toml allows: all of them, and then the pipeline's share.
 lock: $(READY)
 	$(BIN)/python $(PIP) install uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
-		--no-header --no-annotate --upgrade --quiet --output-file requirements.lock
+	$(PIN) --extra dev --output-file requirements-dev.lock
+	$(PIN) --constraints requirements-dev.lock --output-file requirements.lock
 
 $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
 		"digitlab needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/python $(PIP) install --no-deps --requirement requirements.lock
-	$(BIN)/python $(PIP) install --no-deps --editable .
+	$(INSTALL) --no-deps --requirement requirements.lock --editable .
+	$(COMPILE)
+	touch $@
+
+$(DEV): $(READY) requirements-dev.lock
+	$(INSTALL) --no-deps --requirement requirements-dev.lock
+	$(COMPILE)
 	touch $@
 
 .venv-peers/ready: benchmarks/peers.txt

@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -39,3 +41,20 @@ def test_an_installed_project_gives_the_repositorys_metrics(source, tmp_path):
     assert mine.json("metrics/summary.json") == json.loads(
         (ROOT / "metrics/summary.json").read_text()
     )
+
+
+def test_the_pipeline_installs_its_share_of_the_pins_and_no_tools_or_extras():
+    pipeline, everything = (
+        set((ROOT / name).read_text().splitlines())
+        for name in ("requirements.lock", "requirements-dev.lock")
+    )
+    assert pipeline < everything
+    assert all(re.fullmatch(r"[\w-]+==[\w.]+( ; [^/]+)?", pin) for pin in everything)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    optional = names(chain(*project["optional-dependencies"].values())) - {"digitlab"}
+    assert names(project["dependencies"]) <= names(pipeline)
+    assert optional <= names(everything) - names(pipeline)
+
+
+def names(requirements):
+    return {re.match(r"[\w.-]+", line)[0].replace(".", "-") for line in requirements}

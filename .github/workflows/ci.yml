@@ -19,7 +19,7 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-          cache-dependency-path: requirements.lock
+          cache-dependency-path: requirements-dev.lock
       - name: Test, and rebuild the committed results
         run: .ci/run
       - name: Fail if a model is really worse than on the base
@@ -48,7 +48,7 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-          cache-dependency-path: requirements.lock
-      - run: python -m pip install --requirement requirements.lock --editable .
+          cache-dependency-path: requirements-dev.lock
+      - run: python -m pip install --requirement requirements-dev.lock --editable .
       - run: pytest tests/test_estimators.py tests/test_files.py tests/test_readers.py tests/test_splits.py
       - run: digitlab verify
