@@ -1,12 +1,13 @@
 """The one form that every source of images is read into, and its folder on disk."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from digitlab.core.files import Array, read_arrays, read_json, write_arrays, write_json
+from digitlab.data.style import Style, style_of
 
 _ROWS_AT_ONCE = 4096
 
@@ -41,9 +42,17 @@ class Dataset:
     origins: Origins
     layout: str = "rows"  # "ex3" if the source unrolls by column and writes digit 0 as 10
     notes: tuple[str, ...] = ()  # a sentence for each way in which this departs from the source
+    prepared_to: Style | None = None  # if the source is photos
+    resized_from: tuple[int, int] | None = None  # the size of pictures that `shape` resized
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def style(self, rows: Array | None = None) -> Style:
+        """What a new image must be brought to, for a model that was fitted on these rows."""
+        if self.prepared_to:
+            return self.prepared_to
+        return replace(style_of(self.images, rows), resized_from=self.resized_from)
 
     def save(self, folder: Path, rows: Array | None = None) -> None:
         """Write all images, or those of `rows`, into an existing folder."""
@@ -57,7 +66,13 @@ class Dataset:
         columns = {"labels": self.labels, "is_test": self.is_test}
         columns |= {"file": self.origins.file, "row": self.origins.row}
         write_arrays(folder / "rows.npz", {name: column[rows] for name, column in columns.items()})
-        source = {"layout": self.layout, "notes": self.notes, "files": self.origins.names}
+        source = {
+            "layout": self.layout,
+            "notes": self.notes,
+            "files": self.origins.names,
+            "prepared_to": self.prepared_to and asdict(self.prepared_to),
+            "resized_from": self.resized_from,
+        }
         write_json(folder / "source.json", source)
 
     @classmethod
@@ -66,5 +81,14 @@ class Dataset:
         columns, source = read_arrays(folder / "rows.npz"), read_json(folder / "source.json")
         origins = Origins(tuple(source["files"]), columns["file"], columns["row"])
         images = np.load(folder / "images.npy", mmap_mode="r")
-        notes = tuple(source.get("notes", ()))
-        return cls(images, columns["labels"], columns["is_test"], origins, source["layout"], notes)
+        style, size = source.get("prepared_to"), source.get("resized_from")
+        return cls(
+            images,
+            columns["labels"],
+            columns["is_test"],
+            origins,
+            source["layout"],
+            tuple(source.get("notes", ())),
+            style and Style(**style),
+            size and tuple(size),
+        )
