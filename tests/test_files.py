@@ -1,6 +1,7 @@
 """Files: the same bytes on every system, nothing left behind, and YAML as DVC reads it."""
 
 import ast
+import os
 import signal
 import subprocess
 import sys
@@ -58,6 +59,16 @@ def test_a_killed_writers_folder_is_cleared_and_a_live_ones_is_not(tmp_path):
         writer.send_signal(signal.SIGTERM)
     write_text(tmp_path / "other", "")
     assert sorted(path.name for path in tmp_path.iterdir()) == [".partial-notes", "other"]
+
+
+def test_another_machines_folder_is_cleared_only_when_it_is_old(tmp_path):
+    names = ".partial-000000-99999999-new", ".partial-000000-1-old", ".partial-notes"
+    for name in names:
+        (tmp_path / name).mkdir()
+    for name in names[1:]:
+        os.utime(tmp_path / name, (0, 0))
+    write_text(tmp_path / "other", "")
+    assert sorted(path.name for path in tmp_path.glob(".*")) == [names[0], names[2]]
 
 
 def test_a_folder_does_not_replace_a_file(tmp_path):

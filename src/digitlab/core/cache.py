@@ -4,17 +4,15 @@ import hashlib
 import os
 import re
 import shutil
-import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import platformdirs
 
-from digitlab.core.files import replacing
+from digitlab.core.files import is_old, replacing
 
-_KEPT_SECONDS = 30 * 86400
-_OURS = re.compile(r"[0-9a-f]{20}([.-].*)?|\.partial-.*")
+_OURS = re.compile(r"[0-9a-f]{20}([.-].*)?")
 
 
 def cache_folder(name: str) -> Path:
@@ -51,5 +49,5 @@ def _checksum(file: Path, content: bytes) -> bytes:
 def _prune(folder: Path) -> None:
     for entry in folder.iterdir():
         with suppress(OSError):
-            if _OURS.fullmatch(entry.name) and entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+            if _OURS.fullmatch(entry.name) and is_old(entry):
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

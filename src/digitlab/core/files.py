@@ -9,9 +9,10 @@ import platform
 import re
 import shutil
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +23,35 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 PACKAGE = Path(__file__).parents[1]
 _UNIX = 3
+_KEPT_SECONDS = 30 * 86400
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to make a file or folder at. It becomes `target` only if all goes well."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    ours = f".partial-{digest(platform.node())[:6]}-"
-    for left in target.parent.glob(f"{ours}*-*"):  # by a process of this machine that was killed
-        if (pid := left.name.split("-")[2]).isdecimal() and not psutil.pid_exists(int(pid)):
-            shutil.rmtree(left, ignore_errors=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=f"{ours}{os.getpid()}-") as scratch:
+    machine = digest(platform.node())[:6]
+    _clear_drafts(target.parent, machine)
+    prefix = f".partial-{machine}-{os.getpid()}-"
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
         draft = Path(scratch, target.name)
         yield draft
         if draft.is_dir() and target.is_dir():
             target.replace(Path(scratch, f"old-{target.name}"))  # a kill leaves no half of it
         draft.replace(target)
+
+
+def _clear_drafts(folder: Path, machine: str) -> None:
+    """Remove what killed writers left. Of another machine's, only the age can tell."""
+    for left in folder.glob(".partial-*"):
+        if writer := re.match(r"\.partial-([0-9a-f]{6})-(\d+)-", left.name):
+            with suppress(OSError):
+                if is_old(left) or (writer[1] == machine and not psutil.pid_exists(int(writer[2]))):
+                    shutil.rmtree(left)
+
+
+def is_old(path: Path) -> bool:
+    return path.stat().st_mtime < time.time() - _KEPT_SECONDS
 
 
 @contextmanager
