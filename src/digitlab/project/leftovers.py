@@ -1,13 +1,12 @@
 """Telling the pipeline's own files from its user's, among the folders that the stages write."""
 
-import hashlib
-import json
 import re
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
 from digitlab.project import outputs
+from digitlab.project.contents import Content
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import read_lock
 
@@ -60,15 +59,9 @@ def name_strays(params: Any, *parents: Path) -> None:
 
 def lock_hash(path: Path) -> str:
     """The hash that DVC gave a file or a folder when a stage wrote it, if it has not changed."""
-    if path.is_file():
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    listing = json.dumps([{"md5": lock_hash(path / n), "relpath": n} for n in _files(path)])
-    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
+    return str(Content.at(path, path.name, _files).record["md5"])
 
 
-def _files(folder: Path) -> list[str]:
-    files = (
-        file for file in folder.rglob("*") if file.is_file() and not _CLUTTER.fullmatch(file.name)
-    )
-    return sorted(file.relative_to(folder).as_posix() for file in files)
+def _files(folder: Path) -> list[Path]:
+    """Those that DVC hashes. To ask DVC would take longer than most stages do."""
+    return [f for f in folder.rglob("*") if f.is_file() and not _CLUTTER.fullmatch(f.name)]

@@ -3,7 +3,6 @@
 snapshot   the project as it was at the start, and the commits made from it
 sources    the code and data that stages read
 plan       dvc.yaml resolved for one setting
-contents   files as dvc.lock describes them
 store      DVC's cache of files and of stages' results
 workers    the processes that run stages; `warm` is what runs inside one
 maker      each stage's outputs, found or made once

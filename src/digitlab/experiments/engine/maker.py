@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from digitlab.core.errors import DigitlabError
-from digitlab.experiments.engine.contents import Content, overlap
 from digitlab.experiments.engine.plan import Plan, Stage
 from digitlab.experiments.engine.sources import Sources
 from digitlab.experiments.engine.store import Entry, Store, key_of
 from digitlab.experiments.engine.workers import Workers
+from digitlab.project.contents import Content, overlap
 from digitlab.project.pipeline import paths
 
 _NOTE = "Not made yet. Run `dvc repro`."

@@ -19,10 +19,10 @@ from dvc.parsing import DataResolver
 
 from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import digest
-from digitlab.experiments.engine.contents import Content, overlap, within
 from digitlab.experiments.engine.snapshot import Snapshot
 from digitlab.experiments.engine.sources import Sources
 from digitlab.experiments.engine.store import Entry
+from digitlab.project.contents import Content, overlap, within
 from digitlab.project.pipeline import paths
 
 _numbers = count()

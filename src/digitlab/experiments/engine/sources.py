@@ -6,9 +6,9 @@ from pathlib import Path
 from dvc.utils.serialize import dumps_yaml
 
 from digitlab.core.errors import DigitlabError
-from digitlab.experiments.engine.contents import Content, overlap, within
 from digitlab.experiments.engine.snapshot import CODE, Snapshot
 from digitlab.experiments.engine.store import Store
+from digitlab.project.contents import Content, overlap, within
 
 
 class Sources:

@@ -13,7 +13,7 @@ from dvc.utils.serialize import dumps_yaml
 from dvc_data.hashfile.build import build
 from dvc_objects.errors import ObjectFormatError
 
-from digitlab.experiments.engine.contents import Content, File
+from digitlab.project.contents import Content, File
 from digitlab.project.pipeline.params import parse_yaml
 
 Entry = dict[str, Any]  # a stage's part of dvc.lock: cmd, deps, params and outs

@@ -15,9 +15,9 @@ from typing import Any
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.machine import usable_cores
-from digitlab.experiments.engine.contents import Content, remove, within
 from digitlab.experiments.engine.snapshot import Snapshot
 from digitlab.experiments.engine.warm import kill_children
+from digitlab.project.contents import Content, remove, within
 from digitlab.project.pipeline import paths
 
 # Importing `stages` puts the copy's own src/ first, as it does for DVC.

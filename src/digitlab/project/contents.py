@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -39,11 +39,16 @@ class Content:
         from dvc.fs import localfs
         from dvc.ignore import DvcIgnoreFilter
 
-        place = (project / path).resolve()
-        if place.is_file():
-            return cls(path, {path: File.at(place)})
-        found = map(Path, DvcIgnoreFilter(localfs, str(project)).find(localfs, str(place)))
-        return cls(path, {f"{path}/{f.relative_to(place).as_posix()}": File.at(f) for f in found})
+        def kept(folder: Path) -> Iterable[Path]:
+            return map(Path, DvcIgnoreFilter(localfs, str(project)).find(localfs, str(folder)))
+
+        return cls.at((project / path).resolve(), path, kept)
+
+    @classmethod
+    def at(cls, place: Path, path: str, kept: Callable[[Path], Iterable[Path]]) -> "Content":
+        """Hash the file at `place`, or those that `kept` finds in that folder."""
+        files = [place] if place.is_file() else kept(place)
+        return cls(path, {Path(path, f.relative_to(place)).as_posix(): File.at(f) for f in files})
 
     @classmethod
     def gathered(cls, path: str, parts: Iterable["Content"]) -> "Content":
