@@ -13,7 +13,8 @@ stages:
   # MNIST is no dep, so that a project can drop it. The stage checks its images by their hash.
   rebuild_ex3:
     cmd: python -m stages.rebuild_ex3
-    deps: [data/validated/rebuild_ex3, stages/rebuild_ex3.py, src/digitlab/readers]
+    deps: [data/validated/rebuild_ex3, stages/rebuild_ex3.py,
+           src/digitlab/readers, src/digitlab/pictures]
     outs: [data/generated/ex3]
 
   ingest:
@@ -21,7 +22,8 @@ stages:
     do:
       cmd: python -m stages.ingest ${key}
       params: ["datasets.${key}"]
-      deps: ["data/validated/ingest/${key}", "${item.path}", stages/ingest.py, src/digitlab/readers]
+      deps: ["data/validated/ingest/${key}", "${item.path}", stages/ingest.py,
+             src/digitlab/readers, src/digitlab/pictures]
       outs: ["data/datasets/${key}"]
 
   subset:

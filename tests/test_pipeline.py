@@ -18,7 +18,9 @@ from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.models.registry import new_model
 from digitlab.training import job
+from digitlab.training.local import run_locally
 from digitlab.training.outcome import Outcome
+from digitlab.training.progress import Progress
 
 ROOT = Path(__file__).parents[1]
 STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
@@ -55,7 +57,7 @@ def test_a_stage_lists_all_the_code_it_imports(name):
 
 
 def test_imports_point_only_to_earlier_layers():
-    layers = "core data readers pictures models training evaluation reporting serving project"
+    layers = "core data pictures readers models training evaluation reporting serving project"
     layers = [*layers.split(), "experiments", "cli"]
     for index, layer in enumerate(layers):
         for file in (ROOT / "src/digitlab" / layer).rglob("*.py"):
@@ -73,7 +75,7 @@ def test_an_edit_to_a_figure_a_reader_or_a_plots_path_retrains_nothing(project):
     figure = project.folder / "plots/tasks/pair/pair_nb/confusion.png"
     before = figure.read_bytes()
     project.edit("src/digitlab/reporting/charts.py", '"Blues"', '"Greens"')
-    project.edit("src/digitlab/readers/npz.py", "Unpack it", "Unzip it")
+    project.edit("src/digitlab/readers/hints.py", "are equal", "are the same")
     for file in ("src/digitlab/project/outputs.py", "dvc.yaml"):
         project.edit(file, "plots/overview.png", "plots/front.png")
     rerun = stages_run(project.run("dvc", "repro"))
@@ -181,3 +183,10 @@ def test_a_checkpoint_belongs_to_its_data_params_and_code(monkeypatch):
     files = {replace(first, **change).checkpoint for change in changes}
     monkeypatch.setattr(job, "source_digest", lambda *_: "edited")
     assert len({*files, replace(first).checkpoint}) == 6
+
+
+def test_a_learner_without_checkpoints_has_no_code_hashed(monkeypatch, mnist):
+    monkeypatch.delattr(job, "source_digest")
+    work = job.Job(new_model("naive_bayes", {}), np.arange(50), np.arange(2), True, "data")
+    [fit] = run_locally([work], job.Data(mnist.images, mnist.labels), 1, Progress("", 1, "fits"))
+    assert fit.model and not fit.checkpoint

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from digitlab.core.cache import forget
 from digitlab.core.errors import DigitlabError
 from digitlab.training.job import Data, Fit, Job, code_of, run
 from digitlab.training.progress import Progress
@@ -87,5 +86,5 @@ def _run_on_worker(job: Job, code: str, images: Any, labels: Any) -> tuple[Fit, 
         raise DigitlabError(_OTHER_CODE)
     figures: dict[str, float] = {}
     fit = run(job, Data(images, labels), lambda _, **latest: figures.update(latest), print)
-    forget(job.checkpoint)
+    fit.forget_checkpoint()
     return fit, figures

@@ -15,7 +15,6 @@ from digitlab.core.seeds import derive_seed
 from digitlab.core.settings import build
 from digitlab.data.copies import image_hashes
 from digitlab.data.splits import Split
-from digitlab.data.style import style_of
 from digitlab.data.subset import Subset
 from digitlab.models.answers import Answers, vote
 from digitlab.models.committee import Committee
@@ -147,7 +146,7 @@ def _save(
     about = {
         "fitted_on": fitted_on,
         "layout": subset.data.layout,
-        "style": asdict(style_of(images, rows)),
+        "style": asdict(subset.data.style(rows)),
     }
     save_model(model, folder, about)
     hashes = image_hashes(images, rows, members[0].binarize)

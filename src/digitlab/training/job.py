@@ -13,7 +13,7 @@ from typing import NamedTuple
 import llvmlite
 import numpy as np
 
-from digitlab.core.cache import cache_folder, keep, recall
+from digitlab.core.cache import cache_folder, forget, keep, recall
 from digitlab.core.files import Array, digest, source_digest
 from digitlab.core.machine import sharing_cores
 from digitlab.models.answers import Answers
@@ -52,6 +52,11 @@ class Fit(NamedTuple):
     exhibits: list[Exhibit]
     warnings: list[str]
     model: Learner | None
+    checkpoint: Path | None  # if it saved one, or resumed from one
+
+    def forget_checkpoint(self) -> None:
+        if self.checkpoint:
+            forget(self.checkpoint)
 
 
 def code_of(model: Classifier) -> str:
@@ -64,18 +69,19 @@ def code_of(model: Classifier) -> str:
 
 
 def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str], None]) -> Fit:
-    monitor = _JobMonitor(job.checkpoint, progress, say)
-    monitor.watched = job.scored if job.watched else None
+    monitor = _JobMonitor(job, progress, say)
     with sharing_cores():
         model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
         answers = model.answer(data.images, rows=job.scored) if len(job.scored) else None
     kept = model if job.keep_model and isinstance(model, Learner) else None
-    return Fit(answers, model.exhibits(), monitor.warnings, kept)
+    return Fit(answers, model.exhibits(), monitor.warnings, kept, monitor.file)
 
 
 class _JobMonitor(Monitor):
-    def __init__(self, file: Path, progress: Callable[..., None], say: Callable[[str], None]):
-        self._file, self._progress, self._say = file, progress, say
+    def __init__(self, job: Job, progress: Callable[..., None], say: Callable[[str], None]):
+        self._job, self._progress, self._say = job, progress, say
+        self.watched = job.scored if job.watched else None
+        self.file: Path | None = None
         self.warnings: list[str] = []
 
     def progress(self, share: float, **figures: float) -> None:
@@ -86,11 +92,13 @@ class _JobMonitor(Monitor):
 
     def save_checkpoint(self, state: dict[str, Array]) -> None:
         np.savez(content := io.BytesIO(), allow_pickle=False, **state)
-        keep(self._file, content.getvalue())
+        self.file = self._job.checkpoint
+        keep(self.file, content.getvalue())
 
     def load_checkpoint(self) -> dict[str, Array] | None:
-        if (content := recall(self._file)) is None:
+        if (content := recall(self._job.checkpoint)) is None:
             return None
+        self.file = self._job.checkpoint
         state = dict(np.load(io.BytesIO(content), allow_pickle=False))
         self._say(f"resuming a fit after epoch {len(state['loss'])}")
         return state

@@ -3,7 +3,6 @@
 import threading
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 
-from digitlab.core.cache import forget
 from digitlab.training.job import Data, Fit, Job, run
 from digitlab.training.progress import Progress
 
@@ -29,6 +28,7 @@ def run_locally(jobs: list[Job], data: Data, most_at_once: int, progress: Progre
                 future.result()
         finally:
             stopped.set()
-    for job in jobs:
-        forget(job.checkpoint)
-    return [future.result() for future in futures]
+    fits = [future.result() for future in futures]
+    for fit in fits:
+        fit.forget_checkpoint()
+    return fits
