@@ -11,6 +11,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from digitlab import (
+    CNN,
     MLP,
     RNN,
     Committee,
@@ -30,6 +31,7 @@ ESTIMATORS = {
     "augmented": MLP(hidden=(130,), epochs=10, deskew=True, affine=0.5, elastic=0.5),
     "per_sample": MLP(hidden=(20,), optimizer="sgd", batch_size=1, learning_rate=0.03, epochs=4),
     "dropout": MLP(hidden=(70,), activation="leaky_relu", dropout=0.2, epochs=10, batch_size=32),
+    "cnn": CNN(epochs=2, batch_size=50, deskew=True, affine=0.3, fade=0.8),
     "rnn": RNN(hidden=40, epochs=8, batch_size=32),
     "committee": Committee(MLP(hidden=(20,), epochs=10, batch_size=32), members=2),
 }

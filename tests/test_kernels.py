@@ -225,7 +225,9 @@ def test_a_damaged_or_unusable_cache_only_costs_time(tmp_path):
     for index, file in enumerate(list(kernels.iterdir())):
         content = file.read_bytes()
         file.write_bytes(content[:-99] if index % 2 else content[:99] + bytes(len(content) - 99))
-    stale = [kernels / name for name in ("0123456789abcdef0123-0.68.1", ".partial-x", "mine")]
+    stale = [
+        kernels / name for name in ("0123456789abcdef0123-0.68.1", ".partial-000000-1-x", "mine")
+    ]
     for folder in stale:
         folder.mkdir()
         os.utime(folder, (0, 0))

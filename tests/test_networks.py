@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, signal
 from scipy.special import expit, log_softmax
 
-from digitlab import MLP, RNN
+from digitlab import CNN, MLP, RNN, DigitlabError
 from digitlab.core.seeds import derive_seed
 from digitlab.models.estimator import Monitor
 from digitlab.models.kernels.vocabulary import row_by_row, uniform
-from digitlab.models.neural import augmentation, network
+from digitlab.models.neural import augmentation, epochs, network
 from digitlab.training import job as jobs
 
 FUNCTIONS = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0)}
@@ -25,6 +25,19 @@ def layer(inputs, weights):
     return inputs @ weights[1:] + weights[0]
 
 
+def features(model, weights, X):
+    """The textbook's order: convolution, bias, activation, pooling."""
+    h, k = X[..., None], model.kernel
+    margins = ((k - 1) // 2, k // 2) if model.padding else (0, 0)
+    for n, w in enumerate(weights, 1):
+        h = np.pad(h, [(0, 0), margins, margins, (0, 0)])
+        maps = [signal.correlate(h, f.reshape(1, k, k, -1), "valid", "direct") for f in w[1:].T]
+        h = FUNCTIONS[model.activation](np.concatenate(maps, axis=3) + w[0])
+        if n % model.convolutions == 0:
+            h = np.lib.stride_tricks.sliding_window_view(h, (2, 2), (1, 2))[:, ::2, ::2].max((4, 5))
+    return h
+
+
 def logits(model, weights, X):
     if isinstance(model, RNN):
         h = np.zeros((len(X), model.hidden))
@@ -33,8 +46,9 @@ def logits(model, weights, X):
             r, z = expit(a[0] + b[0]), expit(a[1] + b[1])
             h = (1 - z) * np.tanh(a[2] + r * b[2]) + z * h
     else:
-        h = X.reshape(len(X), -1)
-        for n, hidden in enumerate(weights[:-1], 1):
+        first = len(model.channels) * model.convolutions if isinstance(model, CNN) else 0
+        h = (features(model, weights[:first], X) if first else X).reshape(len(X), -1)
+        for n, hidden in enumerate(weights[first:-1], 1):
             h = FUNCTIONS[model.activation](layer(h, hidden))
             if model.dropout:  # as in the first step
                 draws = uniform(h.shape, derive_seed(model.seed, "dropout", 2 * n), 1)
@@ -94,6 +108,48 @@ def test_a_step_follows_the_gradient(model, loss, classes, lit):
     assert model.history_["loss"][0] == pytest.approx(
         mean_loss(replace(model, l2=0), before, X, y), 1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((9, 12), {"channels": (3, 2), "kernel": 2, "activation": "relu"}),
+        ((7, 8), {"channels": (2,), "convolutions": 2, "kernel": 3}),
+        ((5, 6), {"channels": (1, 3), "kernel": 4, "padding": True, "dropout": 0.3}),
+    ],
+)
+def test_a_cnn_step_follows_the_gradient(shape, settings):
+    X, y = np.random.default_rng(0).random((5, *shape)), np.arange(5) % 3
+    model = CNN(hidden=(4,), activation="tanh", learning_rate=1.0, shuffle=False, **ONE_STEP)
+    before = start_of(model.set_params(**settings), X, y)
+    after = model.fit(X, y).weights_
+    for old, new, gradient in zip(before, after, gradients(model, before, X, y), strict=True):
+        assert abs(gradient).max() > 1e-3
+        np.testing.assert_allclose(old - new, gradient, atol=1e-5, rtol=1e-3)
+    expected = logits(replace(model, dropout=0), after, X)
+    np.testing.assert_allclose(model.logits(X), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "remedy"),
+    [
+        ((8, 8), (4, 4), "block 2 .* 8x8. Keep the first 1 of channels, or set padding to true"),
+        ((4, 5), (4,), "block 1 .* Set padding to true, or lower kernel"),
+        ((30,), (4,), r"Pass X as \(n, height, width\)"),
+    ],
+)
+def test_a_cnn_too_deep_for_its_images_is_refused(shape, channels, remedy):
+    with pytest.raises(DigitlabError, match=remedy):
+        CNN(channels=channels).fit(np.ones((4, *shape)), [0, 1, 0, 1])
+
+
+def test_distortions_fade_with_the_fourth_power_of_the_time(mnist, monkeypatch):
+    seen = []
+    monkeypatch.setattr(epochs, "random_mixes", lambda _, count, *__: np.ones((count, 56), "f4"))
+    monkeypatch.setattr(epochs, "rowwise", lambda *_: lambda x, mixes: seen.append(mixes) or x)
+    MLP(affine=1, fade=0.8, epochs=4).fit(mnist.images[:50], mnist.labels[:50])
+    expected = 1 - 0.8 * (np.arange(200) / 200) ** 4
+    np.testing.assert_allclose(np.vstack(seen)[:, 7], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "momentum"])
@@ -208,7 +264,9 @@ class Interrupter(Monitor):
             raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("model", [MLP(elastic=1.0, early_stopping=True), RNN(hidden=8)])
+@pytest.mark.parametrize(
+    "model", [MLP(elastic=1.0, early_stopping=True), CNN(affine=0.5, fade=0.8), RNN(hidden=8)]
+)
 def test_a_resumed_fit_ends_with_the_same_bits(model, mnist):
     X, y, monitor = mnist.images[:300], mnist.labels[:300], Interrupter()
     model = replace(model, epochs=7, checkpoint_every=2)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from digitlab.models.committee import Committee
     from digitlab.models.logistic.one_vs_all import OneVsAll
     from digitlab.models.naive_bayes import NaiveBayes
+    from digitlab.models.neural.cnn import CNN
     from digitlab.models.neural.mlp import MLP
     from digitlab.models.neural.rnn import RNN
     from digitlab.models.storage import load_model, save_model
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "CNN",
     "MLP",
     "RNN",
     "Committee",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Imported on first use, so that a stage or `digitlab --help` pays only for what it needs.
 _HOMES = {
+    "CNN": "models.neural.cnn",
     "Committee": "models.committee",
     "Dataset": "data.dataset",
     "DigitlabError": "core.errors",

@@ -19,6 +19,7 @@ class Monitor:
     """What a fit tells its caller as it goes. This one only passes on warnings."""
 
     watched: Array | None = None  # rows of X to score after each epoch. They steer nothing.
+    first_extra: float = np.inf  # rows of X from this one on are fitted, and never set aside
 
     def progress(self, share: float, **figures: float) -> None:
         """So much of the fit is done, with these results so far."""

@@ -16,14 +16,14 @@ from digitlab.models.neural.network import Network
 
 @dataclass(eq=False)
 class Committee(Classifier):
-    """`members` copies of an MLP or RNN. After a fit they are in `members_`."""
+    """`members` copies of a network. After a fit they are in `members_`."""
 
     network: Any
     members: Annotated[int, Ge(1), Le(1000)] = 5
 
     def validated(self) -> Self:
         if not isinstance(self.network, Network):
-            raise DigitlabError("members: only an mlp or an rnn can form a committee.")
+            raise DigitlabError("members: only an mlp, a cnn or an rnn can form a committee.")
         return replace(super().validated(), network=self.network.validated())
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:

@@ -25,7 +25,7 @@ History = dict[str, Array]  # by name, one value or row per epoch or iteration
 Formula = Callable[..., Array]  # NumPy on unrolled images, which gets compiled
 Logits = Callable[[Pixels], Array]
 PIXELS_AT_ONCE = 2**21  # so many prepared pixels stay in the cache until they are used
-_MOST_PICTURES = 50
+MOST_PICTURES = 50
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Learner(Classifier):
         """What is done to the images before `_formula`."""
         return None
 
-    def _formula(self, weights: Weights) -> Formula:
+    def _formula(self, weights: Weights, shape: tuple[int, int]) -> Formula:
         """From images to their (n, outputs) logits. By default it is linear."""
         [layer] = weights
         W, b = matrix(layer[1:]), matrix(layer[:1])
@@ -90,13 +90,16 @@ class Learner(Classifier):
         if self._overrides("_logits"):
             plain = partial(self._logits, weights)
             return _in_parts(lambda pixels: plain(as_floats(pixels).reshape(-1, *shape)), area)
-        # Many images repay reading a wide layer. For a narrow one, few stay in the cache.
-        at_once = min(max(20, np.shape(weights[0])[-1]), 240, 1 + PIXELS_AT_ONCE // area)
-        network = row_by_row(self._formula(weights), at_once)
+        at_once = min(self._images_at_once(weights), 1 + PIXELS_AT_ONCE // area)
+        network = row_by_row(self._formula(weights, shape), at_once)
         if formula := self._preparation(shape):
             prepare = rowwise(formula, shape)
             return _in_parts(lambda x: network(prepare(x)), area)
         return network
+
+    def _images_at_once(self, weights: Weights) -> int:
+        """Many images repay reading a wide layer. For a narrow one, few stay in the cache."""
+        return min(max(20, np.shape(weights[0])[-1]), 240)
 
     def has_formula(self) -> bool:
         return not (self._overrides("_logits") or self._overrides("_predictor"))
@@ -199,10 +202,10 @@ class Learner(Classifier):
         """The first layer's weights, if it has one for each pixel."""
         if not self.weights_ or np.shape(self.weights_[0])[:-1] != (1 + self.n_features_in_,):
             return []
-        images = self.coef_[:_MOST_PICTURES].reshape(-1, *self.image_shape_)
+        images = self.coef_[:MOST_PICTURES].reshape(-1, *self.image_shape_)
         if len(self.weights_) > 1:
             return [Pictures(f"weights of {len(images)} first-layer units", images, [])]
-        return [Pictures("weights", images, self._output_names(len(self.coef_))[:_MOST_PICTURES])]
+        return [Pictures("weights", images, self._output_names(len(self.coef_))[:MOST_PICTURES])]
 
     def _output_names(self, outputs: int) -> list[str]:
         return [str(label) for label in self.classes_[-outputs:]]

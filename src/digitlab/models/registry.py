@@ -11,6 +11,7 @@ from digitlab.models.classifier import Classifier
 KINDS = {
     "ova": "digitlab.models.logistic.one_vs_all:OneVsAll",
     "mlp": "digitlab.models.neural.mlp:MLP",
+    "cnn": "digitlab.models.neural.cnn:CNN",
     "naive_bayes": "digitlab.models.naive_bayes:NaiveBayes",
     "rnn": "digitlab.models.neural.rnn:RNN",
     "sklearn": "digitlab.models.external:External",

@@ -12,6 +12,7 @@ from digitlab.models.estimator import Learner
 from digitlab.models.functions import log_softmax
 from digitlab.models.kernels import vocabulary
 from digitlab.models.kernels.tracing import Symbol, trace
+from digitlab.models.kernels.winograd import Plan
 from digitlab.models.neural.rnn import RNN
 from digitlab.models.storage import agree, load_model, logits_on, members_of, probes_for
 
@@ -75,18 +76,41 @@ class _Graph:
                 return self.Slice(*given, [x.detail], [x.detail + x.shape[1]], [1])
             case "hstack":
                 return self.Concat(*given, axis=1)
+            case "join" | "cut":
+                return self.Reshape(*given, [-1, x.shape[1]])
+            case "convolve":
+                return self.convolve(given[0], given[1], x.detail)
+            case "corner":
+                height, width, corner = x.detail
+                images = self.Reshape(*given, [-1, height, width, x.shape[1]])
+                ends = [height // 2 * 2, width // 2 * 2]
+                picked = self.Slice(images, divmod(corner, 2), ends, [1, 2], [2, 2])
+                return self.Reshape(picked, [-1, x.shape[1]])
             case "neighbour":
                 first = self.Clip(given[1], 0.0, x.inputs[0].shape[1] - 2.0)
                 places = self.Add(self.Cast(first, to=TensorProto.INT64), x.detail)
                 return self.GatherElements(given[0], places, axis=1)
         return getattr(self, _NAMES.get(x.op, x.op.title()))(*given)
 
+    def convolve(self, x: str, W: str, plan: Plan) -> Any:
+        """ONNX has the channels before the pixels."""
+        images = self.Transpose(
+            self.Reshape(x, [-1, *plan.shape, plan.channels]), perm=[0, 3, 1, 2]
+        )
+        filters = self.Reshape(W, [plan.kernel, plan.kernel, plan.channels, plan.filters])
+        after = plan.places[0] + plan.kernel - 1 - plan.shape[0] - plan.margin
+        pads = [plan.margin, plan.margin, after, after]
+        z = self.Conv(images, self.Transpose(filters, perm=[3, 2, 0, 1]), pads=pads)
+        return self.Reshape(self.Transpose(z, perm=[0, 2, 3, 1]), [-1, plan.filters])
+
 
 def write_onnx(folder: Path, out: Path) -> None:
     model, graph = load_model(folder), _Graph()
     members, classes = members_of(model), model.classes_
     if isinstance(members[0], RNN) or not members[0].has_formula():
-        raise DigitlabError(f"{folder}: ONNX is written for ova, mlp, naive_bayes and the like.")
+        raise DigitlabError(
+            f"{folder}: ONNX is written for ova, mlp, cnn, naive_bayes and the like."
+        )
     if not vocabulary.COMPILED:
         raise DigitlabError("ONNX is made from the compiled formulas. Unset NUMBA_DISABLE_JIT.")
     names: dict[Symbol, str] = {}
@@ -118,7 +142,7 @@ def _outputs(members: list[Learner], x: Array) -> tuple[Array, ...]:
     first = members[0]
     x = x if first.binarize is None else x > first.binarize
     x = prepare(x) if (prepare := first._preparation(first.image_shape_)) else x
-    logits = [member._formula(member.weights_)(x) for member in members]
+    logits = [member._formula(member.weights_, first.image_shape_)(x) for member in members]
     each = [np.exp(log_softmax(scores_of(z, first.outputs_compete()))) for z in logits]
     return sum(each[1:], each[0]) / len(each), *logits
 

@@ -9,23 +9,27 @@ from digitlab.models.kernels.lanes import FLOAT, FLOATS, INT, INTS, WORD, Code, 
 from digitlab.models.kernels.native import LANES, STRIP
 
 
-def build(lines: tuple[tuple[Any, ...], ...], lit_rows_only: bool) -> tuple[str, str]:
+def build(lines: tuple[tuple[Any, ...], ...], lit_rows_only: bool, columns: int) -> tuple[str, str]:
     """Each line is an operation and its operands: earlier lines, or slots in the table of places.
 
-    Slot 0 holds the entries that name the rows, if only lit rows are visited.
+    Slot 0 holds the entries that name the rows, if only lit rows are visited. `columns` is the
+    strip's width, if that is known.
     """
     code = Code.of_function(6)
     table, product, top, count, strip, width = code.function.args
+
+    width = WORD(columns) if columns else width
 
     def place(slot: int) -> list[Any]:
         with code.goto_entry_block():
             return [code.read(code.at(table, 3 * slot + word, 8), WORD) for word in range(3)]
 
-    def start(slot: int) -> Any:
-        return code.at(place(slot)[0], row, place(slot)[1])
+    def start(slot: int, *corner: int) -> Any:
+        at = _row_of_corner(code, row, *corner) if corner else row
+        return code.at(place(slot)[0], at, place(slot)[1])
 
-    def cells(slot: int) -> Any:
-        return code.at(code.at(start(slot), strip, place(slot)[2]), column, 4)
+    def cells(slot: int, *corner: int) -> Any:
+        return code.at(code.at(start(slot, *corner), strip, place(slot)[2]), column, 4)
 
     def pairs(slot: int, last: int, places: Any) -> list[Any]:
         safe = np.minimum(last, np.maximum(0, places))  # in this order, NaN becomes 0
@@ -47,7 +51,7 @@ def build(lines: tuple[tuple[Any, ...], ...], lit_rows_only: bool) -> tuple[str,
             if name == "product":
                 value = code.read(code.at(code.at(product, i, 4 * STRIP), column, 4), FLOATS)
             elif name == "matrix":
-                value = code.read(cells(given[0]), FLOATS)
+                value = code.read(cells(*given), FLOATS)
             elif name == "column":
                 value = code.splat(code.read(start(given[0]), FLOAT))
             elif name == "number":
@@ -55,7 +59,7 @@ def build(lines: tuple[tuple[Any, ...], ...], lit_rows_only: bool) -> tuple[str,
                 with code.goto_entry_block():
                     value = code.splat(code.read(address, FLOAT))
             elif name == "store":
-                code.write(cells(given[0]), values[given[1]].value)
+                code.write(cells(given[0], *given[2:]), values[given[1]].value)
             elif name == "neighbour":  # LLVM merges the reads of a pair's two sides
                 value = pairs(given[0], given[1], values[given[2]])[given[3]]
             else:
@@ -63,3 +67,10 @@ def build(lines: tuple[tuple[Any, ...], ...], lit_rows_only: bool) -> tuple[str,
                 continue
             values.append(Lanes(code, value))
     return code.finished()
+
+
+def _row_of_corner(code: Code, square: Any, height: int, width: int, corner: int) -> Any:
+    """Of the 2x2 square with this number, in images of this size."""
+    above, image = (code.udiv(square, WORD(n * (width // 2))) for n in (1, height // 2))
+    first = WORD(corner // 2 * width + corner % 2)
+    return code.offset(first, (square, 2), (above, width + width % 2), (image, height % 2 * width))

@@ -8,10 +8,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from digitlab.models.kernels.lanes import FLOAT, FLOATS, INT, INTS, WORD, Code
+from digitlab.models.kernels.lanes import FLOAT, FLOATS, INT, INTS, VOID, WORD, Code
 from digitlab.models.kernels.native import LANES, STRIP
 
-_VOID, _ARM = ir.VoidType(), platform.machine().lower() in ("aarch64", "arm64")
+_ARM = platform.machine().lower() in ("aarch64", "arm64")
 FLUSH_DENORMALS = 1 << 24 if _ARM else 0x8040  # left to shrink, tiny numbers become very slow
 
 
@@ -45,14 +45,14 @@ latest = _instruction(lambda c, at: c.load_atomic(c.inttoptr(at, WORD.as_pointer
 
 @_instruction
 def call(code: Code, function: Any, *arguments: Any) -> None:
-    signature = ir.FunctionType(_VOID, [WORD] * len(arguments))
+    signature = ir.FunctionType(VOID, [WORD] * len(arguments))
     code.call(code.inttoptr(function, signature.as_pointer()), arguments)
 
 
 @_instruction
 def prefetch(code: Code, at: Any) -> None:
     code.llvm(
-        "prefetch.p0", code.inttoptr(at, WORD.as_pointer()), *map(INT, (0, 2, 1)), result=_VOID
+        "prefetch.p0", code.inttoptr(at, WORD.as_pointer()), *map(INT, (0, 2, 1)), result=VOID
     )
 
 
@@ -62,12 +62,12 @@ def set_float_mode(code: Code, keep: Any, add: Any) -> Any:
     slot = code.variable(INT(0))
     if _ARM:
         old = code.llvm("aarch64.get.fpcr", result=WORD)
-        code.llvm("aarch64.set.fpcr", code.or_(code.and_(old, keep), add), result=_VOID)
+        code.llvm("aarch64.set.fpcr", code.or_(code.and_(old, keep), add), result=VOID)
         return old
-    code.llvm("x86.sse.stmxcsr", slot, result=_VOID)
+    code.llvm("x86.sse.stmxcsr", slot, result=VOID)
     old = code.zext(code.load(slot), WORD)
     code.store(code.trunc(code.or_(code.and_(old, keep), add), INT), slot)
-    code.llvm("x86.sse.ldmxcsr", slot, result=_VOID)
+    code.llvm("x86.sse.ldmxcsr", slot, result=VOID)
     return old
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from llvmlite import ir
 from digitlab.models.kernels.native import LANES
 
 WORD, INT, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+VOID, BYTE = ir.VoidType(), ir.IntType(8)
+_POINTER, _NO = BYTE.as_pointer(), ir.IntType(1)(0)
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
 
 
@@ -18,7 +21,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
 
     @classmethod
     def of_function(cls, arguments: int) -> "Code":
-        signature = ir.FunctionType(ir.VoidType(), [WORD] * arguments)
+        signature = ir.FunctionType(VOID, [WORD] * arguments)
         function = ir.Function(ir.Module(), signature, "kernel")
         return cls(function.append_basic_block())
 
@@ -29,6 +32,23 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
     def at(self, address: Any, index: Any, pitch: Any = 1) -> Any:
         index, pitch = (WORD(x) if isinstance(x, int) else x for x in (index, pitch))
         return self.add(address, self.mul(index, pitch))
+
+    def offset(self, address: Any, *steps: tuple[Any, Any]) -> Any:
+        """The address moved by each (index, pitch)."""
+        return reduce(lambda start, step: self.at(start, *step), steps, address)
+
+    def address_of(self, variable: Any) -> Any:
+        return self.ptrtoint(variable, WORD)
+
+    def copy(self, out: Any, source: Any, floats: int) -> None:
+        ends = (self.inttoptr(address, _POINTER) for address in (out, source))
+        self.llvm("memcpy.p0.p0.i64", *ends, WORD(4 * floats), _NO, result=VOID)
+
+    def clear(self, out: Any, size: Any) -> None:
+        self.llvm("memset.p0.i64", self.inttoptr(out, _POINTER), BYTE(0), size, _NO, result=VOID)
+
+    def fma(self, a: Any, b: Any, c: Any) -> Any:
+        return self.llvm(f"fmuladd.v{a.type.count}f32", a, b, c)
 
     def read(self, address: Any, kind: Any) -> Any:
         return self.load(self.inttoptr(address, kind.as_pointer()), align=1)
@@ -42,9 +62,9 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         self.store(value, slot)
         return slot
 
-    def splat(self, scalar: Any) -> Any:
-        first = self.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, INT(0))
-        return self.shuffled(first, first, [0] * LANES)
+    def splat(self, scalar: Any, lanes: int = LANES) -> Any:
+        first = self.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, INT(0))
+        return self.shuffled(first, first, [0] * lanes)
 
     def shuffled(self, a: Any, b: Any, picks: Any) -> Any:
         return self.shuffle_vector(a, b, ir.VectorType(INT, len(picks))(list(picks)))
@@ -54,6 +74,9 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         name = f"llvm.{name}"
         known = self.module.globals.get(name)
         return self.call(known or ir.Function(self.module, signature, name), values)
+
+    def upto(self, count: Any) -> Any:
+        return self.loop(WORD(0), WORD(count) if isinstance(count, int) else count)
 
     @contextmanager
     def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
@@ -87,7 +110,7 @@ class Lanes(np.lib.mixins.NDArrayOperatorsMixin):
             a, b = lanes[0], lanes[1] if name == "add" else -lanes[1]
             if a.factors or b.factors:
                 terms = (*b.factors, a) if b.factors else (*a.factors, b)
-                return Lanes(code, code.llvm("fmuladd.v16f32", *(x.value for x in terms)))
+                return Lanes(code, code.fma(*(x.value for x in terms)))
         factors = tuple(lanes) if name == "multiply" else ()
         if name == "negative" and lanes[0].factors:
             factors = -lanes[0].factors[0], lanes[0].factors[1]

@@ -38,7 +38,8 @@ class Place(NamedTuple):
     @classmethod
     def new(cls, rows: int, columns: int, itemsize: int = 4) -> "Place":
         """Plain rows. An odd number of cache lines each spreads a column over the whole cache."""
-        pitch = round_up(columns * itemsize, 64) | 64
+        pitch = round_up(columns * itemsize, 64)
+        pitch |= 64 * (pitch > 128)
         return cls(Room(round_up(rows, LANES) * pitch), 0, pitch)
 
 

@@ -13,12 +13,14 @@ from digitlab.core.files import Array
 from digitlab.core.machine import most_threads
 from digitlab.models.kernels.memory import Place, Room, aligned_zeros, round_up
 from digitlab.models.kernels.native import LANES, STRIP, compiled
+from digitlab.models.kernels.passes import CALL, COMPUTE, END, TRANSPOSE_LIT, Pass
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats
-from digitlab.models.kernels.scheduling import COMPUTE, END, TRANSPOSE_LIT, Pass, Schedule
+from digitlab.models.kernels.scheduling import Schedule
 from digitlab.models.kernels.tracing import Symbol, trace
 
 ROWS_AT_ONCE = 40  # so few rows of a product stay in the fastest cache until they are used
 _FEED, _FEED_SIZE = "5q2f", 48  # an input or a result, in the words that `runner` names
+_HEADER = 10  # the words of a pass, before its places
 _UNUSED = ctypes.c_int64()
 Form = tuple[int, bool]  # of an input: its columns, and whether it is mostly zeros
 
@@ -51,7 +53,10 @@ class Program:
         self.work = sum(map(_work, passes))
         self.most_threads = most_threads()
         widest = max([ROWS_AT_ONCE * STRIP, *(columns + STRIP for columns, _ in forms)])
-        scratch = round_up(4 * widest, 64)
+        members = [member for each in passes for member in each.members or [each]]
+        longest = 8 * max(_HEADER + 3 * len(each.places) for each in members)
+        scratch = max(4 * widest, *(each.scratch for each in members))
+        scratch = round_up(scratch, 64) + round_up(longest, 64)  # a chain copies its passes there
         self._memory = _allocate(passes, scratch * self.most_threads, self.most_threads)
         self._table = _table(passes)
         where = self._table.ctypes.data, self._memory.ctypes.data, scratch
@@ -78,6 +83,8 @@ def _brightest_unlit(full: float, threshold: float) -> float:
 
 
 def _work(each: Pass) -> float:
+    if each.members or each.kind == CALL:
+        return each.work + sum(map(_work, each.members))
     cells = each.shape[0] * each.shape[1] / (4 if each.lit or each.factors[0] else 1)
     return cells * (each.depth + len(each.lines) + 1)
 
@@ -90,7 +97,7 @@ def _allocate(passes: list[Pass], start: int, threads: int) -> Array:
     for each in passes:
         rooms = dict.fromkeys(place.room for place in each.places if place.room.size)
         for room in rooms:
-            if each.kind == TRANSPOSE_LIT and room not in offsets:  # every thread makes its own
+            if (room.each_thread or each.kind == TRANSPOSE_LIT) and room not in offsets:
                 offsets[room], start = start, start + room.size * threads
                 room.each_thread = room.size
             elif room not in offsets and free[room.size]:
@@ -108,26 +115,48 @@ def _allocate(passes: list[Pass], start: int, threads: int) -> Array:
 
 
 def _table(passes: list[Pass]) -> Array:
-    """For each pass the header that `runner` names, then three words for each of its places."""
+    """For each pass the header that `runner` names, then three words for each of its places.
+
+    A chain has its members for places. Two more tables of the same size follow each member: what
+    its words grow by from one group of images to the next, and from one thread to the next.
+    """
     words: list[int] = []
     constants: dict[int, float] = {}
-    for each in passes:
+
+    def add(each: Pass, rows: int) -> None:
         code, lit_only = [0, 0, 0], each.leaves_unlit_rows()
         if lit_only and each.lit:
             each.places[0] = each.lit[1]
+        last = round_up((each.shape[1] - 1) % STRIP + 1, LANES)
+        widths = STRIP if each.shape[1] > STRIP else last, last
         if each.depth:
-            last = round_up((each.shape[1] - 1) % STRIP + 1, LANES)
-            widths = STRIP if each.shape[1] > STRIP else last, last
             code[:2] = (compiled("products", *each.factors, width) for width in widths)
         if each.kind == COMPUTE:
-            code[2] = compiled("formulas", tuple(each.lines), lit_only)
+            columns = last if each.images and widths[0] == last else 0
+            code[2] = compiled("formulas", tuple(each.lines), lit_only, columns)
+        elif each.kind == CALL:
+            code[2] = compiled(*each.recipe)
         private = max(place.room.each_thread for place in each.places[:2])
-        sparse = lit_only or each.factors[0]
-        words += [each.kind, 10 + 3 * len(each.places), *each.shape, each.depth, *code]
-        words += [sparse, private]
-        constants |= {len(words) + 3 * slot: value for slot, value in each.numbers.items()}
+        words.extend([each.kind, _HEADER + 3 * len(each.places), rows, each.shape[1], each.depth])
+        words.extend([*code, lit_only or each.factors[0], private])
+        constants.update({len(words) + 3 * slot: value for slot, value in each.numbers.items()})
         for room, offset, row, step in each.places:
-            words += [room.address + offset, row, step]
+            words.extend([room.address + offset, row, step])
+
+    for each in passes:
+        if not each.members:
+            add(each, each.shape[0])
+            continue
+        start, (images, group) = len(words), each.shape
+        words += [each.kind, 0, images, group, *[0] * (_HEADER - 4)]
+        for member in each.members:
+            add(member, height := member.shape[0] // images)
+            growth = np.zeros((2, _HEADER + 3 * len(member.places)), int)
+            for slot, (room, _, row, _) in enumerate(member.places):
+                by_group = 0 if room.each_thread else group * member.heights.get(slot, height) * row
+                growth[:, _HEADER + 3 * slot] = int(by_group), room.each_thread
+            words += growth.ravel().tolist()
+        words[start + 1] = len(words) - start
     table, at = np.array([*words, END], np.int64), np.array(list(constants), np.intp)
     table[at] = table.ctypes.data + 8 * (at + 1)  # a constant lies right behind its address
     table.view(np.float32)[2 * (at + 1)] = list(constants.values())

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from digitlab.models.kernels import intrinsics as cpu
-from digitlab.models.kernels import scheduling
+from digitlab.models.kernels import passes
 from digitlab.models.kernels.intrinsics import doubles, floats, ints, octets, words
 from digitlab.models.kernels.native import LANES, STRIP, TILE, has_avx512
 from digitlab.models.kernels.program import ROWS_AT_ONCE
@@ -45,17 +45,22 @@ def run(table: int, memory: int, each: int, steps: int, rank: int, team: int, si
     mode, scratch = cpu.set_float_mode(-1, cpu.FLUSH_DENORMALS), memory + rank * each
     for step in range(steps):
         at = table
-        while words(at)[KIND] != scheduling.END:
+        while words(at)[KIND] != passes.END:
             op, kind = words(at), words(at)[KIND]
-            if kind == scheduling.COMPUTE:
+            if kind == passes.COMPUTE:
                 _compute(at, scratch, rank, team)
-            elif kind == scheduling.TRANSPOSE:
+            elif kind == passes.CHAIN:
+                _chain(at, scratch, each, rank, team)
+            elif kind == passes.CALL:
+                if rank == 0:
+                    cpu.call(op[FORMULA], at + 8 * A, scratch, 1)
+            elif kind == passes.TRANSPOSE:
                 _transpose(op, rank, team)
-            elif kind == scheduling.TRANSPOSE_LIT:
+            elif kind == passes.TRANSPOSE_LIT:
                 _transpose_lit(op, op[B] + rank * op[PRIVATE])
             else:
                 for i in range(op[ROWS] * rank // team, op[ROWS] * (rank + 1) // team):
-                    if kind == scheduling.READ:
+                    if kind == passes.READ:
                         _read_row(op, step * op[ROWS] + i, i, scratch)
                     else:
                         _use_row(op, step * op[ROWS] + i, i)
@@ -86,6 +91,27 @@ def _compute(at: int, scratch: int, rank: int, team: int) -> None:
                 mine, b = a + top * op[A_ROW], op[B] + strip * op[B_STEP]
                 cpu.call(multiply, mine, op[A_ROW], step, b, op[B_ROW], op[DEPTH], count, scratch)
             cpu.call(op[FORMULA], at + 8 * A, scratch, top, count, strip, width)
+
+
+@_jit
+def _chain(at: int, scratch: int, room: int, rank: int, team: int) -> None:
+    """A thread takes each of its groups of images through all the members."""
+    images, size = words(at)[ROWS], words(at)[COLUMNS]
+    groups = (images + size - 1) // size
+    for group in range(groups * rank // team, groups * (rank + 1) // team):
+        member = at + 8 * A
+        while member < at + 8 * words(at)[LENGTH]:
+            op, length = words(member), words(member)[LENGTH]
+            copy = scratch + room - 8 * length
+            mine = words(copy)
+            for word in range(length):
+                mine[word] = op[word] + group * op[length + word] + rank * op[2 * length + word]
+            mine[ROWS] *= min(size, images - group * size)
+            if op[KIND] == passes.CALL:
+                cpu.call(op[FORMULA], copy + 8 * A, scratch, mine[ROWS])
+            else:
+                _compute(copy, scratch, 0, 1)
+            member += 24 * length
 
 
 @_jit
@@ -137,12 +163,12 @@ def _convert(row: Any, columns: int, full: float, threshold: float, out: Any) ->
 @_jit
 def _use_row(op: Any, position: int, i: int) -> None:
     row, columns, out = floats(op[A] + i * op[A_ROW]), op[COLUMNS], floats(op[B] + i * op[B_ROW])
-    if op[KIND] == scheduling.WRITE:
+    if op[KIND] == passes.WRITE:
         feed = words(op[B])
         out = floats(words(feed[ARRAY])[DATA] + 4 * columns * position)
         for j in range(columns if position < feed[COUNT] else 0):
             out[j] = row[j]
-    elif op[KIND] == scheduling.MAX:
+    elif op[KIND] == passes.MAX:
         largest = row[0]
         for j in range(1, columns):
             largest = row[j] if row[j] > largest else largest

@@ -4,54 +4,27 @@ A run of elementwise operations on one shape is one pass. A product waits for th
 that needs it and joins that pass, so its sums are used while they are still in the fastest cache.
 """
 
-from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 from digitlab.models.kernels.memory import NOWHERE, Place, Room, round_up
 from digitlab.models.kernels.native import LANES, STRIP
-from digitlab.models.kernels.tracing import ELEMENTWISE, Symbol, simplified
+from digitlab.models.kernels.passes import (
+    CALL,
+    COMPUTE,
+    MAX,
+    READ,
+    SUM,
+    TRANSPOSE,
+    TRANSPOSE_LIT,
+    WRITE,
+    Pass,
+    chained,
+)
+from digitlab.models.kernels.tracing import ELEMENTWISE, Symbol
+from digitlab.models.kernels.winograd import Plan, pitch_of
 
-END, COMPUTE, READ, WRITE, TRANSPOSE, TRANSPOSE_LIT, SUM, MAX = range(8)
-_COMPUTED = {*ELEMENTWISE, "where", "scramble", "neighbour"}
-
-
-@dataclass(eq=False)
-class Pass:
-    kind: int
-    shape: tuple[int, ...]
-    places: list[Place]  # to compute: the two factors, then the formula's operands
-    depth: int = 0  # of the product, if there is one
-    factors: tuple[bool, bool] = (False, False)  # whether the left is sparse and the right bytes
-    lines: list[tuple[Any, ...]] = field(default_factory=list)  # of the formula
-    values: dict[Symbol, int] = field(default_factory=dict)  # the line that has each
-    numbers: dict[int, float] = field(default_factory=dict)  # constants, by slot
-    whole: set[Room] = field(default_factory=set)  # read other than cell by cell
-    assigned: set[Room] = field(default_factory=set)
-    lit: tuple[int, Place] | None = None  # a line that is 0 in all rows but the listed ones
-
-    def line(self, *line: Any) -> int:
-        self.lines.append(line)
-        return len(self.lines) - 1
-
-    def slot(self, place: Place) -> int:
-        self.places.append(place)
-        return len(self.places) - 1
-
-    def leaves_unlit_rows(self) -> bool:
-        """Whether all that it stores in those rows is what they hold already."""
-        known: list[Any] = []
-        for index, (op, *given) in enumerate(self.lines if self.lit else []):
-            value: Any = None
-            if self.lit and index == self.lit[0]:
-                value = 0.0
-            elif op in ("number", "matrix"):
-                value = self.numbers.get(given[0], self.places[given[0]])
-            elif op == "store" and known[given[1]] != self.places[given[0]]:
-                return False
-            elif op in ELEMENTWISE:
-                value = simplified(op, [known[n] for n in given])
-            known.append(object() if value is None else value)
-        return bool(self.lit)
+_COMPUTED = {*ELEMENTWISE, "where", "scramble", "neighbour", "corner"}
 
 
 class Schedule:
@@ -80,7 +53,13 @@ class Schedule:
                 for product in waiting:
                     if product not in self._homes and _reads(product, target):
                         self._compute(product)
-                self._store(value, target.detail.place, x.shape)
+                self._store(value, target.detail.place, x.shape).changes = True
+            elif x.op in ("convolve", "correlate", "spread"):
+                self._convolve(x, x.detail)
+            elif x.op in ("join", "cut", "image_sums"):
+                self._regroup(x)
+            elif x.op == "from_corners":
+                self._join_corners(x)
             elif x.op in ("sum", "max"):
                 self._places[x] = out = Place.new(*x.shape)
                 self._add(SUM if x.op == "sum" else MAX, x.inputs[0], out)
@@ -93,6 +72,52 @@ class Schedule:
         for result, destination in results:
             self._add(WRITE, result, destination)
         self._close()
+        self.passes = chained(self.passes)
+
+    def _call(self, recipe: tuple[Any, ...], places: list[Place], **more: Any) -> Pass:
+        recipe = *recipe, tuple(place.row for place in places)
+        self.passes.append(Pass(CALL, (more.get("images", 1), 1), places, recipe=recipe, **more))
+        return self.passes[-1]
+
+    def _convolve(self, x: Symbol, plan: Plan) -> None:
+        places = [*map(self._plain, x.inputs), Place.new(*x.shape)]
+        if x.op != "correlate" and plan.side:
+            rows, columns = (plan.channels, plan.filters)[:: 1 if x.op == "convolve" else -1]
+            filters = Place.new(plan.span**2, rows * pitch_of(columns) // 4)
+            self._call(("convolutions", f"filters_to_{x.op}", plan), [places[1], filters])
+            places[1] = filters
+        images = x.images or x.inputs[1].images
+        call = self._call(
+            ("convolutions", x.op, plan), places, images=images, leads=x.op == "convolve"
+        )
+        call.group, call.scratch, call.work = (
+            plan.side and plan.group,
+            plan.scratch,
+            images * plan.work,
+        )
+        call.heights = {slot: len(y) // images for slot, y in enumerate([*x.inputs, x])}
+        call.heights |= {2: Fraction(1, plan.group)} if x.op == "correlate" else {1: 0}
+        self._places[x] = places[2]
+
+    def _regroup(self, x: Symbol) -> None:
+        flat, tall = sorted([x, *x.inputs], key=len)
+        recipe = "rows", x.op, (len(tall) // len(flat), tall.shape[1])
+        places = [self._plain(x.inputs[0]), Place.new(*x.shape)]
+        call = self._call(recipe, places, images=len(flat) if len(flat) > 1 else 0)
+        call.heights = {slot: len(y) // len(flat) for slot, y in enumerate([*x.inputs, x])}
+        self._places[x] = places[1]
+
+    def _join_corners(self, x: Symbol) -> None:
+        (height, width), out = x.detail, Place.new(*x.shape)
+        if height % 2 or width % 2:  # a last row or column lies in no square
+            self._numbers.add(zeros := Symbol("constant", (), x.shape, 0.0))
+            self._store(zeros, out, x.shape).images = x.images
+        into, lines = self._gather(x.inputs, x.inputs[0].shape)
+        into.heights[slot := into.slot(out)], into.leads = height * width, True
+        for corner, line in enumerate(lines):
+            into.line("store", slot, line, height, width, corner)
+        self._close()
+        self._places[x] = out
 
     def _add(self, kind: int, source: Symbol, out: Place) -> None:
         place = self._plain(source) if kind != TRANSPOSE else self._place(source)
@@ -117,6 +142,12 @@ class Schedule:
             into, [at] = self._gather(x.inputs[1:], x.shape)
             last = max(x.inputs[0].shape[1] - 2, 0)
             into.values[x] = into.line(x.op, into.slot(rows), last, at, x.detail)
+        elif x.op == "corner":
+            whole = self._place(x.inputs[0])
+            into = self._pass_for(x.shape)
+            slot = into.places.index(whole) if whole in into.places else into.slot(whole)
+            into.heights[slot] = x.detail[0] * x.detail[1]
+            into.values[x] = into.line("matrix", slot, *x.detail)
         else:  # a product of a column and a row is elementwise too
             into, lines = self._gather(x.inputs, x.shape)
             into.values[x] = into.line("multiply" if x.op == "product" else x.op, *lines)
@@ -124,7 +155,7 @@ class Schedule:
                 into.lit = into.values[x], self._lit(x.inputs[0].T)
                 into.slot(into.lit[1])
         assert self._open
-        self._homes[x] = self._open
+        self._homes[x], self._open.images = self._open, self._open.images or x.images
 
     def _multiply(self, x: Symbol) -> None:
         a, b = x.inputs
@@ -142,13 +173,14 @@ class Schedule:
         into.whole |= {left.room, right.room}
         into.values[x] = into.line("product")
 
-    def _store(self, value: Symbol, place: Place, shape: tuple[int, ...]) -> None:
+    def _store(self, value: Symbol, place: Place, shape: tuple[int, ...]) -> Pass:
         into, [line] = self._gather((value,), shape)
         if place.room in into.whole:
             self._close()
             into, [line] = self._gather((value,), shape)
         into.line("store", into.slot(place), line)
         into.assigned.add(place.room)
+        return into
 
     def _gather(self, inputs: tuple[Symbol, ...], shape: tuple[int, ...]) -> tuple[Pass, list[int]]:
         """The open pass, and the lines at which it has these values."""

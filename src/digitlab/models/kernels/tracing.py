@@ -29,12 +29,15 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     transposed: Strips | None = None  # of a design matrix, which is kept both ways
     truth = outdated = False  # whether it stands for booleans, or has been changed in place
+    images = 0  # if its rows are pixels: of so many images
     ndim, dtype, __hash__ = 2, np.dtype(np.float32), object.__hash__
 
     def __init__(self, op: str, inputs: Iterable[Any], shape: tuple[int, ...], detail: Any = None):
         self.op, self.inputs, self.shape, self.detail = op, tuple(inputs), shape, detail
         self.time = next(_clock)
         for each in self.inputs:
+            if each.images and each.shape[:1] == shape[:1] and op != "T":
+                self.images = each.images
             if each.transposed and op != "product":
                 raise TypeError("only products with the whole design matrix are compiled")
             if each.outdated:
@@ -178,6 +181,8 @@ def _reduce(op: str, x: Symbol, axis: int | None = None, keepdims: bool = False)
         return x if x.shape[1] == 1 else Symbol(op, [x], (len(x), 1))
     if op == "max" or axis not in (0, -2, None):
         raise TypeError(f"{op} is compiled with axis=1, keepdims=True")
+    if 0 < x.images < len(x):  # each image first, so that threads can share the work
+        x = Symbol("image_sums", [x], (x.images, x.shape[1]))
     sums = x if len(x) == 1 else _matmul(_constant(1, (1, len(x))), x)
     return _reduce(op, sums, 1, keepdims=True) if axis is None else sums
 
@@ -198,6 +203,17 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return x if high is None else np.minimum(x, high)
 
 
+def _reshape(x: Symbol, *shape: Any) -> Symbol:
+    rows, columns = np.broadcast_to(0, x.shape).reshape(*shape).shape
+    if len(x) % rows and rows % len(x):
+        raise TypeError("reshape is compiled only to join whole rows, or to cut each row evenly")
+    if rows == len(x):
+        return x
+    result = Symbol("join" if rows < len(x) else "cut", [x], (rows, columns))
+    result.images = len(x) if rows > len(x) > 1 else 0
+    return result
+
+
 def _hstack(given: Any) -> Symbol:
     parts = [symbol(part) for part in given]
     [rows] = set(map(len, parts))
@@ -214,6 +230,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "power": _power,
     "hstack": _hstack,
     "hsplit": _hsplit,
+    "reshape": _reshape,
     "where": lambda test, x, y: elementwise("where", test, x, y),
     "less": lambda a, b: elementwise("greater", b, a),
     "greater_equal": lambda a, b: 1 - np.less(a, b),

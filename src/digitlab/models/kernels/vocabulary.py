@@ -13,7 +13,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.models.kernels import batches
+from digitlab.models.kernels import batches, grids
+from digitlab.models.kernels.grids import Shape, Window
 from digitlab.models.kernels.pixels import Pixels, as_floats, as_pixels, take
 from digitlab.models.kernels.tracing import Symbol, elementwise, symbol
 
@@ -81,6 +82,60 @@ def neighbours(rows: Array, places: Array) -> list[Array]:
         return [Symbol("neighbour", [rows, at], at.shape, side) for side in (0, 1)]
     first = np.clip(np.nan_to_num(places), 0, rows.shape[1] - 2).astype(int)
     return [np.take_along_axis(rows, first + side, axis=1) for side in (0, 1)]
+
+
+def patches(x: Array, window: Window) -> Any:
+    """A row for each place of the window, with all that it covers: down, across, then by channel.
+
+    Here and below, images have a row for each pixel and a column for each channel.
+    """
+    if isinstance(x, Symbol):
+        return grids.Patches(x, window)
+    images = x.reshape(-1, *window.shape, x.shape[1])
+    padded = np.pad(images, [(0, 0), window.margins, window.margins, (0, 0)])
+    covered = np.stack(_under(window, padded), axis=3)
+    return covered.reshape(-1, window.kernel**2 * x.shape[1])
+
+
+def overlaid(rows: Array, window: Window) -> Any:
+    """The way back from `patches`: each pixel gets the sum of its entries in all of them."""
+    if isinstance(rows, Symbol):
+        return grids.overlaid(rows, window)
+    taps = rows.reshape(-1, *window.places, window.kernel**2, rows.shape[1] // window.kernel**2)
+    padded = np.zeros((len(taps), *np.add(window.shape, sum(window.margins)), taps.shape[4]))
+    for tap, pixels in enumerate(_under(window, padded)):
+        pixels += taps[:, :, :, tap]
+    (height, width), start = window.shape, window.margins[0]
+    images = padded[:, start : start + height, start : start + width]
+    return images.reshape(-1, taps.shape[4]).astype(rows.dtype)
+
+
+def _under(window: Window, padded: Array) -> list[Array]:
+    (height, width), k = window.places, window.kernel
+    return [padded[:, i : i + height, j : j + width] for i, j in np.ndindex(k, k)]
+
+
+def corners(x: Array, shape: Shape) -> list[Any]:
+    """The four pixels of each 2x2 square, in reading order. An odd last line is left out."""
+    if isinstance(x, Symbol):
+        return grids.corners(x, shape)
+    return [each.reshape(-1, x.shape[1]) for each in _squares(x, shape)]
+
+
+def from_corners(parts: list[Any], shape: Shape) -> Any:
+    """The way back from `corners`. An odd last line is 0."""
+    if isinstance(parts[0], Symbol):
+        return grids.from_corners(parts, shape)
+    images = len(parts[0]) // (shape[0] // 2 * (shape[1] // 2))
+    x = np.zeros((images * shape[0] * shape[1], parts[0].shape[1]), parts[0].dtype)
+    for corner, part in zip(_squares(x, shape), parts, strict=True):
+        corner[:] = part.reshape(corner.shape)
+    return x
+
+
+def _squares(x: Array, shape: Shape) -> list[Array]:
+    even = x.reshape(-1, *shape, x.shape[1])[:, : shape[0] // 2 * 2, : shape[1] // 2 * 2]
+    return [even[:, i::2, j::2] for i, j in np.ndindex(2, 2)]
 
 
 def uniform(shape: tuple[int, ...], seed: int, t: Array) -> Array:

@@ -9,9 +9,8 @@ from functools import cache
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.models.kernels.vocabulary import neighbours
+from digitlab.models.kernels.vocabulary import Shape, neighbours
 
-Shape = tuple[int, int]
 _BUMPS = 5  # along each axis
 
 
@@ -65,3 +64,8 @@ def random_mixes(
     spreads = [affine * pixel, affine / 10, affine / 10, *[elastic * pixel] * _BUMPS**2] * 2
     uniform = random.random((count, len(spreads)), np.float32)
     return (uniform - np.float32(0.5)) * (np.float32(12**0.5) * np.array(spreads, np.float32))
+
+
+def faded(mixes: Array, fade: float, done: Array) -> Array:
+    """Weaker towards the end of a fit. `done` is how far it has come, from 0 to 1, at each image."""
+    return mixes * (1 - fade * done[:, None] ** 4).astype(np.float32)

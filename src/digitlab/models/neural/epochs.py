@@ -14,7 +14,7 @@ from digitlab.models.answers import winners
 from digitlab.models.estimator import PIXELS_AT_ONCE, Examples, History, Monitor, Weights, rowwise
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, take
 from digitlab.models.kernels.vocabulary import in_turn, matrix, row_by_row
-from digitlab.models.neural.augmentation import random_mixes, warp
+from digitlab.models.neural.augmentation import faded, random_mixes, warp
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.optimizers import schedule_factors
 
@@ -31,14 +31,14 @@ class Training:
                 f"deskew, affine and elastic need to know the images' shape, and {max(shape)} "
                 "pixels make no square. Pass X as (n, height, width)."
             )
-        self.examples, aside = _cut(network, examples)
+        self.examples, aside = _cut(network, examples, monitor.first_extra)
         self.checks = {"validation_": aside, "watched_": examples.watched}
         self.targets = self.examples.targets(network.label_smoothing)
         self.size = min(network.batch_size, len(self.examples.labels))
         self.parameters = network.parameters_of(network.start(examples))
         m, v = ([matrix(np.zeros(w.shape, np.float32)) for w in self.parameters] for _ in range(2))
         self.state = [*self.parameters, *m, *v]
-        self.train = in_turn(network.step_for(self.parameters, m, v), self.size)
+        self.train = in_turn(network.step_for(self.parameters, m, v, shape), self.size)
         self.warp = rowwise(lambda x, *mixes: warp(x, shape, network.deskew, *mixes), shape)
         self.measure = row_by_row(partial(_loss_and_error, network.loss), 256)
         self.history: dict[str, list[float]] = {"loss": [], "error_sum": [], "accuracy": []}
@@ -76,8 +76,11 @@ class Training:
             part = order[first : first + stride]
             x: Any = take(examples.pixels, part)
             if self.distorts:
-                strengths = network.affine, network.elastic
-                x = self.warp(x, random_mixes(random, len(part), examples.shape, *strengths))
+                mixes = random_mixes(
+                    random, len(part), examples.shape, network.affine, network.elastic
+                )
+                seen = epoch * count + first + np.arange(len(part))
+                x = self.warp(x, faded(mixes, network.fade, seen / (count * network.epochs)))
             elif warps:
                 x = self.warp(x)
             done = epoch * steps + first // size + np.arange(-(-len(part) // size))
@@ -142,13 +145,15 @@ def _loss_and_error(loss: str, z: Array, y: Array) -> tuple[Array, Array]:
     return value.sum(axis=1, keepdims=True), abs(outputs - y).sum(axis=1, keepdims=True)
 
 
-def _cut(network: "Network", examples: Examples) -> tuple[Examples, Examples | None]:
-    """To stop early, set aside a share of each class's rows. Copies of an image stay together."""
+def _cut(network: "Network", examples: Examples, end: float) -> tuple[Examples, Examples | None]:
+    """To stop early, set aside a share of each class's rows before `end`, and their copies."""
     if not network.early_stopping:
         return examples, None
     random, aside = stream(network.seed, "validation"), np.zeros(len(examples.labels), bool)
     for label in range(examples.classes):
-        rows = random.permutation(np.flatnonzero(examples.labels == label))
+        rows = random.permutation(
+            np.flatnonzero((examples.labels == label) & (examples.pixels.rows < end))
+        )
         aside[rows[: int(network.validation_fraction * len(rows))]] = True
     images, rows, full, threshold = examples.pixels
     level = threshold * full / (255 if images.itemsize == 1 else 1)

@@ -1,4 +1,4 @@
-"""What the MLP and the RNN share: their settings, and one step of training."""
+"""What the networks share: their settings, and one step of training."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from digitlab.core.files import Array
 from digitlab.core.settings import Count, NonNegative, Positive, Seed, Share
 from digitlab.models.estimator import Examples, Formula, History, Learner, Monitor, Weights
 from digitlab.models.exhibits import Curves, Exhibit
-from digitlab.models.kernels.vocabulary import matrix
-from digitlab.models.neural.augmentation import Shape, warp
+from digitlab.models.kernels.vocabulary import Shape, matrix
+from digitlab.models.neural.augmentation import warp
 from digitlab.models.neural.epochs import Training
 from digitlab.models.neural.layers import Layer, backward, forward
 from digitlab.models.neural.losses import LOSSES
@@ -43,21 +43,22 @@ class Network(Learner):
     deskew: bool = False
     affine: Strength = 0.0
     elastic: Strength = 0.0
+    fade: Annotated[float, Ge(0), Le(1)] = 0.0
     checkpoint_every: Count = 10
     seed: Seed = 0
 
     def start(self, examples: Examples) -> Weights:
         raise NotImplementedError
 
-    def layers(self, parameters: list[Array], t: Array | None = None) -> list[Layer]:
+    def layers(self, parameters: list[Array], shape: Shape, t: Array | None = None) -> list[Layer]:
         """`parameters` are weights and biases in turn. In training, t is the step's number."""
         raise NotImplementedError
 
     def step_for(
-        self, parameters: list[Array], m: list[Array], v: list[Array]
+        self, parameters: list[Array], m: list[Array], v: list[Array], shape: Shape
     ) -> Callable[..., Array]:
         def step(x: Array, y: Array, t: Array, rate: Array, bias_rate: Array) -> Array:
-            layers = self.layers(parameters, t)
+            layers = self.layers(parameters, shape, t)
             z = forward(layers, x)
             gradients = backward(layers, LOSSES[self.loss](z, y).slope / len(x))
             direction = OPTIMIZERS[self.optimizer]
@@ -79,25 +80,27 @@ class Network(Learner):
     def _preparation(self, shape: Shape) -> Formula | None:
         return (lambda images: warp(images, shape, deskew=True)) if self.deskew else None
 
-    def _formula(self, weights: Weights) -> Formula:
+    def _formula(self, weights: Weights, shape: Shape) -> Formula:
         parameters = self.parameters_of(weights)
-        return lambda x: forward(self.layers(parameters), x)
+        return lambda x: forward(self.layers(parameters, shape), x)
 
     def outputs_compete(self) -> bool:
         return bool(self.loss != "squared_error")
 
     def idle_params(self) -> set[str]:
         stopping = set() if self.early_stopping else {"validation_fraction", "patience"}
-        return {"checkpoint_every", *stopping}
+        return {"checkpoint_every", *stopping, *([] if self.affine or self.elastic else ["fade"])}
 
     def exhibits(self) -> list[Exhibit]:
+        return [*self.curves(), *super().exhibits()]
+
+    def curves(self) -> list[Curves]:
         starts = {"training": "", "early stopping": "validation_", "validation": "watched_"}
         rows = {name: start for name, start in starts.items() if f"{start}loss" in self.history_}
-        panels = [
+        return [
             Curves(key, "epoch", {name: self.history_[start + key] for name, start in rows.items()})
             for key in ("loss", "accuracy")
         ]
-        return [*panels, *super().exhibits()]
 
 
 def random_layer(random: np.random.Generator, inputs: int, outputs: int, variance: float) -> Array:

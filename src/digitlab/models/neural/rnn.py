@@ -9,6 +9,7 @@ from digitlab.core.files import Array
 from digitlab.core.seeds import stream
 from digitlab.core.settings import Count, Positive
 from digitlab.models.estimator import Examples, Weights
+from digitlab.models.kernels.vocabulary import Shape
 from digitlab.models.neural.gru import GRU
 from digitlab.models.neural.layers import Dense, Layer
 from digitlab.models.neural.network import Network, random_layer
@@ -25,7 +26,7 @@ class RNN(Network):
     learning_rate: Positive = 0.01
     epochs: Count = 10
 
-    def layers(self, parameters: list[Array], t: Array | None = None) -> list[Layer]:
+    def layers(self, parameters: list[Array], shape: Shape, t: Array | None = None) -> list[Layer]:
         return [GRU(*parameters[:4]), Dense(*parameters[4:])]
 
     def start(self, examples: Examples) -> Weights:
@@ -35,6 +36,6 @@ class RNN(Network):
         layers[0][0, units : 2 * units] = 1  # the update gate starts out keeping the state
         return layers
 
-    def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
+    def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
         tape = min(self.batch_size, rows) * shape[0] * (7 * self.hidden + shape[1])
         return 8 * tape + 144 * self.hidden * (self.hidden + shape[1])

@@ -1,0 +1,101 @@
+"""The convolutional network: blocks of convolutions, and then a perceptron."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge, Le, MaxLen
+
+from digitlab.core.errors import DigitlabError
+from digitlab.core.files import Array
+from digitlab.core.settings import Count, Positive
+from digitlab.models.estimator import MOST_PICTURES, Weights
+from digitlab.models.exhibits import Exhibit, Pictures
+from digitlab.models.kernels.vocabulary import Shape, Window
+from digitlab.models.neural.activations import ACTIVATIONS
+from digitlab.models.neural.convolution import Convolve, Pool, Reshape, Shift
+from digitlab.models.neural.layers import Activate, Layer
+from digitlab.models.neural.mlp import MLP, Units
+
+
+class Stage(NamedTuple):
+    window: Window
+    channels: int  # that it is given
+    filters: int
+    pooled: bool
+
+
+@dataclass(kw_only=True, eq=False)
+class CNN(MLP):
+    """A block for each entry of `channels`: its convolutions, then 2x2 max pooling.
+
+    After a fit, `weights_` holds a (1 + kernel * kernel * channels, filters) matrix for each
+    convolution, and then the perceptron's. Both read their inputs down, across, then by channel.
+    """
+
+    channels: Annotated[tuple[Annotated[int, Ge(1), Le(4096)], ...], MaxLen(16)] = (16, 32)
+    convolutions: Annotated[int, Ge(1), Le(16)] = 1
+    kernel: Annotated[int, Ge(1), Le(31)] = 5
+    padding: bool = False
+    hidden: Annotated[tuple[Units, ...], MaxLen(100)] = (128,)
+    batch_size: Count = 64
+    learning_rate: Positive = 0.005
+    epochs: Count = 6
+
+    def layers(self, parameters: list[Array], shape: Shape, t: Array | None = None) -> list[Layer]:
+        layers: list[Layer] = [Reshape(1)]
+        for window, _, _, pooled in self._stages(shape):
+            W, b, *parameters = parameters
+            # Pooling first leaves a quarter of the work, and the same pixel wins either way.
+            layers += [Convolve(W, window), *([Pool(window.places)] if pooled else [])]
+            layers += [Shift(b), Activate(ACTIVATIONS[self.activation])]
+        return [*layers, Reshape(len(parameters[0])), *super().layers(parameters, shape, t)]
+
+    def sizes(self, shape: Shape, outputs: int) -> list[tuple[int, int]]:
+        stages = list(self._stages(shape))
+        filters = [(self.kernel**2 * stage.channels, stage.filters) for stage in stages]
+        if stages:
+            (height, width), channels = stages[-1].window.places, stages[-1].filters
+            shape = height // 2 * (width // 2), channels
+        return [*filters, *super().sizes(shape, outputs)]
+
+    def _stages(self, image: Shape) -> Iterator[Stage]:
+        shape, channels = image, 1
+        for block, filters in enumerate(self.channels, 1):
+            for n in range(1, self.convolutions + 1):
+                window = Window(shape, self.kernel, self.padding)
+                if min(window.places) < 2:
+                    raise self._too_deep(image, block)
+                yield Stage(window, channels, filters, pooled=n == self.convolutions)
+                shape, channels = window.places, filters
+            shape = shape[0] // 2, shape[1] // 2
+
+    def _too_deep(self, image: Shape, block: int) -> DigitlabError:
+        remedies = [f"keep the first {block - 1} of channels"] * (block > 1)
+        if min(image) >= 2 ** len(self.channels):
+            remedies.append("set padding to true, or lower kernel or convolutions")
+        remedy = ", or ".join(remedies) or "pass X as (n, height, width), with sides of 2 or more"
+        return DigitlabError(
+            f"channels: block {block} has too few pixels left of images of {image[0]}x{image[1]}. "
+            f"{remedy[0].upper()}{remedy[1:]}."
+        )
+
+    def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
+        batch = min(self.batch_size, rows)
+        cells = (
+            max(filters, 16) * (6 * math.prod(window.places) + self.kernel**2 * channels)
+            for window, channels, filters, _ in self._stages(shape)
+        )
+        return 4 * batch * sum(cells) + super().memory_needed(rows, shape, classes)
+
+    def _images_at_once(self, weights: Weights) -> int:
+        return 40
+
+    def exhibits(self) -> list[Exhibit]:
+        if not self.settings_.channels:
+            return super().exhibits()
+        side = self.settings_.kernel
+        filters = np.reshape(self.coef_[:MOST_PICTURES], (-1, side, side))
+        return [*self.curves(), Pictures(f"{len(filters)} first-layer filters", filters, [])]
