@@ -26,6 +26,11 @@ stages:
              src/digitlab/readers, src/digitlab/pictures]
       outs: ["data/datasets/${key}"]
 
+  gather:
+    cmd: python -m stages.gather
+    deps: [data/validated/gather, data/datasets, stages/gather.py]
+    outs: [data/gathered]
+
   subset:
     foreach: ${tasks}
     do:
@@ -37,7 +42,8 @@ stages:
     foreach: ${tasks}
     do:
       cmd: python -m stages.split ${key}
-      deps: ["data/validated/split/${key}", "data/tasks/${key}/subset", stages/split.py]
+      deps: ["data/validated/split/${key}", "data/tasks/${key}/subset", "data/gathered/${key}",
+             stages/split.py, src/digitlab/pictures]
       outs: ["data/tasks/${key}/split"]
 
   train:
@@ -73,7 +79,7 @@ stages:
     do:
       cmd: python -m stages.plot ${key}
       # The task's results hold the hash of each of its models.
-      deps: ["metrics/tasks/${key}.json", "data/tasks/${key}/subset",
+      deps: ["metrics/tasks/${key}.json", "data/tasks/${key}",
              stages/plot.py, data/validated/source]
       outs:
         - plots/tasks/${key}: {persist: true} # the figures of an unchanged model are kept

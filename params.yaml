@@ -15,6 +15,8 @@ tasks:
   mnist38:                        # Study B's task
     dataset: mnist                # a name from `datasets`
     seed: 0                       # chooses the rows: the sample, the folds and the sealed rows
+    also_train: []                # other datasets to learn from too, such as your own digits
+    also_test: []                 # other datasets to be scored on too
     subset:
       digits: [3, 8]              # any classes, or all
       positive: null              # of two classes; null is the last one listed
@@ -32,6 +34,8 @@ tasks:
   ex3:                            # Study A's task
     dataset: ex3                  # a name from `datasets`
     seed: 0                       # chooses the rows: the sample, the folds and the sealed rows
+    also_train: []                # other datasets to learn from too, such as your own digits
+    also_test: []                 # other datasets to be scored on too
     subset:
       digits: all                 # any classes, or all
       positive: null              # of two classes; null is the last one listed
@@ -49,6 +53,8 @@ tasks:
   mnist10:                        # the standard benchmark
     dataset: mnist                # a name from `datasets`
     seed: 0                       # chooses the rows: the sample, the folds and the sealed rows
+    also_train: []                # other datasets to learn from too, such as your own digits
+    also_test: []                 # other datasets to be scored on too
     subset:
       digits: all                 # any classes, or all
       positive: null              # of two classes; null is the last one listed

@@ -6,13 +6,16 @@ from digitlab.core.files import read_json, write_json
 from digitlab.evaluation import tables
 from digitlab.project import outputs
 from digitlab.project.leftovers import name_strays
+from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.stage import run_stage
 
 
 def evaluate(params: Any) -> None:
-    name_strays(params, outputs.RESULTS, outputs.POINTS)
-    tasks = {task: read_json(outputs.results_file(task)) for task in params["tasks"]}
-    points = [read_json(outputs.points_file(task)) for task in tasks]
+    name_strays(params, paths.DATASETS, outputs.RESULTS, outputs.POINTS)
+    tasks = tables.with_other_tests(
+        {t: read_json(outputs.results_file(t)) for t in params["tasks"]}
+    )
+    points = [read_json(outputs.points_file(task)) for task in params["tasks"]]
     roc, training = ([p for task in points for p in task[curve]] for curve in ("roc", "training"))
     tables.write_tables(tasks, outputs.TABLES)
     tables.write_curves(tasks, roc, training, outputs.CURVES)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.core.files import digest, new_folder, read_json, source_digest, write_text
+from digitlab.data.extras import TEST, TRAIN, open_extras, tested_on, used
 from digitlab.data.subset import Subset
 from digitlab.project import outputs
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.stage import run_stage
-from digitlab.reporting.figures import draw_model, draw_task
+from digitlab.reporting.figures import draw_extras, draw_model, draw_task
 from digitlab.training.outcome import Outcome
 
 _STAMP = "drawn_from.txt"
@@ -18,19 +19,33 @@ _STAMP = "drawn_from.txt"
 
 def plot(_params: Any, task: str) -> None:
     results, subset = read_json(outputs.results_file(task)), Subset.open(paths.subset_folder(task))
-    outcomes = [Outcome.open(paths.MODELS / task / name) for name in results["models"]]
-    shared = [source_digest("."), results["scored_rows"], results["threshold"], results["positive"]]
+    models = [paths.MODELS / task / name for name in results["models"]]
+    extras = open_extras(paths.split_folder(task))
     with new_folder(outputs.FIGURES / task) as folder:
+        outcomes = [Outcome.open(model) for model in models]
         draw_task(results, subset, outcomes, folder)
-        for outcome in outcomes:
-            inputs = json.dumps([shared, results["models"][outcome.name]])
-            old, new = outputs.FIGURES / task / outcome.name, folder / outcome.name
-            if (old / _STAMP).exists() and (old / _STAMP).read_text("utf-8") == _stamp(old, inputs):
-                shutil.copytree(old, new)
-                print(f"{outcome.name}: unchanged, so its figures are kept")
-            else:
-                draw_model(subset, outcome, new)
-                write_text(new / _STAMP, _stamp(new, inputs))
+        draw_extras(used(extras, TRAIN), folder)
+        _draw_models(task, results, subset, outcomes, folder)
+        for extra in used(extras, TEST):
+            scores = results[TEST][extra.name]
+            outcomes = [Outcome.open(model / extra.folder) for model in models]
+            draw_task(scores, extra.subset, outcomes, folder / tested_on("", extra.name))
+            _draw_models(task, scores, extra.subset, outcomes, folder)
+
+
+def _draw_models(
+    task: str, results: Any, subset: Subset, outcomes: list[Outcome], folder: Path
+) -> None:
+    shared = [source_digest("."), results["scored_rows"], results["threshold"], results["positive"]]
+    for outcome in outcomes:
+        inputs = json.dumps([shared, results["models"][outcome.name]])
+        old, new = outputs.FIGURES / task / outcome.name, folder / outcome.name
+        if (old / _STAMP).exists() and (old / _STAMP).read_text("utf-8") == _stamp(old, inputs):
+            shutil.copytree(old, new)
+            print(f"{outcome.name}: unchanged, so its figures are kept")
+        else:
+            draw_model(subset, outcome, new)
+            write_text(new / _STAMP, _stamp(new, inputs))
 
 
 def _stamp(folder: Path, inputs: str) -> str:

@@ -5,9 +5,10 @@ from pprint import pformat
 from typing import Any
 
 from digitlab.core.files import new_folder, source_digest, write_json
+from digitlab.data.extras import TEST, TRAIN
 from digitlab.project.leftovers import prune
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import models_of, params_of, task_seed
+from digitlab.project.pipeline.params import models_of, other_datasets, params_of, task_seed
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.project.validation import validate_params
 
@@ -37,9 +38,11 @@ def _parts(params: Any) -> Iterator[tuple[str, Any]]:
     yield "rebuild_ex3", paths.uses_ex3(params)
     for name, dataset in params["datasets"].items():
         yield f"ingest/{name}", pformat(dataset)
+    yield "gather", {name: other_datasets(params, name) for name in sorted(params["tasks"])}
     for name, task in params["tasks"].items():
-        for stage in ("subset", "split"):
-            yield f"{stage}/{name}", (task.get(stage) or {}, task_seed(params, name))
+        seed, others = task_seed(params, name), [task.get(key) or [] for key in (TRAIN, TEST)]
+        yield f"subset/{name}", (task.get("subset") or {}, seed)
+        yield f"split/{name}", (task.get("split") or {}, seed, others)
         yield f"score/{name}", repr([params_of(params, model) for model in models_of(params, name)])
     for name, model in params["models"].items():
         yield f"train/{name}", pformat(model)

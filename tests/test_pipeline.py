@@ -93,7 +93,7 @@ def test_an_edit_to_shared_code_reaches_every_stage_that_lists_no_such_folder(pr
     before = handed()
     project.edit(f"src/digitlab/{file}", "\n\nfrom", "\n\n# Edited\nfrom")
     project.run("python", "-m", "stages.validate")
-    assert len(before) == 8 and not before.items() & handed().items()
+    assert len(before) == 9 and not before.items() & handed().items()
 
 
 def test_an_experiment_retrains_and_redraws_one_model_and_shows_on_the_first_screen(project):

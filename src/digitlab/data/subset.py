@@ -55,6 +55,10 @@ class Subset:
         values = unit_scale(self.data.images[rows])
         return values if self.threshold is None else 1.0 * (values > np.float32(self.threshold))
 
+    def save(self, folder: Path, rows: Array | None = None) -> None:
+        self.data.save(folder, rows)
+        write_json(folder / "subset.json", {k: v for k, v in vars(self).items() if k != "data"})
+
     @classmethod
     def open(cls, folder: Path) -> "Subset":
         return cls(Dataset.open(folder), **read_json(folder / "subset.json"))
@@ -84,13 +88,9 @@ def write_subset(dataset: Dataset, settings: SubsetSettings, seed: int, folder: 
 
     if settings.binarize:
         _check_threshold(settings.threshold, style_of(dataset.images, rows))
-    dataset.save(folder, rows)
-    description = {
-        "classes": classes,
-        "positive": classes.index(positive) if len(classes) == 2 else None,
-        "threshold": settings.threshold if settings.binarize else None,
-    }
-    write_json(folder / "subset.json", description)
+    index = classes.index(positive) if len(classes) == 2 else None
+    threshold = settings.threshold if settings.binarize else None
+    Subset(dataset, classes, index, threshold).save(folder, rows)
     return len(rows)
 
 

@@ -1,11 +1,14 @@
 """All that is known about one task's models, as plain data. docs/evaluation.md lists the fields."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from digitlab.core.files import Array
+from digitlab.data import splits
 from digitlab.data.copies import originals
+from digitlab.data.extras import Extra
 from digitlab.data.splits import FITTED, Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation import scores
@@ -36,10 +39,19 @@ def evaluate_task(subset: Subset, split: Split, outcomes: list[Outcome]) -> Reco
     return task | {"baseline": evidence[BASELINE].mean, "models": models, "verdicts": verdicts}
 
 
+def evaluate_extra(extra: Extra, outcomes: list[Outcome]) -> Record:
+    """A dataset of also_test gets the results of a task with one fold, which scores every row."""
+    subset = extra.subset
+    whole = splits.split(subset.data, splits.SplitSettings("resubstitution"), 0, subset.threshold)
+    about = f"{len(subset.data):,} images of {extra.name}"
+    whole = replace(whole, description=about, scored_on="test", fingerprint=extra.fingerprint)
+    return evaluate_task(subset, whole, outcomes)
+
+
 def _describe_task(subset: Subset, split: Split, targets: Array) -> Record:
     task: Record = {
         "classes": subset.classes,
-        "class_sizes": np.bincount(targets).tolist(),
+        "class_sizes": np.bincount(targets, minlength=len(subset.classes)).tolist(),
         "positive": None if subset.positive is None else subset.classes[subset.positive],
         "image_shape": subset.data.images.shape[1:],
         "threshold": subset.threshold,
@@ -95,7 +107,7 @@ def _evaluate_model(
         runs.append(
             Run.of(list(map(overall, parts)), fitted, truth[rows], predicted[rows], classes)
         )
-    if stuck := [part for part in fits if len(part) > 1 and np.ptp(predicted[part]) == 0]:
+    if stuck := [part for part in fits if np.ptp(predicted[part]) == 0 < np.ptp(truth[part])]:
         label = subset.classes[predicted[stuck[0][0]]]
         where = f" in {len(stuck)} of {len(fits)} fits" if len(fits) > 1 else ""
         warnings.append(

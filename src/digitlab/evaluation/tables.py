@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from digitlab.core.files import Array, write_records
+from digitlab.core.files import write_records
+from digitlab.data.extras import TEST, tested_on
+from digitlab.data.subset import Subset
 from digitlab.evaluation.runs import runs_of
 from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record, pooled_curves
 from digitlab.training.outcome import Outcome
@@ -14,6 +16,15 @@ Tasks = Mapping[str, Record]
 _MOST_POINTS = 100
 _TRAINING_COLUMNS = "model", "step", "loss", "accuracy", "validation_accuracy"
 _FALSE_POSITIVE_RATES = np.round(np.append(0, np.geomspace(1e-4, 1, 41)), 6)
+
+
+def with_other_tests(tasks: Tasks) -> dict[str, Record]:
+    """After each task, its datasets of also_test. Their results have the form of a task's."""
+    found = {}
+    for name, task in tasks.items():
+        found[name] = task
+        found |= {tested_on(name, other): each for other, each in task.get(TEST, {}).items()}
+    return found
 
 
 def each_model(tasks: Tasks) -> Iterator[tuple[Record, Record, Record]]:
@@ -51,16 +62,19 @@ def write_tables(tasks: Tasks, folder: Path) -> None:
     write_records(folder / "verdicts.csv", verdicts, columns)
 
 
-def roc_points(outcome: Outcome, truth: Array, positive: int | None) -> list[Record]:
-    """The ROC curve at fixed false positive rates, so that its size does not grow with the data."""
-    if outcome.scores is None:
-        return []
-    curves = pooled_curves(truth, outcome.scores, positive)
-    recalls = np.interp(_FALSE_POSITIVE_RATES, curves["false_positive_rate"], curves["recall"])
-    return [
-        {"model": outcome.name, "false_positive_rate": x, "true_positive_rate": round(y, 5)}
-        for x, y in zip(_FALSE_POSITIVE_RATES.tolist(), recalls.tolist(), strict=True)
-    ]
+def roc_points(subset: Subset, outcomes: list[Outcome]) -> list[Record]:
+    """ROC curves at fixed false positive rates, so that their size does not grow with the data."""
+    points = []
+    for outcome in outcomes:
+        if outcome.scores is None:
+            continue
+        curves = pooled_curves(subset.targets[outcome.row], outcome.scores, subset.positive)
+        recalls = np.interp(_FALSE_POSITIVE_RATES, curves["false_positive_rate"], curves["recall"])
+        points += [
+            {"model": outcome.name, "false_positive_rate": x, "true_positive_rate": round(y, 5)}
+            for x, y in zip(_FALSE_POSITIVE_RATES.tolist(), recalls.tolist(), strict=True)
+        ]
+    return points
 
 
 def training_points(outcome: Outcome) -> list[Record]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from digitlab.core.errors import DigitlabError, suggest
+from digitlab.data.extras import plain_name
 from digitlab.evaluation.runs import Run, means_of, runs_of, spreads_of
 from digitlab.evaluation.scores import HEADLINE, Record
 from digitlab.evaluation.statistics import Evidence, compare_all, interval
@@ -32,7 +33,7 @@ class Entry:
     @classmethod
     def of(cls, revision: Revision, name: str) -> "Entry":
         task, model = revision.results[name]
-        settings = dict(flattened(model["params"]))
+        settings, name = dict(flattened(model["params"])), plain_name(name)
         task_name = settings[f"models.{name}.task"]
         keys = "seed", f"tasks.{task_name}.seed", f"models.{name}.seed", f"models.{name}.seeds"
         seeds = {key: seed for key in keys if (seed := settings.pop(key, None)) is not None}
@@ -103,11 +104,18 @@ class Group:
         if len({entry.task["scored_rows"] for entry in entries}) > 1:
             _show_the_seed_of_the_rows(entries)
         keys = dict.fromkeys(key for entry in entries for key in entry.settings)
-        differ = [k for k in keys if len({repr(e.settings.get(k)) for e in entries}) > 1]
-        return cls(model, metric, differ, entries)
+        return cls(model, metric, [key for key in keys if _differs(key, entries)], entries)
 
     def ranked(self) -> list[Entry]:
         return sorted(self.entries, key=lambda entry: _rank(entry, self.metric))
+
+
+def _differs(key: str, entries: list[Entry]) -> bool:
+    """A dataset's keys count only among the entries that read it."""
+    section, _, rest = key.partition(".")
+    if section == "datasets":
+        entries = [e for e in entries if rest.partition(".")[0] in e.model["params"]["datasets"]]
+    return len({repr(entry.settings.get(key)) for entry in entries}) > 1
 
 
 def _show_the_seed_of_the_rows(entries: list[Entry]) -> None:
@@ -120,7 +128,7 @@ def compare(revisions: list[Revision], sort: str | None, metric: str) -> list[Gr
     """A group for each model that the experiments affect, or for all if they affect none."""
     models = dict.fromkeys(model for revision in revisions for model in revision.results)
     groups = [Group.of(model, metric, _folded(model, revisions)) for model in models]
-    first = revisions[0].params["models"]
+    first = {*revisions[0].results, *revisions[0].stale}
 
     def affected(group: Group) -> bool:
         return sum(len(entry.revisions) for entry in group.entries) > 1 or group.model not in first

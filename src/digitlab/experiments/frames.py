@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections.abc import Iterator
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ import pandas as pd
 
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import read_json
+from digitlab.data.extras import TEST
 from digitlab.data.subset import Subset
 from digitlab.experiments.comparison import flattened
 from digitlab.experiments.comparison_tables import stale_notes
@@ -39,9 +41,15 @@ def results(*revisions: str) -> Any:
             row |= model["scores"]
             row |= dict(zip(("accuracy_low", "accuracy_high"), model["interval"], strict=True))
             row["accuracy_spread"] = model.get("spreads", {}).get("accuracy", np.nan)
-            params = {_column(key, row): _hashable(v) for key, v in flattened(model["params"])}
+            params = {_column(key, row): _hashable(v) for key, v in _settings(model["params"])}
             rows.append(row | params | {"seeds": model.get("seeds", 1)})
     return pd.DataFrame(rows)
+
+
+def _settings(params: Any) -> Iterator[tuple[str, Any]]:
+    """The task's own dataset comes first. Only the others need their names."""
+    own, *others = params["datasets"].items()
+    yield from flattened(params | {"datasets": dict([own]), "other": dict(others)})
 
 
 def _column(key: str, taken: dict[str, Any]) -> str:
@@ -69,16 +77,18 @@ def _project() -> Path:
 
 def held_out(revision: Revision, model: str) -> tuple[Any, Subset]:
     """The predictions, and the data that their `subset_row` points into."""
-    if model in revision.stale:
+    name, _, other = model.partition("@")
+    if name in revision.stale:
         raise DigitlabError(
             f"{revision.name} has stale or missing results for {model}. Run `dvc repro` there."
         )
     if model not in revision.results:
-        remedy = suggest(model, revision.params["models"])
+        remedy = suggest(model, [*revision.results, *revision.stale])
         raise DigitlabError(f"{revision.name} has no model {model}. {remedy}")
-    task = revision.params["models"][model]["task"]
-    outcome = Outcome.open(_cached(revision, paths.model_folder(revision.params, model)))
-    subset = Subset.open(_cached(revision, paths.subset_folder(task)))
+    task, part = revision.params["models"][name]["task"], f"{TEST}/{other}" if other else "."
+    outcome = Outcome.open(_cached(revision, paths.model_folder(revision.params, name), part))
+    images = paths.split_folder(task) if other else paths.subset_folder(task)
+    subset = Subset.open(_cached(revision, images, part))
 
     rows, origins = outcome.row, subset.data.origins
     labels, predicted = subset.data.labels[rows], np.array(subset.classes)[outcome.predicted]
@@ -108,8 +118,8 @@ class _CachedFolder:
         return self._files.get(name, Path(os.devnull, name))
 
 
-def _cached(revision: Revision, folder: Path) -> Path:
-    """The folder as it is in this revision. Nothing is copied."""
+def _cached(revision: Revision, folder: Path, part: str) -> Path:
+    """`folder / part` as it is in this revision. Nothing is copied."""
     store = _cache_of(Path.cwd())
 
     def path_of(md5: str) -> Path:
@@ -121,7 +131,9 @@ def _cached(revision: Revision, folder: Path) -> Path:
         return path
 
     listing = read_json(path_of(revision.lock.hash_of(folder)))
-    return cast(Path, _CachedFolder({each["relpath"]: path_of(each["md5"]) for each in listing}))
+    hashes = {Path(each["relpath"]): each["md5"] for each in listing}
+    files = {file.name: path_of(md5) for file, md5 in hashes.items() if file.parent == Path(part)}
+    return cast(Path, _CachedFolder(files))
 
 
 @cache

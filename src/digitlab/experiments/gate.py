@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.core.errors import DigitlabError
+from digitlab.data.extras import plain_name
 from digitlab.evaluation.statistics import Evidence, compare_all, interval
 from digitlab.experiments.comparison import Entry, Group, testable
 from digitlab.experiments.revisions import Revision
-from digitlab.project import outputs
 from digitlab.reporting import text
 
 PASSED, WORSE, UNKNOWN = 0, 1, 2  # exit statuses
@@ -36,7 +36,8 @@ def judge(revisions: list[Revision], metric: str) -> Judgement:
         old, *news = [Entry.of(each, model) for each in revisions if model in each.results]
         old.verdict = "base"
         groups.append(Group.of(model, metric, [old, *news]))
-        gone = [each.name for each in later if model not in each.params["models"]]
+        lacking = (each for each in later if model not in each.results)
+        gone = [each.name for each in lacking if plain_name(model) not in each.stale]
         unknown += [f"{name} has no model {model}." for name in gone]
         for new in news:
             before, after = testable(old, metric), testable(new, metric)
@@ -83,10 +84,8 @@ def _edited_inputs(revision: Revision) -> list[str]:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
-    lock, names = revision.lock, set()
-    for model in revision.results:
-        results = outputs.results_file(revision.params["models"][model]["task"])
-        names |= {stage.name for stage in lock.scoring(model, results)}
+    lock, models = revision.lock, map(plain_name, revision.results)
+    names = {stage.name for model in models for stage in lock.scoring(revision.params, model)}
     try:
         with Repo() as repo, repo.switch(revision.commit or "workspace"):
             stages = repo.index.stages

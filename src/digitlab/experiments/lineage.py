@@ -3,10 +3,11 @@
 import re
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from digitlab.project import outputs
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.params import other_datasets, parse_yaml
 
 _VALIDATED = paths.VALIDATED.as_posix()
 _STAGE = re.compile(r"^(?=  \S)", re.MULTILINE)
@@ -49,9 +50,12 @@ class Lock:
     def _makers_of(self, path: str) -> list[Recorded]:
         return [stage for place in _places(path) for stage in self._makers.get(place, [])]
 
-    def behind(self, model: str) -> list[Recorded]:
-        """A model's train stage, and all that feed it. Validation only lets them start."""
-        stages = [self._stages[name] for name in [f"train@{model}"] if name in self._stages]
+    def behind(self, *names: str) -> list[Recorded]:
+        """These stages, and all that feed them. Validation only lets them start.
+
+        The search ends at `gather`, which lists all datasets, though a task reads only some.
+        """
+        stages = [self._stages[name] for name in names if name in self._stages]
         for stage in stages:
             for path in stage.deps:
                 if _VALIDATED not in _places(path):
@@ -60,7 +64,7 @@ class Lock:
 
     def has_made(self, model: str, wanted: str) -> bool:
         """Whether the model has this hash, and each stage behind it ran after its sources."""
-        stages = self.behind(model)
+        stages = self.behind(f"train@{model}")
         made = {path: md5 for stage in stages for path, md5 in stage.outs.items()}
         return (
             bool(stages)
@@ -69,12 +73,18 @@ class Lock:
             and all(made.get(path, md5) == md5 for s in stages for path, md5 in s.deps.items())
         )
 
-    def scoring(self, model: str, results: Path) -> list[Recorded]:
-        """All the stages behind a model's scores in this file."""
-        return self.behind(model) + self._makers_of(results.as_posix())
+    def has_datasets(self, hashes: dict[str, str]) -> bool:
+        return all(self.hash_of(paths.DATASETS / name) == md5 for name, md5 in hashes.items())
 
-    def inputs(self, model: str, results: Path) -> dict[str, str]:
-        deps = {p: md5 for stage in self.scoring(model, results) for p, md5 in stage.deps.items()}
+    def scoring(self, params: Any, model: str) -> list[Recorded]:
+        """All the stages behind a model's scores."""
+        task = params["models"][model]["task"]
+        others = (f"ingest@{name}" for name in other_datasets(params, task))
+        results = outputs.results_file(task).as_posix()
+        return self.behind(f"train@{model}", *others) + self._makers_of(results)
+
+    def inputs(self, params: Any, model: str) -> dict[str, str]:
+        deps = {p: md5 for stage in self.scoring(params, model) for p, md5 in stage.deps.items()}
         return {path: md5 for path, md5 in deps.items() if not self.is_made(path)}
 
 

@@ -20,7 +20,7 @@ from ruamel.yaml.representer import RoundTripRepresenter
 
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.params import datasets_of, parse_yaml
 
 _parser = cache(OverridesParser.create)
 
@@ -88,8 +88,8 @@ def models_reached(params: Any, keys: Iterable[str]) -> list[str]:
 
     def sections(name: str) -> set[str]:
         task = params["models"][name]["task"]
-        own = {"models": name, "tasks": task, "datasets": params["tasks"][task]["dataset"]}
-        return {"seed", *own, *(f"{section}.{entry}" for section, entry in own.items())}
+        datasets = (f"datasets.{each}" for each in datasets_of(params, task))
+        return {"seed", "models", "tasks", "datasets", f"models.{name}", f"tasks.{task}", *datasets}
 
     return [name for name in params["models"] if starts & sections(name)]
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import replacing
+from digitlab.data.extras import plain_name
 from digitlab.evaluation.scores import HEADLINE
+from digitlab.evaluation.tables import each_model, with_other_tests
 from digitlab.experiments.engine.lab import Lab, Point
 from digitlab.experiments.engine.opening import open_lab
 from digitlab.experiments.overrides import (
@@ -26,7 +28,7 @@ from digitlab.experiments.sweep import (
     split_of,
 )
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import params_of, parse_yaml
+from digitlab.project.pipeline.params import datasets_of, params_of, parse_yaml
 from digitlab.project.programs import git
 
 _OF_THE_MEASUREMENT = ".seeds", ".refit", ".validation"
@@ -102,7 +104,8 @@ def _write(name: str, overrides: list[str], tasks: list[str]) -> tuple[Any, Any]
 def _check_inputs(lab: Lab, name: str, params: Any, lock: Any, tasks: list[str]) -> None:
     """The code and data that lead to these tasks' models must be the experiment's."""
     plan = lab.plan(params)
-    training = plan.upstream(plan.making(paths.MODELS, tasks))
+    unread = params["datasets"].keys() - {name for t in tasks for name in datasets_of(params, t)}
+    training = plan.upstream(plan.making(paths.MODELS, tasks)) - plan.making(paths.DATASETS, unread)
     for stage in sorted(training, key=plan.stages.index, reverse=True):  # the narrowest deps first
         then = {dep["path"]: dep["md5"] for dep in lock.get(stage.name, {}).get("deps", [])}
         for path, text in stage.deps.items():
@@ -132,8 +135,9 @@ def _sealed_scores(
     if finished.failure:
         raise DigitlabError(finished.failure)
     yield f"On the sealed rows, as the experiment {finished.name}:"
-    for model in models:
-        result = results_in(finished.commit, params["models"][model]["task"])["models"][model]
-        scores = ", ".join(f"{score} {result['scores'][score]:.4f}" for score in HEADLINE)
-        low, high = result["interval"]
-        yield f"  {model}: {scores} ({low:.4f}-{high:.4f})"
+    results = with_other_tests({task: results_in(finished.commit, task) for task in tasks})
+    for names, _, result in each_model(results):
+        if plain_name(names["model"]) in models:
+            scores = ", ".join(f"{score} {result['scores'][score]:.4f}" for score in HEADLINE)
+            low, high = result["interval"]
+            yield f"  {names['model']}: {scores} ({low:.4f}-{high:.4f})"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.core.errors import DigitlabError, suggest
+from digitlab.data.extras import TEST, plain_name, tested_on
 from digitlab.evaluation.scores import Record
 from digitlab.experiments.lineage import Lock
 from digitlab.project import outputs
@@ -27,12 +28,12 @@ class Revision:
     commit: str | None  # None for the workspace
     params: Any
     lock: Lock
-    results: dict[str, tuple[Record, Record]]  # by model: its task's results, and its own
+    results: dict[str, tuple[Record, Record]]  # by model or model@dataset: its task's, and its own
     stale: list[str]  # models whose stored scores are not those of these params, code and data
 
     def inputs(self, model: str) -> dict[str, str]:
         """The hashes of the code and the raw data behind a model's scores, by path."""
-        return self.lock.inputs(model, outputs.results_file(self.params["models"][model]["task"]))
+        return self.lock.inputs(self.params, plain_name(model))
 
 
 def experiments_here() -> dict[str, str]:
@@ -115,8 +116,11 @@ def _read(
                 stored
                 and _is_for(stored, params_of(params, model))
                 and lock.has_made(model, stored["lock_hash"])
+                and lock.has_datasets(task.get("dataset_hashes", {}))
             ):
                 results[model] = task, stored
+                for other, test in task.get(TEST, {}).items():
+                    results[tested_on(model, other)] = test, test["models"][tested_on(model, other)]
             else:
                 stale.append(model)
     except (KeyError, TypeError, AttributeError, ValueError) as error:

@@ -26,7 +26,9 @@ from digitlab.training.progress import Progress
 
 MOST_EXPERIMENTS = 1000
 OVERRIDE, MOVED_ROWS = "override: ", "the sealed rows varied with: "  # in a commit message
-_MOVES_ROWS = re.compile(r"datasets.*|tasks(?!.*\.split\.(folds|repeats|order|train_size)$).*")
+_MOVES_ROWS = re.compile(
+    r"datasets.*|tasks(?!.*\.(split\.(folds|repeats|order|train_size)|also_train)$).*"
+)
 _SEEDS_ON_ONE_SPLIT = 3
 
 

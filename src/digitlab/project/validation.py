@@ -37,6 +37,8 @@ class _Task:
     seed: Seed | None = None
     subset: dict[Any, Any] | None = None
     split: dict[Any, Any] | None = None
+    also_train: list[str] | None = None
+    also_test: list[str] | None = None
 
 
 def validate_params(content: Any) -> None:
@@ -52,6 +54,8 @@ def validate_params(content: Any) -> None:
         with under_key(f"tasks.{name}."):
             task = build(_Task, entry)
             _check_among("dataset", task.dataset, params.datasets)
+            _check_others("also_train", task.also_train or [], task.dataset, params.datasets)
+            _check_others("also_test", task.also_test or [], task.dataset, params.datasets)
         with under_key(f"tasks.{name}.subset."):
             build(SubsetSettings, task.subset or {})
         with under_key(f"tasks.{name}.split."):
@@ -81,6 +85,15 @@ def _check_entries(section: str, entries: Mapping[Any, Any]) -> None:
 def _check_among(key: str, name: object, names: Mapping[str, Any]) -> None:
     if not isinstance(name, str) or name not in names:
         raise DigitlabError(f"{key}: there is no {name}. {suggest(name, names)}")
+
+
+def _check_others(key: str, names: list[str], own: str, datasets: Mapping[str, Any]) -> None:
+    for name in names:
+        _check_among(key, name, datasets)
+        if name == own:
+            raise DigitlabError(f"{key}: {name} is the task's own dataset. List only others.")
+        if names.count(name) > 1:
+            raise DigitlabError(f"{key}: {name} is listed twice. List it once.")
 
 
 def _check_dataset(dataset: Mapping[str, Any]) -> None:

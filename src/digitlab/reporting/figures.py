@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from digitlab.data.extras import Extra
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
 from digitlab.evaluation.scores import Record, confusion, pooled_curves
@@ -26,6 +27,15 @@ def draw_task(results: Record, subset: Subset, outcomes: list[Outcome], folder: 
 def draw_model(subset: Subset, outcome: Outcome, folder: Path) -> None:
     """One model's figures, which no other model has a part in."""
     _draw(_of_model(subset, outcome), folder)
+
+
+def draw_extras(extras: list[Extra], folder: Path) -> None:
+    """Rows of other datasets as the models get them, with their labels."""
+    for each in extras:
+        rows, title = sheets.sample_rows(len(each.subset.data)), f"images of {short(each.name, 24)}"
+        rows = rows[np.argsort(each.subset.targets[rows], stable=True)]
+        sheet = sheets.sample_sheet(each.subset.seen(rows), each.subset.data.labels[rows], title)
+        save(sheet, folder / f"{each.key}_{each.name}.png")
 
 
 def _draw(drawings: Drawings, folder: Path) -> None:

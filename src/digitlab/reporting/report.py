@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.data.copies import describe_copies
+from digitlab.data.extras import plain_name
 from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record
 from digitlab.evaluation.tables import Tasks, each_model
 from digitlab.reporting import pages, text
@@ -58,7 +59,11 @@ def markdown(tasks: Tasks) -> str:
     for name, task in tasks.items():
         parts += [f"## {name}", f"{text.escape_markdown(text.describe_task(task))}."]
         parts.append(text.markdown_table(_table(task)))
-        lines = [*_warnings({name: task}), *_verdicts(task, neighbours_only=True), *_notes(task)]
+        lines = [
+            *_warnings({name: task}),
+            *_verdicts(task, neighbours_only=True),
+            *_notes(name, task),
+        ]
         parts.append("\n".join(f"- {text.escape_markdown(line)}" for line in lines))
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -70,7 +75,8 @@ def plain(tasks: Tasks) -> str:
     for name, task in tasks.items():
         shown.append(f"{name}: {text.describe_task(task)}")
         shown += [f"  {next(remaining)}" for _ in task["models"]]
-        shown += [f"  {line}" for line in _spreads(task)]
+        shown += [f"  {line}" for line in _spreads(name, task)]
+        shown += [f"  {note}" for note in task.get("extras", []) if note.startswith("warning")]
     return "\n".join(["", *shown, *_warnings(tasks)])
 
 
@@ -89,15 +95,17 @@ def _best(task: Record) -> list[str]:
     return top if task["scored_on"] != "training" and len(top) < len(accuracies) else []
 
 
-def _spreads(task: Record) -> Iterator[str]:
+def _spreads(task_name: str, task: Record) -> Iterator[str]:
+    runs = "seeds" if task_name == plain_name(task_name) else "fits"
     for name, model in task["models"].items():
-        if model["seeds"] > 1:
+        if (count := model["seeds"]) > 1:
             spread = model["spreads"]["accuracy"]
-            yield f"{name}: means of {model['seeds']} seeds. The accuracy's spread is {spread:.4f}."
+            yield f"{name}: means of {count} {runs}. The accuracy's spread is {spread:.4f}."
 
 
-def _notes(task: Record) -> Iterator[str]:
-    yield from _spreads(task)
+def _notes(name: str, task: Record) -> Iterator[str]:
+    yield from task.get("extras", [])
+    yield from _spreads(name, task)
     single = [k for k, model in task["models"].items() if text.is_single_fit(model, model["seeds"])]
     if single and task["verdicts"]:
         yield text.single_fits(single)

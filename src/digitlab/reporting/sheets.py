@@ -1,6 +1,6 @@
 """Figures made of small images: samples, mistakes and learned weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,10 +60,10 @@ def sample_rows(count: int) -> Array:
     return stream(0, "sheet").permutation(count)[:100]
 
 
-def sample_sheet(images: Array, labels: Sequence[object] = ()) -> Any:
+def sample_sheet(images: Array, labels: Iterable[object] = (), what: str = "random images") -> Any:
     """Up to 100 images of 0..1, ten to a row."""
     captions = [short(label, 8) for label in labels]
-    return sheet(list(images), 10, f"{len(images)} random images", captions)
+    return sheet(list(images), 10, f"{len(images)} {what}", captions)
 
 
 def mistakes_sheet(name: str, found: Sequence[Sequence[tuple[Array, object, object]]]) -> Any:

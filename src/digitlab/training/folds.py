@@ -1,8 +1,8 @@
 """Training one model on every fold of a split, and keeping the results."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from digitlab.core.machine import memory, usable_cores
 from digitlab.core.seeds import derive_seed
 from digitlab.core.settings import build
 from digitlab.data.copies import image_hashes
+from digitlab.data.extras import TEST, TRAIN, Extra, tested_on, used
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.models.answers import Answers, vote
@@ -26,6 +27,7 @@ from digitlab.training.cluster import run_on_cluster
 from digitlab.training.job import Data, Fit, Job
 from digitlab.training.local import run_locally
 from digitlab.training.outcome import Outcome
+from digitlab.training.pool import Pool
 from digitlab.training.progress import Progress
 
 _MOST_FITS_DRAWN = 10
@@ -59,16 +61,22 @@ def model_for(settings: Mapping[str, Any], seed: int, threshold: float | None) -
 
 
 def train(
-    name: str, settings: Mapping[str, Any], seed: int, subset: Subset, split: Split, folder: Path
+    name: str,
+    settings: Mapping[str, Any],
+    seed: int,
+    subset: Subset,
+    split: Split,
+    folder: Path,
+    extras: Sequence[Extra] = (),
 ) -> Outcome:
-    """Fit every fold with every seed. Write the outcome and one model into `folder`."""
+    """Fit every fold with every seed. Write the outcomes and one model into `folder`."""
 
     def model(*stream: str | int) -> Classifier:
         # Each fit draws from a stream of its own, so no model, fold or seed can change another.
         own_seed = derive_seed(settings.get("seed", seed), name, *stream)
         return model_for(settings, own_seed, subset.threshold)
 
-    plan, first = plan_for(settings), model(0)
+    plan, first, pool = plan_for(settings), model(0), Pool(subset, split, extras)
     seeds = plan.seeds if first.is_random else 1
     refit = plan.refit and isinstance(first, Learner | Committee)
     places = [(run, fold) for run in range(seeds) for fold in range(len(split))]
@@ -83,30 +91,40 @@ def train(
     for index, each in enumerate(models):
         for member in each.recruits() if isinstance(each, Committee) else [each]:
             watched = not jobs and split.scored_on == "validation"
-            jobs.append(Job(member, *rows[index], index == saved, split.fingerprint, watched))
-    fits = _run(name, jobs, subset)
+            jobs.append(pool.job(member, *rows[index], index == saved, watched))
+    fits = _run(name, jobs, pool.data, len(subset.classes))
     members = len(fits) // len(models)
     by_model = [fits[at : at + members] for at in range(0, len(fits), members)]
     source = "rows that are not reserved for tests" if refit else "training rows of the first fold"
     about = f"the {len(rows[saved][0]):,} {source} ({split.description})"
-    _save(models[saved], by_model[saved], subset, rows[saved][0], about, folder)
+    about += "".join(f", and {len(e.subset.data):,} of {e.name}" for e in used(extras, TRAIN))
+    _save(models[saved], by_model[saved], pool, rows[saved][0], about, folder)
 
-    answers = [_answers(each, subset) for each in by_model[: len(places)]]
-    scored = [part for _, part in rows[: len(places)]]
-    run, fold = np.repeat(np.array(places, np.int16), list(map(len, scored)), axis=0).T.copy()
+    def predictions(part: int, scored: list[Array], places: list[tuple[int, int]]) -> Outcome:
+        answers = [_answers(each, part, subset) for each in by_model[: len(places)]]
+        run, fold = np.repeat(np.array(places, np.int16), list(map(len, scored)), axis=0).T.copy()
+        return Outcome(
+            name=name,
+            row=np.concatenate(scored).astype(np.int32),
+            seed=run,
+            fold=fold,
+            predicted=np.searchsorted(subset.classes, np.concatenate([a.labels for a in answers])),
+            probabilities=_joined([each.probabilities for each in answers]),
+            ranking=_joined([each.ranking for each in answers]),
+            is_random=first.is_random,
+        )
+
+    # All fits score the same rows of another dataset, so there each counts as a seed.
+    as_seeds = [(number, 0) for number in range(len(places))]
+    for part, extra in enumerate(used(extras, TEST), 1):
+        found = predictions(part, [np.arange(len(extra.subset.data))] * len(places), as_seeds)
+        replace(found, name=tested_on(name, extra.name)).save(folder / extra.folder)
     drawn = fits[: min(_MOST_FITS_DRAWN, members * len(places))]
-    outcome = Outcome(
-        name=name,
-        row=np.concatenate(scored).astype(np.int32),
-        seed=run,
-        fold=fold,
-        predicted=np.searchsorted(subset.classes, np.concatenate([a.labels for a in answers])),
-        probabilities=_joined([each.probabilities for each in answers]),
-        ranking=_joined([each.ranking for each in answers]),
+    outcome = replace(
+        predictions(0, [scored for _, scored in rows[: len(places)]], places),
         warnings=list(dict.fromkeys(text for fit in fits for text in fit.warnings)),
         split=split.identity,
         scored_on=split.scored_on,
-        is_random=first.is_random,
         idle=sorted(first.idle_params() | (set() if first.is_random else {"seed", "seeds"})),
         curves=[[each for each in fit.exhibits if isinstance(each, Curves)] for fit in drawn],
         pictures=[each for each in fits[0].exhibits if isinstance(each, Pictures)],
@@ -115,20 +133,19 @@ def train(
     return outcome
 
 
-def _run(name: str, jobs: list[Job], subset: Subset) -> list[Fit]:
-    data = Data(subset.data.images, subset.data.labels)
+def _run(name: str, jobs: list[Job], data: Data, classes: int) -> list[Fit]:
     with Progress(name, len(jobs), "fits") as progress:
         if address := os.environ.get("DIGITLAB_SCHEDULER"):
             return run_on_cluster(address, jobs, data, progress)
         shape = data.images.shape[1], data.images.shape[2]
-        each = jobs[-1].model.check_memory(len(jobs[-1].fitted), shape, len(subset.classes))
+        each = jobs[-1].model.check_memory(len(jobs[-1].fitted), shape, classes)
         most_at_once = min(usable_cores(), int(0.5 * memory() / (1 + each)))
         return run_locally(jobs, data, max(1, most_at_once), progress)
 
 
-def _answers(fits: list[Fit], subset: Subset) -> Answers:
+def _answers(fits: list[Fit], part: int, subset: Subset) -> Answers:
     """A fold's only fit, or its committee's vote."""
-    answers = [fit.answers for fit in fits if fit.answers]
+    answers = [fit.answers[part] for fit in fits]
     return answers[0] if len(answers) == 1 else vote(np.array(subset.classes), answers)
 
 
@@ -137,17 +154,13 @@ def _joined(parts: list[Any]) -> Array | None:
 
 
 def _save(
-    unfitted: Classifier, fits: list[Fit], subset: Subset, rows: Array, fitted_on: str, folder: Path
+    unfitted: Classifier, fits: list[Fit], pool: Pool, rows: Array, fitted_on: str, folder: Path
 ) -> None:
     if not (members := [fit.model for fit in fits if fit.model is not None]):
         return
     model = unfitted.seat(members) if isinstance(unfitted, Committee) else members[0]
-    images = subset.data.images
-    about = {
-        "fitted_on": fitted_on,
-        "layout": subset.data.layout,
-        "style": asdict(subset.data.style(rows)),
-    }
+    about = {"fitted_on": fitted_on, "layout": pool.own.layout, "style": asdict(pool.style(rows))}
     save_model(model, folder, about)
-    hashes = image_hashes(images, rows, members[0].binarize)
+    learned = np.append(rows, np.unique(pool.repeated))
+    hashes = image_hashes(pool.data.images, learned, members[0].binarize)
     write_arrays(folder / "fitted.npz", {"row": rows, "hash": hashes})

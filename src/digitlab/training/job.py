@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -38,6 +39,8 @@ class Job:
     keep_model: bool
     data_fingerprint: str
     watched: bool = False  # whether the scored rows are also scored after each epoch
+    also_scored: tuple[Array, ...] = ()  # the rows of each dataset of also_test
+    first_extra: float = math.inf  # the rows from this one on are not the task's own
 
     @cached_property
     def checkpoint(self) -> Path:
@@ -48,7 +51,7 @@ class Job:
 
 
 class Fit(NamedTuple):
-    answers: Answers | None  # None if the job scores no rows
+    answers: list[Answers]  # for the scored rows, if there are any, and then for `also_scored`
     exhibits: list[Exhibit]
     warnings: list[str]
     model: Learner | None
@@ -72,7 +75,8 @@ def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str]
     monitor = _JobMonitor(job, progress, say)
     with sharing_cores():
         model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
-        answers = model.answer(data.images, rows=job.scored) if len(job.scored) else None
+        parts = [job.scored, *job.also_scored] if len(job.scored) else []
+        answers = [model.answer(data.images, rows=rows) for rows in parts]
     kept = model if job.keep_model and isinstance(model, Learner) else None
     return Fit(answers, model.exhibits(), monitor.warnings, kept, monitor.file)
 
@@ -81,6 +85,7 @@ class _JobMonitor(Monitor):
     def __init__(self, job: Job, progress: Callable[..., None], say: Callable[[str], None]):
         self._job, self._progress, self._say = job, progress, say
         self.watched = job.scored if job.watched else None
+        self.first_extra = job.first_extra
         self.file: Path | None = None
         self.warnings: list[str] = []
 

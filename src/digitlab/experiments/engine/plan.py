@@ -112,9 +112,9 @@ class Plan:
             found |= self.before[stage] if stage in found else set()
         return found
 
-    def making(self, parent: Path, tasks: Iterable[str]) -> set[Stage]:
-        """The stages that write into these tasks' folders under `parent`."""
-        folders = [(parent / task).as_posix() for task in tasks]
+    def making(self, parent: Path, names: Iterable[str]) -> set[Stage]:
+        """The stages that write into these folders under `parent`."""
+        folders = [(parent / name).as_posix() for name in names]
         return {s for s in self.stages if any(overlap(o, f) for o in s.outs for f in folders)}
 
     def of_tasks(self, tasks: Iterable[str]) -> set[Stage]:

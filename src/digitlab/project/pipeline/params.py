@@ -83,6 +83,12 @@ def read_lock() -> dict[str, Any]:
     return dict((lock or {}).get("stages", {}))
 
 
+def output_hash(lock: dict[str, Any], stage: str) -> str | None:
+    """Of a stage with one output, if it has run."""
+    [output] = lock.get(stage, {}).get("outs", [{}])
+    return output.get("md5")  # type: ignore[no-any-return]
+
+
 def task_seed(params: Any, task: str) -> int:
     """The seed that chooses a task's rows: its sample, its folds and its sealed rows."""
     own = params["tasks"][task].get("seed")
@@ -93,13 +99,22 @@ def models_of(params: Any, task: str) -> list[str]:
     return [name for name, model in params["models"].items() if model["task"] == task]
 
 
+def other_datasets(params: Any, task: str) -> list[str]:
+    """Those of also_train and also_test."""
+    lists = (params["tasks"][task].get(key) or [] for key in ("also_train", "also_test"))
+    return list(dict.fromkeys(name for names in lists for name in names))
+
+
+def datasets_of(params: Any, task: str) -> list[str]:
+    return [params["tasks"][task]["dataset"], *other_datasets(params, task)]
+
+
 def params_of(params: Any, model: str) -> dict[str, Any]:
     """The part of the params that a model's scores depend on."""
     task = params["models"][model]["task"]
-    dataset = params["tasks"][task]["dataset"]
     return {
         "seed": params["seed"],
-        "datasets": {dataset: params["datasets"][dataset]},
+        "datasets": {name: params["datasets"][name] for name in datasets_of(params, task)},
         "tasks": {task: params["tasks"][task]},
         "models": {model: params["models"][model]},
     }

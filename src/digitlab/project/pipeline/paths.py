@@ -9,6 +9,8 @@ VALIDATED = Path("data/validated")
 MNIST = Path("data/raw/mnist")
 EX3 = Path("data/generated/ex3")
 DATASETS = Path("data/datasets")
+GATHERED = Path("data/gathered")
+HASHES = "hashes.json"  # of a task's other datasets, as dvc.lock had them when they were read
 TASKS = Path("data/tasks")
 MODELS = Path("data/models")
 

@@ -1,0 +1,86 @@
+"""Copies of images in another dataset, where they may have another size, polarity or contrast."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from PIL import Image
+
+from digitlab.core.files import Array
+
+_WAVES = 10  # along each axis: an image is compared by its slowest cosines
+# What the best match leaves unexplained. Of MNIST, resized copies leave up to 0.04, and no test
+# image comes closer to a training image than about 0.05.
+_MOST_MISFIT = 0.05
+_LENGTH = 2048  # of a sketch. Its numbers are whole, so that any BLAS sums their products exactly
+_NUMBERS_AT_ONCE = 2**22
+
+Shrink = Callable[[int, int], Array]  # the matrix that takes a line of so many pixels to so many
+
+
+def lookalikes(images: Array, rows: Array, known: Array, known_rows: Array) -> Array:
+    """Mark those of `images[rows]` that are the same drawing as one of `known[known_rows]`."""
+    found, common = np.zeros(len(rows), bool), np.minimum(images.shape[1:], known.shape[1:])
+    if not len(rows) or not len(known_rows):
+        return found
+    down, across = np.indices(np.minimum(common, _WAVES).tolist()).reshape(2, -1)[:, 1:]
+    for shrink in _SHRINKS[: 1 if images.shape[1:] == known.shape[1:] else None]:
+        new = _sketches(images, rows[~found], common, shrink)
+        old = _sketches(known, known_rows, common, shrink)
+        nearest = [abs(new[part] @ old.T).argmax(1) for part in _parts(len(new), len(old))]
+        misfits = _misfits(new, old[np.concatenate(nearest)], down**2 + across**2)
+        found[~found] = misfits < _MOST_MISFIT
+        if found.all():
+            break
+    return found
+
+
+def _filtered(kind: Image.Resampling) -> Shrink:
+    def shrink(old: int, new: int) -> Array:
+        return np.asarray(Image.fromarray(np.eye(old, dtype=np.float32)).resize((old, new), kind))
+
+    return shrink
+
+
+def _interpolated(old: int, new: int) -> Array:
+    """Between the two nearest pixels, as OpenCV and PyTorch resize."""
+    places = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    return np.asarray(np.maximum(1 - abs(places - np.arange(old)), 0))
+
+
+def _trimmed(old: int, new: int) -> Array:
+    return np.eye(new, old, (old - new) // 2)
+
+
+_FILTERS = "BICUBIC", "BILINEAR", "LANCZOS", "BOX", "NEAREST"
+_SHRINKS = [*(_filtered(Image.Resampling[name]) for name in _FILTERS), _interpolated, _trimmed]
+
+
+def _sketches(images: Array, rows: Array, shape: Array, shrink: Shrink) -> Array:
+    """How much of each cosine the images hold at this shape, but for their mean grey."""
+    down, across = (
+        np.cos(np.pi / new * np.outer(range(min(new, _WAVES)), np.arange(new) + 0.5))
+        @ shrink(old, new)
+        for old, new in zip(images.shape[1:], shape.tolist(), strict=True)
+    )
+    sketches = []
+    for part in _parts(len(rows), images[0].size):
+        waves = (down @ images[rows[part]] @ across.T).reshape(-1, len(down) * len(across))
+        sketches.append(np.rint(_LENGTH * _unit(waves[:, 1:])).astype(np.float32))
+    return np.concatenate(sketches)
+
+
+def _misfits(new: Array, old: Array, blur: Array) -> Array:
+    """What is left of each new sketch, once the old one is scaled and blurred to fit it best."""
+    new, old = _unit(new.astype(float)), _unit(old.astype(float))
+    change = _unit(old * (blur - np.vecdot(old * blur, old)[:, None]))
+    explained = np.vecdot(new, old) ** 2 + np.vecdot(new, change) ** 2
+    return np.asarray(np.sqrt(np.maximum(1 - explained, 0)))
+
+
+def _unit(vectors: Array) -> Array:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-3))
+
+
+def _parts(count: int, numbers_each: int) -> Iterator[slice]:
+    step = 1 + _NUMBERS_AT_ONCE // numbers_each
+    return (slice(at, at + step) for at in range(0, count, step))
