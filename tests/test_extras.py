@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from project import MLP, PARAMS, stages_run
+from scipy import ndimage
 from sklearn.metrics import confusion_matrix
 
 import digitlab
@@ -65,6 +66,7 @@ COPIES = {
     "bilinear": lambda images: resized(images, 16, FILTERS.BILINEAR),
     "nearest": lambda images: resized(images, 20, FILTERS.NEAREST),
     "Lanczos": lambda images: resized(images, 12, FILTERS.LANCZOS),
+    "zoomed": lambda images: ndimage.zoom(images, (1, 0.72, 0.72), order=1),
     "enlarged": lambda images: resized(images, 40, FILTERS.BILINEAR),
 }
 

@@ -41,30 +41,42 @@ def _filtered(kind: Image.Resampling) -> Shrink:
     return shrink
 
 
-def _interpolated(old: int, new: int) -> Array:
-    """Between the two nearest pixels, as OpenCV and PyTorch resize."""
-    places = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
-    return np.asarray(np.maximum(1 - abs(places - np.arange(old)), 0))
+def _between_pixels(old: int, new: int) -> Array:
+    """As OpenCV and PyTorch resize."""
+    return _interpolating((np.arange(new) + 0.5) * old / new - 0.5, old)
+
+
+def _between_corners(old: int, new: int) -> Array:
+    """As SciPy's zoom does."""
+    return _interpolating(np.linspace(0, old - 1, new), old)
+
+
+def _interpolating(places: Array, old: int) -> Array:
+    return np.asarray(np.maximum(1 - abs(places[:, None] - np.arange(old)), 0))
 
 
 def _trimmed(old: int, new: int) -> Array:
     return np.eye(new, old, (old - new) // 2)
 
 
-_FILTERS = "BICUBIC", "BILINEAR", "LANCZOS", "BOX", "NEAREST"
-_SHRINKS = [*(_filtered(Image.Resampling[name]) for name in _FILTERS), _interpolated, _trimmed]
+_FILTERS = "BICUBIC", "BILINEAR", "LANCZOS", "HAMMING", "BOX", "NEAREST"
+_SHRINKS = [_filtered(Image.Resampling[name]) for name in _FILTERS]
+_SHRINKS += [_between_pixels, _between_corners, _trimmed]
 
 
 def _sketches(images: Array, rows: Array, shape: Array, shrink: Shrink) -> Array:
     """How much of each cosine the images hold at this shape, but for their mean grey."""
+    lower, narrower = map(shrink, images.shape[1:], shape.tolist())
     down, across = (
-        np.cos(np.pi / new * np.outer(range(min(new, _WAVES)), np.arange(new) + 0.5))
-        @ shrink(old, new)
-        for old, new in zip(images.shape[1:], shape.tolist(), strict=True)
+        np.cos(np.pi / side * np.outer(range(min(side, _WAVES)), np.arange(side) + 0.5))
+        for side in shape
     )
     sketches = []
-    for part in _parts(len(rows), images[0].size):
-        waves = (down @ images[rows[part]] @ across.T).reshape(-1, len(down) * len(across))
+    for part in _parts(len(rows), 16 * images[0].size):
+        some = images[rows[part]].astype(float)
+        ends = (end(some, axis=(1, 2), keepdims=True) for end in (np.min, np.max))
+        small = np.clip(lower @ some @ narrower.T, *ends)  # a filter overshoots, a picture cannot
+        waves = (down @ small @ across.T).reshape(len(some), -1)
         sketches.append(np.rint(_LENGTH * _unit(waves[:, 1:])).astype(np.float32))
     return np.concatenate(sketches)
 
