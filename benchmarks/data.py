@@ -1,6 +1,7 @@
 """The benchmarks' arrays: training images and labels, then test images and labels."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
 
@@ -24,13 +25,15 @@ def arrays(name):
     if name == "pair":
         rows = np.isin(labels, [3, 8])
         images, labels, test = np.uint8(255) * (images[rows] > 0), labels[rows] // 8, test[rows]
-    if limit := {"mnist 20,000": 20000, "64x64": 20000, "47 classes": 20000, "200 rows": 200}.get(
-        name
-    ):
+    if name == "4 vs 9":
+        rows = np.isin(labels, [4, 9])
+        images, labels, test = images[rows] / np.float32(255), labels[rows] // 9, test[rows]
+    limits = {"64x64": 20000, "47 classes": 20000, "200 rows": 200}
+    if limit := int(name.split()[1].replace(",", "")) if "," in name else limits.get(name):
         rows = np.r_[:limit, 60000:70000]
         images, labels, test = images[rows], labels[rows], test[rows]
-    if name in ("8x8", "64x64"):
-        size = tuple(map(int, name.split("x")))
+    if size := re.match(r"(\d+)x", name):
+        size = (int(size[1]),) * 2
         images = np.array([Image.fromarray(image).resize(size, Image.BILINEAR) for image in images])
     if name == "dense":
         images = np.maximum(

@@ -22,11 +22,11 @@ CORES = len(os.sched_getaffinity(0))
 REPEATS, ENOUGH_SECONDS = 7, 3
 
 
-def timed(work):
+def timed(work, compiles):
     """The first run's seconds, the median of the later ones, and the result."""
     times = []
     while len(times) <= REPEATS and (
-        sum(times[1:]) < ENOUGH_SECONDS and sum(times[:1]) < 3 * ENOUGH_SECONDS
+        sum(times[1:]) < ENOUGH_SECONDS and (compiles or sum(times[:1]) < 3 * ENOUGH_SECONDS)
     ):
         start = time.perf_counter()
         result = work()
@@ -75,7 +75,8 @@ def main(name, title, file):
             for n in {1, CORES}
         }
 
-    timings = {variant: timed(work) for variant, work in variants.items()}
+    timings = {variant: timed(work, variant == "compiled") for variant, work in variants.items()}
+    print({variant: round(found[1], 4) for variant, found in timings.items()}, file=sys.stderr)
     best = min(timings, key=lambda variant: timings[variant][1])
     first, median, result = timings[best]
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6

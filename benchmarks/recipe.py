@@ -6,14 +6,28 @@ import numpy as np
 
 
 def layers(sizes, relu=True):
-    random = np.random.default_rng(0)
-    return [
-        (
-            np.float32(random.normal(0, (2 / (a if relu else a + b)) ** 0.5, (a, b))),
-            np.zeros(b, "f4"),
-        )
-        for a, b in pairwise(sizes)
-    ]
+    return [_layer((a, b), a if relu else a + b) for a, b in pairwise(sizes)]
+
+
+def _layer(shape, inputs):
+    weights = np.random.default_rng(shape).normal(0, (2 / inputs) ** 0.5, shape)
+    return np.float32(weights), np.zeros(shape[-1], "f4")
+
+
+def network(pixels, hidden, classes, blocks):
+    """The filters, as (down, across, channel, filter), and then the dense layers."""
+    filters, side, given = [], round(pixels**0.5), 1
+    for channels in blocks.channels:
+        for _ in range(blocks.convolutions):
+            shape = blocks.kernel, blocks.kernel, given, channels
+            filters.append(_layer(shape, np.prod(shape[:3])))
+            side, given = side - (0 if blocks.padding else blocks.kernel - 1), channels
+        side //= 2
+    return filters + layers([side * side * given, *hidden, classes])
+
+
+def fading(fade, steps):
+    return np.float32(1 - fade * (np.arange(steps) / steps) ** 4)
 
 
 def one_cycle(rate, steps):

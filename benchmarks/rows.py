@@ -1,10 +1,16 @@
 """The work that is timed. Every side gets the same arrays and the same settings."""
 
 from dataclasses import dataclass, field
-
-import numpy as np
+from typing import NamedTuple
 
 ALL = ("jax", "torch", "sklearn")
+
+
+class Blocks(NamedTuple):
+    channels: tuple = ()
+    convolutions: int = 1
+    kernel: int = 5
+    padding: bool = False
 
 
 @dataclass(frozen=True)
@@ -18,10 +24,25 @@ class Row:
     avx2: bool = False
 
 
-def adam(data="mnist", goal=1, hidden=(256,), batch=128, epochs=2, rate=0.004, more=None, **row):
-    settings = {"hidden": hidden, "batch": batch, "epochs": epochs, "rate": rate}
-    recipe = {"warp": 0, "smoothing": 0.0, "decay": 0.0} | (more or {})
-    return Row("adam", data, goal, settings | recipe, **row)
+def adam(data="mnist", goal=1, peers=ALL, folds=1, avx2=False, **settings):
+    usual = {"hidden": (256,), "blocks": Blocks(), "batch": 128, "epochs": 2, "rate": 0.004}
+    usual |= {"warp": 0, "fade": 0.0, "smoothing": 0.0, "decay": 0.0}
+    return Row("adam", data, goal, usual | settings, peers, folds, avx2)
+
+
+def cnn(blocks, data="mnist 5,000", goal=1, **settings):
+    usual = {"hidden": (128,), "epochs": 1, "smoothing": 0.1, "decay": 0.05}
+    return adam(data, goal, ALL[:2], blocks=blocks, **usual | settings)
+
+
+def predict(images, calls, blocks):
+    hidden, peers = ((128,), ALL[:2]) if blocks.channels else ((256,), ALL)
+    settings = {"images": images, "calls": calls, "hidden": hidden, "blocks": blocks}
+    return Row("predict", "mnist", 2, settings, peers)
+
+
+def per_sample(data, epochs, units=100):
+    return Row("per_sample", data, 4, {"epochs": epochs, "units": units})
 
 
 def optimum(data, goal, l2, solver, tolerance, peers=("sklearn",), **row):
@@ -29,49 +50,47 @@ def optimum(data, goal, l2, solver, tolerance, peers=("sklearn",), **row):
     return Row("optimum", data, goal, {"l2": l2, "solver": solver, "tol": tolerance}, peers, **row)
 
 
-AUGMENTED = {"warp": 0.5, "smoothing": 0.1, "decay": 0.05}
+DEFAULT, RECORD = Blocks((16, 32)), Blocks((32, 64), 2, 3)
+DISTORTED = {"warp": 0.5, "smoothing": 0.1, "decay": 0.05}
 ROWS = {
-    "per-sample 784-100-1": Row("per_sample", "pair", 4, {"epochs": 2}),
-    "per-sample 784-100-10": Row("per_sample", "mnist 20,000", 4, {"epochs": 1}),
     "optimum, MNIST": optimum("mnist", 10, 1.0, "newton-cg", 1e-5),
+    "optimum, Fashion-MNIST": optimum("fashion", 2, 1.0, "newton-cg", 1e-5),
     "optimum, ex3, l2 1": optimum("ex3", 2, 1.0, "newton-cg", 3e-5, ("jax", "sklearn")),
     "optimum, ex3, l2 0.1": optimum("ex3", 2, 0.1, "newton-cg", 1e-5, ("jax", "sklearn")),
-    "optimum, 3/8, 10 folds": optimum("pair", 2, 1.0, "newton-cg", 1e-4, folds=10),
-    "optimum, Fashion-MNIST": optimum("fashion", 2, 1.0, "newton-cg", 1e-5),
+    "optimum, 3 vs 8, 10 folds": optimum("pair", 2, 1.0, "newton-cg", 1e-4, folds=10),
     "descent, 2,000 steps": Row("descent", "ex3", 2, {"steps": 2000}, ("jax", "torch")),
-    "Adam 784-256-10": adam(goal=2, epochs=5),
-    "Adam, 10 folds": adam(goal=2, epochs=1, folds=10),
-    "to 98%": adam(goal=2, epochs=4),
-    "to 99.2%": adam(goal=2, hidden=(512,), epochs=12, more=AUGMENTED, peers=ALL[:2]),
-    "predict 1 image": Row("predict", "mnist", 2, {"images": 1, "calls": 2000}),
-    "predict 70,000": Row("predict", "mnist", 2, {"images": 70000, "calls": 1}),
     "Naive Bayes": Row("naive_bayes", "mnist", 2),
-    **{f"other: {units} units": adam(hidden=(units,)) for units in (30, 100, 300, 1000)},
-    "other: two layers": adam(hidden=(300, 100)),
-    "other: batch 16": adam(batch=16, epochs=1, rate=0.001),
-    "other: batch 512": adam(batch=512),
-    "other: dense pixels": adam("dense"),
-    "other: 8x8": adam("8x8"),
-    "other: 64x64": adam("64x64"),
-    "other: 200 rows": adam("200 rows", epochs=20),
-    "other: 47 classes": adam("47 classes"),
-    "other: AVX2 only": adam(avx2=True),
+    "per sample, 3 vs 8": per_sample("pair", 2),
+    "per sample, 4 vs 9 as floats": per_sample("4 vs 9", 2, units=120),
+    "per sample, ten digits": per_sample("mnist 20,000", 1),
+    "MLP to 98%": adam(goal=2, epochs=4),
+    "MLP to 99.2%, distorted": adam(goal=2, hidden=(512,), epochs=12, peers=ALL[:2], **DISTORTED),
+    "MLP, 10 folds": adam(goal=2, epochs=1, folds=10),
+    "MLP predicts 1 image": predict(1, 2000, Blocks()),
+    "MLP predicts 70,000": predict(70000, 1, Blocks()),
+    "CNN to 99%": cnn(Blocks((8, 16)), "mnist", 2, batch=64, epochs=2, rate=0.008, warp=0.2),
+    "CNN to 99.5%, distorted": cnn(DEFAULT, "mnist", 2, epochs=2, rate=0.005, warp=0.7, fade=0.8),
+    "CNN, an epoch": cnn(DEFAULT, "mnist", 2),
+    "CNN of the record, 10,000 images": cnn(RECORD, "mnist 10,000", 2, hidden=(256,)),
+    "CNN predicts 1 image": predict(1, 2000, DEFAULT),
+    "CNN predicts 70,000": predict(70000, 1, DEFAULT),
     "other: optimum, 200 rows": optimum("200 rows", 1, 1.0, "newton-cg", 3e-5),
     "other: optimum, 8x8": optimum("8x8", 1, 1.0, "newton-cholesky", 1e-4),
     "other: optimum, 47 classes": optimum("47 classes", 1, 1.0, "newton-cg", 1e-5),
+    **{f"other: MLP, {units} units": adam(hidden=(units,)) for units in (30, 100, 1000)},
+    "other: MLP, two layers": adam(hidden=(300, 100)),
+    "other: MLP, batch 16": adam(batch=16, epochs=1, rate=0.001),
+    "other: MLP, batch 512": adam(batch=512),
+    "other: MLP, dense pixels": adam("dense"),
+    "other: MLP, 8x8": adam("8x8"),
+    "other: MLP, 64x64": adam("64x64"),
+    "other: MLP, 200 rows": adam("200 rows", epochs=20),
+    "other: MLP, 47 classes": adam("47 classes"),
+    "other: MLP, AVX2 only": adam(avx2=True),
+    "other: CNN, 8 and 8 channels": cnn(Blocks((8, 8), kernel=3)),
+    "other: CNN, 64 and 128 channels": cnn(Blocks((64, 128), kernel=3)),
+    "other: CNN, kernel 7": cnn(Blocks((24, 48), kernel=7)),
+    "other: CNN, padded, three blocks": cnn(Blocks((16, 32, 64), kernel=5, padding=True)),
+    "other: CNN, 16x16": cnn(Blocks((20, 40), 2, 3, padding=True), "16x16 5,000"),
+    "other: CNN, 64x64": cnn(Blocks((16, 32, 32), kernel=5), "64x64 5,000"),
 }
-
-
-def operations(row, X, y):
-    """The floating-point operations of the work done densely, if their number is fixed."""
-    pixels, classes, settings = X[0].size, y.max() + 1, row.settings
-    if row.kind == "descent":
-        return 4 * len(X) * pixels * classes * settings["steps"]
-    if row.kind == "predict":
-        return 2 * settings["images"] * settings["calls"] * 256 * (pixels + classes)
-    if "epochs" not in settings:
-        return None
-    sizes = np.array([pixels, *settings.get("hidden", [100]), classes])
-    weights = sizes[:-1] * sizes[1:]
-    rows = len(X) * max(1, row.folds - 1) * settings["epochs"]
-    return int(rows * (6 * weights.sum() - 2 * weights[0]))

@@ -3,7 +3,7 @@
 import os
 import warnings
 
-from digitlab import MLP, FitWarning, NaiveBayes, OneVsAll
+from digitlab import CNN, MLP, FitWarning, NaiveBayes, OneVsAll
 
 warnings.simplefilter("ignore", FitWarning)
 
@@ -12,9 +12,9 @@ def use_threads(count):
     os.environ["DIGITLAB_WORKERS"] = str(count)
 
 
-def per_sample(X, y, epochs):
+def per_sample(X, y, epochs, units):
     rule = {"activation": "sigmoid", "loss": "squared_error", "optimizer": "sgd", "batch_size": 1}
-    model = MLP(**rule, learning_rate=0.5, schedule="constant", epochs=epochs)
+    model = MLP(hidden=(units,), **rule, learning_rate=0.5, schedule="constant", epochs=epochs)
     return {"": lambda: model.fit(X, y).predict}
 
 
@@ -27,15 +27,19 @@ def descent(X, y, steps):
     return {"": lambda: model.fit(X, y).weights_[0]}
 
 
-def adam(X, y, hidden, batch, epochs, rate, warp, smoothing, decay):
-    model = MLP(hidden=hidden, batch_size=batch, epochs=epochs, learning_rate=rate)
-    model.set_params(deskew=warp > 0, affine=warp, elastic=warp)
+def _network(blocks, **settings):
+    return CNN(**blocks._asdict(), **settings) if blocks.channels else MLP(**settings)
+
+
+def adam(X, y, hidden, blocks, batch, epochs, rate, warp, fade, smoothing, decay):
+    model = _network(blocks, hidden=hidden, batch_size=batch, epochs=epochs, learning_rate=rate)
+    model.set_params(deskew=warp > 0, affine=warp, elastic=warp, fade=fade)
     model.set_params(label_smoothing=smoothing, weight_decay=decay)
     return {"": lambda: model.fit(X, y).predict}
 
 
-def predict(X, y, images, calls):
-    model = MLP(hidden=(256,), epochs=1).fit(X[:1000], y[:1000])
+def predict(X, y, images, calls, hidden, blocks):
+    model = _network(blocks, hidden=hidden, epochs=1).fit(X[:1000], y[:1000])
 
     def work():
         for call in range(calls):

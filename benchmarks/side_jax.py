@@ -9,25 +9,41 @@ import optax
 from jax.scipy.ndimage import map_coordinates
 
 from benchmarks import recipe
+from benchmarks.rows import Blocks
+
+DENSE = Blocks()
 
 
 def use_threads(_count):
     """XLA shares one pool among concurrent calls."""
 
 
-def forward(layers, x, activation=jax.nn.relu):
+def forward(layers, x, blocks=DENSE, activation=jax.nn.relu):
+    if blocks.channels:
+        side, padding = round(x.shape[1] ** 0.5), "SAME" if blocks.padding else "VALID"
+        x, order = x.reshape(-1, side, side, 1), ("NHWC", "HWIO", "NHWC")
+        for n in range(1, len(blocks.channels) * blocks.convolutions + 1):
+            (w, b), *layers = layers
+            x = jax.lax.conv_general_dilated(x, w, (1, 1), padding, dimension_numbers=order)
+            x = activation((x if n % blocks.convolutions else _pooled(x)) + b)
+        x = x.reshape(len(x), -1)
     for weights, biases in layers[:-1]:
         x = activation(x @ weights + biases)
     return x @ layers[-1][0] + layers[-1][1]
+
+
+def _pooled(x):
+    half = x.shape[1] // 2
+    return x[:, : 2 * half, : 2 * half].reshape(len(x), half, 2, half, 2, -1).max((2, 4))
 
 
 def labels_of(logits):
     return logits.argmax(1) if logits.shape[1] > 1 else logits[:, 0] > 0
 
 
-def per_sample(X, y, epochs):
+def per_sample(X, y, epochs, units):
     X, Y = jnp.asarray(X), jnp.asarray(recipe.targets(y))
-    start = recipe.layers([X.shape[1], 100, Y.shape[1]], relu=False)
+    start = recipe.layers([X.shape[1], units, Y.shape[1]], relu=False)
 
     @partial(jax.jit, static_argnums=(4, 5))
     def epoch(layers, X, Y, order, fused, unroll):
@@ -48,7 +64,7 @@ def per_sample(X, y, epochs):
         for _ in range(epochs):
             layers = epoch(layers, X, Y, random.permutation(len(X)), fused, unroll)
         jax.block_until_ready(layers)
-        return lambda X: labels_of(forward(layers, X, jax.nn.sigmoid))
+        return lambda X: labels_of(forward(layers, X, activation=jax.nn.sigmoid))
 
     ways = [(False, 1), (False, 4), (True, 1)]
     return {f"{'sum' if f else 'dot'}, unroll {u}": partial(fit, f, u) for f, u in ways}
@@ -109,55 +125,65 @@ def _warped(images, mixes, fields):
 
 
 @cache
-def _adam_epoch(warp, smoothing, decay):
+def _adam_epoch(blocks, warp, smoothing, decay):
     fields, spreads = recipe.warp_fields(warp)
 
     def loss(layers, x, y):
-        logits = forward(layers, x)
+        logits = forward(layers, x, blocks)
         wanted = optax.smooth_labels(jax.nn.one_hot(y, logits.shape[1]), smoothing)
         return optax.softmax_cross_entropy(logits, wanted).mean()
 
     @partial(jax.jit, donate_argnums=0)
-    def epoch(carry, X, y, batches, rates, draws):
-        def step(carry, batch):
-            (layers, state), (rows, rate, draw) = carry, batch
-            x = _warped(X[rows], (draw - 0.5) * spreads, fields) if warp else X[rows]
-            change, state = optax.scale_by_adam().update(jax.grad(loss)(layers, x, y[rows]), state)
-            layers = jax.tree.map(
-                lambda w, d: w - rate * (d + decay * (w.ndim - 1) * w), layers, change
-            )
-            return (layers, state), None
+    def step(carry, X, y, batch):
+        (layers, state), (rows, rate, draw) = carry, batch
+        x = _warped(X[rows], draw * spreads, fields) if warp else X[rows]
+        change, state = optax.scale_by_adam().update(jax.grad(loss)(layers, x, y[rows]), state)
+        layers = jax.tree.map(lambda w, d: w - rate * (d + decay * (w.ndim > 1) * w), layers, change)
+        return layers, state
 
-        return jax.lax.scan(step, carry, (batches, rates, draws))[0]
+    @partial(jax.jit, donate_argnums=0)
+    def scanned(carry, X, y, *batches):
+        return jax.lax.scan(lambda c, batch: (step(c, X, y, batch), None), carry, batches)[0]
 
-    return epoch, fields
+    def stepwise(carry, X, y, *batches):
+        for batch in zip(*batches, strict=True):
+            carry = step(carry, X, y, batch)
+        return carry
+
+    return stepwise if blocks.channels else scanned, fields  # convolutions are slower in a scan
 
 
-def adam(X, y, hidden, batch, epochs, rate, warp, smoothing, decay):
+def adam(X, y, hidden, blocks, batch, epochs, rate, warp, fade, smoothing, decay):
     X, labels, steps = jnp.asarray(X), jnp.asarray(y), -(-len(X) // batch)
-    epoch, fields = _adam_epoch(warp, smoothing, decay)
-    start = recipe.layers([X.shape[1], *hidden, y.max() + 1])
+    epoch, fields = _adam_epoch(blocks, warp, smoothing, decay)
+    start = recipe.network(X.shape[1], hidden, y.max() + 1, blocks)
+    all_rates = recipe.one_cycle(rate, epochs * steps).reshape(epochs, steps)
+    strengths = recipe.fading(fade, epochs * steps).reshape(epochs, steps, 1, 1, 1)
 
     def fit():
         layers, random = jax.tree.map(jnp.array, start), np.random.default_rng(0)
         carry = layers, optax.scale_by_adam().init(layers)
-        for rates in recipe.one_cycle(rate, epochs * steps).reshape(epochs, steps):
+        for rates, strength in zip(all_rates, strengths, strict=True):
             batches = np.resize(random.permutation(len(X)), (steps, batch))
-            draws = random.random((steps, 2, batch, 28 * (warp > 0)), np.float32)
+            draws = (random.random((steps, 2, batch, 28 * (warp > 0)), np.float32) - 0.5) * strength
             carry = epoch(carry, X, labels, batches, rates, draws)
         layers = jax.block_until_ready(carry[0])
         upright = (
             (lambda X: _warped(X, np.zeros((2, 1, 28), "f4"), fields)) if warp else jnp.asarray
         )
-        return lambda X: labels_of(forward(layers, upright(X)))
+        label = jax.jit(lambda x: labels_of(forward(layers, upright(x), blocks)))
+        return lambda X: np.concatenate([label(X[at : at + 500]) for at in range(0, len(X), 500)])
 
     return {"": fit}
 
 
-def predict(X, y, images, calls):
-    layers = jax.tree.map(jnp.asarray, recipe.layers([784, 256, 10]))
-    run = jax.jit(lambda x: labels_of(forward(layers, x)))
-    inputs = [jnp.asarray(X[call : call + images]) for call in range(calls)]
+def predict(X, y, images, calls, hidden, blocks):
+    layers = jax.tree.map(jnp.asarray, recipe.network(784, hidden, 10, blocks))
+    run = jax.jit(lambda x: labels_of(forward(layers, x, blocks)))
+    parts = max(1, images // 125) if blocks.channels else 1  # few images stay in the cache
+    inputs = [
+        jnp.asarray(part) for call in range(calls) for part in np.split(X[call:][:images], parts)
+    ]
 
     def work():
         for x in inputs:

@@ -15,9 +15,9 @@ sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
 use_threads = threadpool_limits
 
 
-def per_sample(X, y, epochs):
+def per_sample(X, y, epochs, units):
     rule = {"activation": "logistic", "solver": "sgd", "batch_size": 1, "momentum": 0, "alpha": 0}
-    model = MLPClassifier(**rule, learning_rate_init=0.05, max_iter=epochs, random_state=0)
+    model = MLPClassifier((units,), **rule, learning_rate_init=0.05, max_iter=epochs, random_state=0)
     return {"": lambda: model.fit(X, y).predict}
 
 
@@ -37,8 +37,8 @@ def adam(X, y, hidden, batch, epochs, rate, **_):
     return {"": lambda: model.fit(X, y).predict}
 
 
-def predict(X, y, images, calls):
-    model = MLPClassifier((256,), max_iter=1).fit(X[:1000], y[:1000])
+def predict(X, y, images, calls, hidden, **_):
+    model = MLPClassifier(hidden, max_iter=1).fit(X[:1000], y[:1000])
 
     def work():
         for call in range(calls):

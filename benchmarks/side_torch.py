@@ -1,20 +1,38 @@
-"""PyTorch on the CPU, with its fused optimiser and denormals flushed."""
+"""PyTorch on the CPU, with channels last, its fused optimiser and denormals flushed."""
+
+from functools import partial
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from benchmarks import recipe
+from benchmarks.rows import Blocks
 
 torch.set_flush_denormal(True)
 use_threads = torch.set_num_threads
 
 
-def tensors(sizes, relu=True):
-    return [torch.tensor(array) for layer in recipe.layers(sizes, relu) for array in layer]
+DENSE = Blocks()
 
 
-def forward(weights, x, activation=torch.relu_):
+def tensors(layers):
+    return [
+        x.permute(3, 2, 0, 1).clone(memory_format=torch.channels_last) if x.ndim == 4 else x
+        for layer in layers
+        for x in map(torch.tensor, layer)
+    ]
+
+
+def forward(weights, x, blocks=DENSE, activation=torch.relu_):
+    if blocks.channels:
+        side, margin = round(x.shape[1] ** 0.5), blocks.kernel // 2 * blocks.padding
+        x = x.view(-1, side, side, 1).permute(0, 3, 1, 2)
+        for n in range(1, len(blocks.channels) * blocks.convolutions + 1):
+            w, b, *weights = weights
+            x = functional.conv2d(x, w, b, padding=margin)
+            x = activation(x if n % blocks.convolutions else functional.max_pool2d(x, 2))
+        x = x.permute(0, 2, 3, 1).flatten(1)
     for w, b in zip(weights[:-2:2], weights[1:-2:2], strict=True):
         x = activation(torch.addmm(b, x, w))
     return torch.addmm(weights[-1], x, weights[-2])
@@ -24,13 +42,13 @@ def labels_of(logits):
     return (logits.argmax(1) if logits.shape[1] > 1 else logits[:, 0] > 0).numpy()
 
 
-def per_sample(X, y, epochs):
+def per_sample(X, y, epochs, units):
     X, Y = torch.tensor(X), torch.tensor(recipe.targets(y))
 
     @torch.inference_mode()
     def fit():
         use_threads(1)
-        w, b, v, c = weights = tensors([X.shape[1], 100, Y.shape[1]], relu=False)
+        w, b, v, c = weights = tensors(recipe.layers([X.shape[1], units, Y.shape[1]], relu=False))
         for i in np.concatenate([torch.randperm(len(X)) for _ in range(epochs)]).tolist():
             x = X[i]
             h = torch.addmv(b, w.T, x).sigmoid_()
@@ -38,7 +56,7 @@ def per_sample(X, y, epochs):
             d2 = 0.5 * o * (1 - o) * (Y[i] - o)
             d1 = h * (1 - h) * (v @ d2)
             w.addr_(x, d1), b.add_(d1), v.addr_(h, d2), c.add_(d2)
-        return lambda X: labels_of(forward(weights, torch.tensor(X), torch.sigmoid))
+        return lambda X: labels_of(forward(weights, torch.tensor(X), activation=torch.sigmoid))
 
     return {"": fit}
 
@@ -67,42 +85,52 @@ def _warped(images, mixes, fields):
     )
 
 
-def adam(X, y, hidden, batch, epochs, rate, warp, smoothing, decay):
-    X, y, steps = torch.tensor(X), torch.tensor(y), -(-len(X) // batch)
-    fields, spreads = map(torch.tensor, recipe.warp_fields(warp))
+def _ways(blocks, function):
+    """Compiling pays only for convolutions."""
+    return {"eager": function} | ({"compiled": torch.compile(function)} if blocks.channels else {})
 
-    def fit():
-        weights = [w.requires_grad_() for w in tensors([X.shape[1], *hidden, int(y.max()) + 1])]
+
+def adam(X, y, hidden, blocks, batch, epochs, rate, warp, fade, smoothing, decay):
+    X, y, steps = torch.tensor(X), torch.tensor(y), epochs * -(-len(X) // batch)
+    fields, spreads = map(torch.tensor, recipe.warp_fields(warp))
+    start = recipe.network(X.shape[1], hidden, int(y.max()) + 1, blocks)
+    schedule = recipe.one_cycle(rate, steps).tolist(), recipe.fading(fade, steps).tolist()
+
+    def loss(weights, x, y):
+        return functional.cross_entropy(forward(weights, x, blocks), y, label_smoothing=smoothing)
+
+    def fit(loss):
+        weights = [w.requires_grad_() for w in tensors(start)]
         groups = [{"params": weights[::2], "weight_decay": decay}, {"params": weights[1::2]}]
         optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
         batches = (rows for _ in range(epochs) for rows in torch.randperm(len(X)).split(batch))
-        for rows, now in zip(batches, recipe.one_cycle(rate, epochs * steps).tolist(), strict=True):
+        for rows, now, strength in zip(batches, *schedule, strict=True):
             x = X.index_select(0, rows)
             if warp:
-                x = _warped(x, (torch.rand(2, len(x), 28) - 0.5) * spreads, fields)
+                x = _warped(x, (torch.rand(2, len(x), 28) - 0.5) * (strength * spreads), fields)
             for group in optimizer.param_groups:
                 group["lr"] = now
             optimizer.zero_grad()
-            functional.cross_entropy(
-                forward(weights, x), y[rows], label_smoothing=smoothing
-            ).backward()
+            loss(weights, x, y[rows]).backward()
             optimizer.step()
         upright = (lambda X: _warped(X, torch.zeros(2, 1, 28), fields)) if warp else torch.as_tensor
-        return lambda X: labels_of(forward(weights, upright(torch.tensor(X))))
+        label = torch.no_grad(lambda x: labels_of(forward(weights, upright(x), blocks)))
+        return lambda X: np.concatenate([label(part) for part in torch.tensor(X).split(500)])
 
-    return {"": fit}
+    return {name: partial(fit, way) for name, way in _ways(blocks, loss).items()}
 
 
-def predict(X, y, images, calls):
-    weights, X = tensors([784, 256, 10]), torch.tensor(X)
+def predict(X, y, images, calls, hidden, blocks):
+    weights, X = tensors(recipe.network(784, hidden, 10, blocks)), torch.tensor(X)
 
     @torch.inference_mode()
-    def work():
+    def work(logits):
         for call in range(calls):
-            for part in X[call : call + images].split(2048):
-                labels_of(forward(weights, part))
+            for part in X[call : call + images].split(125 if blocks.channels else 2048):
+                labels_of(logits(part))
 
-    return {"": work}
+    ways = _ways(blocks, lambda x: forward(weights, x, blocks))
+    return {name: partial(work, way) for name, way in ways.items()}
 
 
 def naive_bayes(X, y):

@@ -7,6 +7,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
+from digitlab.models.kernels.narrowing import as_bytes
 from digitlab.models.kernels.pixels import Pixels, as_floats, take
 
 _ROWS_AT_ONCE = 256
@@ -25,19 +26,20 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, rows: Array | None) -> tuple["Frame", Pixels]:
-        images, matrix, rows, top, low = _read(X, rows)
-        side, full = math.isqrt(images[0].size), 1.0
-        square = (side, side) if side * side == images[0].size else (1, images[0].size)
-        if images.itemsize == 1:
+        shape, pixels, whole, top, low = _read(X, rows)
+        side, full = math.isqrt(area := math.prod(shape)), 1.0
+        if len(shape) == 1:
+            shape = (side, side) if side * side == area else (1, area)
+        if whole:
             full = max(top, 1.0)
         elif top > 127:  # grey levels as floats; but a scaler can blow up a rare pixel too
-            sample = _sample(Pixels(matrix, rows))
+            sample = _sample(pixels)
             if np.mean(sample > top / 5) > 0.02 and sample.min() > -top / 4:
                 full = 255.0 if top < 320 else top if not (sample % 1).any() else 1.0
-        shape, pixels = images.shape[1:] if images.ndim == 3 else square, Pixels(matrix, rows, full)
-        share = _negative_share(matrix, rows) if low < 0 else 0
+        share = _negative_share(pixels) if low < 0 else 0
         centred = bool(share) if share > 0.25 or not share else None
-        return cls(shape, full, top / full, _names(X), centred if side >= 8 else None), pixels
+        frame = cls(shape, full, top / full, _names(X), centred if side >= 8 else None)
+        return frame, _divided(pixels, full)
 
     def pixels_of(self, X: Any, rows: Array | None, model: str) -> Pixels:
         if self.columns and (names := _names(X)) and names != self.columns:
@@ -45,33 +47,33 @@ class Frame(NamedTuple):
                 "The feature names should match those that were passed during fit, in the same "
                 "order. Pass X[model.feature_names_in_]."
             )
-        images, matrix, rows, top, low = _read(X, rows)
+        shape, raw, whole, top, low = _read(X, rows)
         height, width = self.shape
-        if matrix.shape[1] != height * width:
+        if math.prod(shape) != height * width:
             raise DigitlabError(
-                f"X has {matrix.shape[1]} features, but {model} is expecting {height * width} "
+                f"X has {math.prod(shape)} features, but {model} is expecting {height * width} "
                 "features as input. For one image, pass image[None]."
             )
-        if images.ndim == 3 and images.shape[1:] != self.shape and height > 1:
+        if len(shape) == 2 and shape != self.shape and height > 1:
             raise DigitlabError(
-                "these images are {}x{}, and the model was fitted on ".format(*images.shape[1:])
+                "these images are {}x{}, and the model was fitted on ".format(*shape)
                 + f"{height}x{width}. Transpose or resize them."
             )
         if top == self.full > 1 and low == 0 and not self.centred:  # the usual case, in short
-            return Pixels(matrix, rows, top)
-        full, whole = self.full, matrix.itemsize == 1
+            return _divided(raw, top)
+        full = self.full
         if top < _ABOUT_ONE and not (whole and full < _FEW_LEVELS):
             full = 1.0
         elif top > 1 and whole and full == 1 and self.brightest < _ABOUT_ONE:
             full = 255.0
-        pixels, given, fitted = Pixels(matrix, rows, full), top / full, self.brightest
-        dim = 0 < given < fitted / 8 and given < _ABOUT_ONE and (len(rows) >= 16 or fitted > 100)
+        pixels, given, fitted = _divided(raw, full), top / full, self.brightest
+        dim = 0 < given < fitted / 8 and given < _ABOUT_ONE and (len(raw.rows) >= 16 or fitted > 100)
         if dim or (given > 8 * fitted > 4 and np.mean(_sample(pixels) > 2 * fitted) > 0.02):
             raise DigitlabError(
                 f"the model was fitted on pixels up to {fitted * self.full:g}, but these reach "
                 f"{top:g}. Pass them on one scale in fit and predict, or as floats of 0..1."
             )
-        shifted = self.centred is False and low < 0 and _negative_share(matrix, rows) > 0.25
+        shifted = self.centred is False and low < 0 and _negative_share(raw) > 0.25
         if shifted or (self.centred and low == 0 < top):
             raise DigitlabError(
                 "of these pixels and those that the model was fitted on, one kind is centred on 0 "
@@ -80,43 +82,53 @@ class Frame(NamedTuple):
         return pixels
 
 
-def _negative_share(matrix: Array, rows: Array) -> float:
-    return float(np.mean(_sample(Pixels(matrix, rows)) < -0.2))
+def _divided(pixels: Pixels, by: float) -> Pixels:
+    return Pixels(pixels.matrix, pixels.rows, pixels.full * by)
+
+
+def _negative_share(pixels: Pixels) -> float:
+    return float(np.mean(_sample(pixels) < -0.2))
 
 
 def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
     return pixels if threshold is None else pixels._replace(threshold=float(threshold))
 
 
-def _read(X: Any, rows: Array | None) -> tuple[Array, Array, Array, float, float]:
-    """X as uint8 or float32, also unrolled; the chosen rows; their magnitude and minimum."""
-    if not (isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size):
-        from sklearn.utils import check_array
-
-        numbered = hasattr(X, "columns") and X.columns.dtype.kind == "i"
-        X = check_array(X.sort_index(axis=1) if numbered else X, allow_nd=True)
-    if X.ndim > 3:
-        raise DigitlabError(f"X has shape {X.shape}. Pass (n, pixels) or (n, height, width).")
-    fits = X.dtype.char in "B?" or (X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 256)
-    images = np.ascontiguousarray(X, np.uint8 if fits else np.float32)
-    matrix, chosen, top = images.reshape(len(images), -1), np.arange(len(images)), 0.0
-    chosen = chosen if rows is None else chosen[rows]
-    low = 0.0
+def _read(X: Any, rows: Array | None) -> tuple[Any, Pixels, bool, float, float]:
+    """A row's shape; the chosen rows; whether X is integers of 0..255; its magnitude and minimum."""
+    X = X if _is_plain(X) else _as_plain(X)
+    narrow, unit = (rows is None and X.itemsize > 1 and as_bytes(X)) or (X, 1)
+    fits = narrow.dtype.char in "B?" or (X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 256)
+    matrix = np.ascontiguousarray(narrow, np.uint8 if fits else np.float32).reshape(len(X), -1)
+    chosen = np.arange(len(X)) if rows is None else np.arange(len(X))[rows]
+    whole, top, low = fits and X.dtype.kind != "f", 0.0, 0.0
     for first in range(0, len(chosen), _ROWS_AT_ONCE):
         last = first + _ROWS_AT_ONCE
         block = matrix[first:last] if rows is None else matrix[chosen[first:last]]
-        # On one image, argmax is quicker than max.
-        largest = (
-            block.item(block.argmax())
-            if fits
-            else max(block.max(), -(low := min(block.min(), low)))
-        )
-        if not math.isfinite(largest):
+        if fits:
+            largest = block.item(block.argmax())  # on one image, argmax is quicker than max
+        elif not math.isfinite(largest := max(block.max(), -(low := min(block.min(), low)))):
             raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
-        if fits and largest >= _FEW_LEVELS:
-            return images, matrix, chosen, 255.0, 0.0
-        top = max(top, float(largest))
-    return images, matrix, chosen, top, low
+        top = 255.0 if whole and largest >= _FEW_LEVELS else max(top, float(largest))
+        if fits and top == 255:
+            break
+    return X.shape[1:], Pixels(matrix, chosen, unit), whole, top / unit, low
+
+
+def _is_plain(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size > 0
+
+
+def _as_plain(X: Any) -> Array:
+    if hasattr(X, "iloc") and X.ndim == 2:
+        X = X.sort_index(axis=1) if X.columns.dtype.kind == "i" else X
+        if _is_plain(values := X.to_numpy()):
+            return values
+    from sklearn.utils import check_array
+
+    if (values := check_array(X, allow_nd=True)).ndim > 3:
+        raise DigitlabError(f"X has shape {values.shape}. Pass (n, pixels) or (n, height, width).")
+    return values
 
 
 def _sample(pixels: Pixels) -> Array:

@@ -4,8 +4,10 @@ The learners' source is no part of a kernel's name, so an edit compiles only the
 changed. A run that finds all its kernels in the cache does not even import numba.
 """
 
+import ctypes
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -37,6 +39,12 @@ def compiled(module: str, *recipe: Any) -> int:
             engine.finalize_object()
             _addresses[key] = engine.get_function_address(name)
         return _addresses[key]
+
+
+@cache
+def function(arguments: int, module: str, *recipe: Any) -> Callable[..., Any]:
+    """That function, to call with whole numbers. It runs without the GIL."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(compiled(module, *recipe))
 
 
 def has_avx512() -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.core.machine import most_threads
+from digitlab.models.kernels import native
 from digitlab.models.kernels.memory import Place, Room, aligned_zeros, round_up
 from digitlab.models.kernels.native import LANES, STRIP, compiled
 from digitlab.models.kernels.passes import CALL, COMPUTE, END, TRANSPOSE_LIT, Pass
@@ -25,12 +26,9 @@ _UNUSED = ctypes.c_int64()
 Form = tuple[int, bool]  # of an input: its columns, and whether it is mostly zeros
 
 
-@cache
 def numba_kernel(name: str, arguments: int) -> Callable[..., Any]:
-    """A function of `runner`. It runs without the GIL."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * (2 + arguments))
-    # numba's functions first take places for a result and an exception. Ours have neither.
-    return partial(signature(compiled("runner", name)), ctypes.addressof(_UNUSED), 0)
+    """A function of `runner`. Like all of numba's, it first takes places for a result and an error."""
+    return partial(native.function(2 + arguments, "runner", name), ctypes.addressof(_UNUSED), 0)
 
 
 class Program:
