@@ -85,21 +85,13 @@ def _warped(images, mixes, fields):
     )
 
 
-def _ways(blocks, function):
-    """Compiling pays only for convolutions."""
-    return {"eager": function} | ({"compiled": torch.compile(function)} if blocks.channels else {})
-
-
 def adam(X, y, hidden, blocks, batch, epochs, rate, warp, fade, smoothing, decay):
     X, y, steps = torch.tensor(X), torch.tensor(y), epochs * -(-len(X) // batch)
     fields, spreads = map(torch.tensor, recipe.warp_fields(warp))
     start = recipe.network(X.shape[1], hidden, int(y.max()) + 1, blocks)
     schedule = recipe.one_cycle(rate, steps).tolist(), recipe.fading(fade, steps).tolist()
 
-    def loss(weights, x, y):
-        return functional.cross_entropy(forward(weights, x, blocks), y, label_smoothing=smoothing)
-
-    def fit(loss):
+    def fit():  # torch.compile makes training slower
         weights = [w.requires_grad_() for w in tensors(start)]
         groups = [{"params": weights[::2], "weight_decay": decay}, {"params": weights[1::2]}]
         optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
@@ -111,13 +103,14 @@ def adam(X, y, hidden, blocks, batch, epochs, rate, warp, fade, smoothing, decay
             for group in optimizer.param_groups:
                 group["lr"] = now
             optimizer.zero_grad()
-            loss(weights, x, y[rows]).backward()
+            logits = forward(weights, x, blocks)
+            functional.cross_entropy(logits, y[rows], label_smoothing=smoothing).backward()
             optimizer.step()
         upright = (lambda X: _warped(X, torch.zeros(2, 1, 28), fields)) if warp else torch.as_tensor
         label = torch.no_grad(lambda x: labels_of(forward(weights, upright(x), blocks)))
         return lambda X: np.concatenate([label(part) for part in torch.tensor(X).split(500)])
 
-    return {name: partial(fit, way) for name, way in _ways(blocks, loss).items()}
+    return {"": fit}
 
 
 def predict(X, y, images, calls, hidden, blocks):
@@ -129,7 +122,8 @@ def predict(X, y, images, calls, hidden, blocks):
             for part in X[call : call + images].split(125 if blocks.channels else 2048):
                 labels_of(logits(part))
 
-    ways = _ways(blocks, lambda x: forward(weights, x, blocks))
+    eager = partial(forward, weights, blocks=blocks)
+    ways = {"eager": eager} | ({"compiled": torch.compile(eager)} if blocks.channels else {})
     return {name: partial(work, way) for name, way in ways.items()}
 
 

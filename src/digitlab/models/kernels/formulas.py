@@ -45,6 +45,7 @@ def build(lines: tuple[tuple[Any, ...], ...], lit_rows_only: bool, columns: int)
     with code.loop(WORD(0), count) as i, code.loop(WORD(0), width, LANES) as column:
         row = code.add(top, i)
         if lit_rows_only:
+            row = code.add(top, code.sub(code.at(count, -1), i))  # backwards, as the strips
             row = code.zext(code.read(code.at(place(0)[0], row, 8), INT), WORD)
         for name, *given in lines:
             value: Any = None

@@ -21,7 +21,7 @@ from digitlab.models.kernels.tracing import Symbol, trace
 
 ROWS_AT_ONCE = 40  # so few rows of a product stay in the fastest cache until they are used
 _FEED, _FEED_SIZE = "5q2f", 48  # an input or a result, in the words that `runner` names
-_HEADER = 10  # the words of a pass, before its places
+_HEADER = 11  # the words of a pass, before its places
 _UNUSED = ctypes.c_int64()
 Form = tuple[int, bool]  # of an input: its columns, and whether it is mostly zeros
 
@@ -122,7 +122,7 @@ def _table(passes: list[Pass]) -> Array:
     constants: dict[int, float] = {}
 
     def add(each: Pass, rows: int) -> None:
-        code, lit_only = [0, 0, 0], each.leaves_unlit_rows()
+        code, lit_only = [0] * 4, each.leaves_unlit_rows()
         if lit_only and each.lit:
             each.places[0] = each.lit[1]
         last = round_up((each.shape[1] - 1) % STRIP + 1, LANES)
@@ -130,13 +130,13 @@ def _table(passes: list[Pass]) -> Array:
         if each.depth:
             code[:2] = (compiled("products", *each.factors, width) for width in widths)
         if each.kind == COMPUTE:
-            columns = last if each.images and widths[0] == last else 0
-            code[2] = compiled("formulas", tuple(each.lines), lit_only, columns)
+            known = widths if each.images or lit_only else (0, 0)  # where it repays more compiling
+            code[2:] = (compiled("formulas", tuple(each.lines), lit_only, n) for n in known)
         elif each.kind == CALL:
             code[2] = compiled(*each.recipe)
         private = max(place.room.each_thread for place in each.places[:2])
         words.extend([each.kind, _HEADER + 3 * len(each.places), rows, each.shape[1], each.depth])
-        words.extend([*code, lit_only or each.factors[0], private])
+        words.extend([lit_only or each.factors[0], private, *code])
         constants.update({len(words) + 3 * slot: value for slot, value in each.numbers.items()})
         for room, offset, row, step in each.places:
             words.extend([room.address + offset, row, step])

@@ -19,8 +19,9 @@ from digitlab.models.kernels.team import ABANDONED, ARRIVED, ROUND
 
 F = TypeVar("F")
 # The words of a pass. Its places A, B and C each have an address, a row pitch and a step.
-KIND, LENGTH, ROWS, COLUMNS, DEPTH, MULTIPLY, MULTIPLY_LAST, FORMULA, SPARSE, PRIVATE = range(10)
-A, A_ROW, A_STEP, B, B_ROW, B_STEP, C, C_ROW, C_STEP = range(10, 19)
+KIND, LENGTH, ROWS, COLUMNS, DEPTH, SPARSE, PRIVATE = range(7)
+MULTIPLY, FORMULA = 7, 9  # code for a whole strip; the word after each has that for the last one
+A, A_ROW, A_STEP, B, B_ROW, B_STEP, C, C_ROW, C_STEP = range(11, 20)
 # Those of an input or a result. Arrays come by their `id`, which is much quicker than `.ctypes`.
 ARRAY, COUNT, CHOSEN, STORED, ITEM_SIZE, SCALE = range(6)
 DATA = object.__basicsize__ // 8  # the word of an ndarray that has its address
@@ -75,22 +76,25 @@ def _compute(at: int, scratch: int, rank: int, team: int) -> None:
     """A thread takes whole strips if it can, and so keeps its weights in its own cache."""
     op = words(at)
     a, padded = op[A] + rank * op[PRIVATE], (op[COLUMNS] + LANES - 1) // LANES * LANES
-    rows = ints(a - op[A_STEP])[0] if op[SPARSE] and not op[DEPTH] else op[ROWS]
-    first, last = rows * padded * rank // team, rows * padded * (rank + 1) // team
-    for left in range(0, padded, STRIP):
-        width, strip = min(STRIP, padded - left), left // STRIP
-        low, high = (
-            _row_at(first - left * rows, width, rows),
-            _row_at(last - left * rows, width, rows),
-        )
-        for top in range(low, high, ROWS_AT_ONCE):
-            count = min(ROWS_AT_ONCE, high - top)
+    strips, lit_only = (padded + STRIP - 1) // STRIP, op[SPARSE] and not op[DEPTH]
+    rows = ints(a - op[A_STEP])[0] if lit_only else op[ROWS]
+    for turn in range(strips):
+        strip = strips - 1 - turn if lit_only else turn  # first what a product has just read
+        left, is_last, low, high = strip * STRIP, strip == strips - 1, 0, rows
+        width = min(STRIP, padded - left)
+        if team > 1:
+            low = _row_at(rows * padded * rank // team - left * rows, width, rows)
+            high = _row_at(rows * padded * (rank + 1) // team - left * rows, width, rows)
+        at_once = ROWS_AT_ONCE if op[DEPTH] else high
+        while low < high:
+            count = min(at_once, high - low)
             if op[DEPTH]:
-                multiply = op[MULTIPLY if left + STRIP < padded else MULTIPLY_LAST]
-                step = a - op[A_STEP] + 4 * top if op[SPARSE] else op[A_STEP]
-                mine, b = a + top * op[A_ROW], op[B] + strip * op[B_STEP]
+                step = a - op[A_STEP] + 4 * low if op[SPARSE] else op[A_STEP]
+                mine, b = a + low * op[A_ROW], op[B] + strip * op[B_STEP]
+                multiply = op[MULTIPLY + is_last]
                 cpu.call(multiply, mine, op[A_ROW], step, b, op[B_ROW], op[DEPTH], count, scratch)
-            cpu.call(op[FORMULA], at + 8 * A, scratch, top, count, strip, width)
+            cpu.call(op[FORMULA + is_last], at + 8 * A, scratch, low, count, strip, width)
+            low += count
 
 
 @_jit

@@ -69,7 +69,7 @@ def plan_for(layer: Plan, direct: bool) -> Plan:
     """With the cheapest tiles. `layer.group` is the number of images."""
     if direct:
         return layer._replace(group=1)
-    sides = [1, *(n + 1 - layer.kernel for n in (4, 6, 8) if n > layer.kernel > 1)]
+    sides = range(1, max(2, len(_POINTS) + 3 - layer.kernel) if layer.kernel > 1 else 2)
     plan = min((layer._replace(side=side) for side in sides), key=lambda plan: plan.work)
     doublings = ((_TILES_AT_ONCE - 1) // (plan.tiles[0] * plan.tiles[1])).bit_length()
     return plan._replace(group=min(2**doublings, layer.group))
@@ -87,7 +87,8 @@ def matrices(side: int, kernel: int) -> tuple[list[Array], ...]:
     A, G = (np.vstack([np.vander(points, k, True), np.eye(k)[-1]]) for k in (side, kernel))
     G[:-1] /= np.prod(points[:, None] - others, axis=1, keepdims=True)
     pairs = np.eye(n)  # the rows for p and -p are a sum and a difference of sparser ones
-    pairs[1:-1, 1:-1] = np.kron(np.eye(n // 2 - 1), [[1, 1], [1, -1]])
+    for i in range(1, n - 2, 2):
+        pairs[i : i + 2, i : i + 2] = [[1, 1], [1, -1]]
     halves = pairs / (pairs**2).sum(axis=1)
     return tuple([halves @ matrix, pairs] for matrix in (A, B, G))
 
