@@ -138,7 +138,9 @@ def _adam_epoch(blocks, warp, smoothing, decay):
         (layers, state), (rows, rate, draw) = carry, batch
         x = _warped(X[rows], draw * spreads, fields) if warp else X[rows]
         change, state = optax.scale_by_adam().update(jax.grad(loss)(layers, x, y[rows]), state)
-        layers = jax.tree.map(lambda w, d: w - rate * (d + decay * (w.ndim > 1) * w), layers, change)
+        layers = jax.tree.map(
+            lambda w, d: w - rate * (d + decay * (w.ndim > 1) * w), layers, change
+        )
         return layers, state
 
     @partial(jax.jit, donate_argnums=0)

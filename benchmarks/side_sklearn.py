@@ -17,7 +17,9 @@ use_threads = threadpool_limits
 
 def per_sample(X, y, epochs, units):
     rule = {"activation": "logistic", "solver": "sgd", "batch_size": 1, "momentum": 0, "alpha": 0}
-    model = MLPClassifier((units,), **rule, learning_rate_init=0.05, max_iter=epochs, random_state=0)
+    model = MLPClassifier(
+        (units,), **rule, learning_rate_init=0.05, max_iter=epochs, random_state=0
+    )
     return {"": lambda: model.fit(X, y).predict}
 
 

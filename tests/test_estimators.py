@@ -100,7 +100,7 @@ def test_bytes_and_unit_floats_give_the_same_model(estimator, digits):
     X, y, unseen, _ = digits
     from_bytes = clone(estimator).fit(X[:300], y[:300]).predict_proba(unseen)
     from_floats = estimator.fit(X[:300].reshape(300, -1) / 255, y[:300]).predict_proba(unseen)
-    np.testing.assert_allclose(from_floats, from_bytes, atol=5e-3)
+    assert (from_floats == from_bytes).all()
     with pytest.raises(DigitlabError, match="reach 255"):
         estimator.predict(unseen.astype(float))
 
@@ -133,7 +133,10 @@ def test_grid_search_tells_settings_apart(digits):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "estimator", [OneVsAll(), NaiveBayes(binarize=0.0), MLP(), RNN(), Committee(MLP(), 2)], ids=type
+    "estimator",
+    [OneVsAll(), NaiveBayes(binarize=0.0), MLP(), RNN(), Committee(MLP(), 2)]
+    + [CNN(channels=(), epochs=20)],  # the checks' few features make no image to convolve
+    ids=type,
 )
 def test_passes_scikit_learns_checks(estimator):
     results = check_estimator(estimator, on_fail=None)

@@ -67,7 +67,9 @@ class Frame(NamedTuple):
         elif top > 1 and whole and full == 1 and self.brightest < _ABOUT_ONE:
             full = 255.0
         pixels, given, fitted = _divided(raw, full), top / full, self.brightest
-        dim = 0 < given < fitted / 8 and given < _ABOUT_ONE and (len(raw.rows) >= 16 or fitted > 100)
+        dim = (
+            0 < given < fitted / 8 and given < _ABOUT_ONE and (len(raw.rows) >= 16 or fitted > 100)
+        )
         if dim or (given > 8 * fitted > 4 and np.mean(_sample(pixels) > 2 * fitted) > 0.02):
             raise DigitlabError(
                 f"the model was fitted on pixels up to {fitted * self.full:g}, but these reach "
@@ -95,7 +97,7 @@ def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
 
 
 def _read(X: Any, rows: Array | None) -> tuple[Any, Pixels, bool, float, float]:
-    """A row's shape; the chosen rows; whether X is integers of 0..255; its magnitude and minimum."""
+    """A row's shape; the chosen rows; whether X is integers of 0..255; their extremes."""
     X = X if _is_plain(X) else _as_plain(X)
     narrow, unit = (rows is None and X.itemsize > 1 and as_bytes(X)) or (X, 1)
     fits = narrow.dtype.char in "B?" or (X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 256)

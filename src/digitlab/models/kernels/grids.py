@@ -51,9 +51,9 @@ class Patches(NamedTuple):
             raise ValueError(f"patches of {places, depth} do not fit a matrix of {other.shape}")
         if not self.transposed:
             return _of_images("convolve", [x, other], (places, filters), plan, images)
-        other.images = images
         padded = round_up(filters, LANES)
-        parts = Symbol("correlate", [x, other], (-(-images // plan.group), depth * padded), plan)
+        groups = -(-images // plan.group)  # each gives its part, on any number of threads
+        parts = _of_images("correlate", [x, other], (groups, depth * padded), plan, images)
         return parts.sum(axis=0).reshape(depth, padded)[:, :filters]
 
     def _refuse(self, *_: Any, **__: Any) -> Any:

@@ -64,5 +64,10 @@ def build(kind: str, unit: int) -> tuple[str, str]:
             differs = code.fcmp_unordered("!=", back, given)
         code.write(code.at(out, at), code.trunc(x, ir.VectorType(BYTE, LANES)))
         code.store(code.or_(code.load(wrong), differs), wrong)
-    code.write(verdict, code.zext(code.llvm("vector.reduce.or.v16i1", code.load(wrong), result=ir.IntType(1)), BYTE))
+    code.write(
+        verdict,
+        code.zext(
+            code.llvm("vector.reduce.or.v16i1", code.load(wrong), result=ir.IntType(1)), BYTE
+        ),
+    )
     return code.finished()

@@ -27,7 +27,7 @@ Form = tuple[int, bool]  # of an input: its columns, and whether it is mostly ze
 
 
 def numba_kernel(name: str, arguments: int) -> Callable[..., Any]:
-    """A function of `runner`. Like all of numba's, it first takes places for a result and an error."""
+    """A function of `runner`. Any of numba's first takes places for a result and an error."""
     return partial(native.function(2 + arguments, "runner", name), ctypes.addressof(_UNUSED), 0)
 
 

@@ -86,7 +86,7 @@ class Schedule:
             filters = Place.new(plan.span**2, rows * pitch_of(columns) // 4)
             self._call(("convolutions", f"filters_to_{x.op}", plan), [places[1], filters])
             places[1] = filters
-        images = x.images or x.inputs[1].images
+        images = x.images
         call = self._call(
             ("convolutions", x.op, plan), places, images=images, leads=x.op == "convolve"
         )

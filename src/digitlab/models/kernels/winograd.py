@@ -1,7 +1,8 @@
 """Winograd's way to convolve (Lavin and Gray, 2016), and how a layer's images are cut for it.
 
-In one dimension, m outputs of a filter g on n = m + k - 1 inputs x are A'((G g) * (B x)): n products
-for m k. In two, each matrix is applied down and then across, and * is a product over the channels.
+In one dimension, m outputs of a filter g on n = m + k - 1 inputs x are A'((G g) * (B x)), which
+takes n products for m k. In two, each matrix is applied down and then across, and * is a matrix
+product over the channels.
 """
 
 from functools import cache
@@ -41,7 +42,7 @@ class Plan(NamedTuple):
 
     @property
     def slot(self) -> int:
-        """The bytes for one point. An odd number of cache lines spreads the points over the cache."""
+        """The bytes for one point. An odd number of lines spreads the points over the cache."""
         rows = max(self.group * self.tiles[0] * self.tiles[1], self.channels)
         return rows * pitch_of(max(self.channels, self.filters)) | 64
 

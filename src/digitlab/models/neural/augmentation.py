@@ -67,5 +67,5 @@ def random_mixes(
 
 
 def faded(mixes: Array, fade: float, done: Array) -> Array:
-    """Weaker towards the end of a fit. `done` is how far it has come, from 0 to 1, at each image."""
+    """Weaker towards the end of a fit. `done` runs from 0 to 1, with an entry for each image."""
     return mixes * (1 - fade * done[:, None] ** 4).astype(np.float32)
