@@ -73,14 +73,14 @@ tasks:
 models:                           # any number per task; each also takes `seeds` and `refit`
   mnist38_ova:
     task: mnist38                 # a name from `tasks`
-    kind: ova                     # ova | mlp | naive_bayes | rnn | sklearn
+    kind: ova                     # ova | mlp | cnn | naive_bayes | rnn | sklearn
     solver: newton                # newton reaches the optimum; gd is Study A's descent
     l2: 1.0                       # the penalty is l2 / (2m) |w|^2
     learning_rate: 0.1            # for gd
     iterations: 1000              # the steps of gd, and the most that newton may take
   mnist38_mlp:                    # Study B's rule, from a random start and shuffled
     task: mnist38                 # a name from `tasks`
-    kind: mlp                     # ova | mlp | naive_bayes | rnn | sklearn
+    kind: mlp                     # ova | mlp | cnn | naive_bayes | rnn | sklearn
     hidden: [100]                 # the units in each hidden layer
     activation: sigmoid           # sigmoid | tanh | relu | leaky_relu
     loss: squared_error           # squared_error | cross_entropy
@@ -96,18 +96,18 @@ models:                           # any number per task; each also takes `seeds`
     shuffle: true                 # a new order in each epoch; as published, false
   mnist38_nb:
     task: mnist38                 # a name from `tasks`
-    kind: naive_bayes             # ova | mlp | naive_bayes | rnn | sklearn
+    kind: naive_bayes             # ova | mlp | cnn | naive_bayes | rnn | sklearn
     alpha: 1.0                    # added to each pixel's counts
   ex3_ova:
     task: ex3                     # a name from `tasks`
-    kind: ova                     # ova | mlp | naive_bayes | rnn | sklearn
+    kind: ova                     # ova | mlp | cnn | naive_bayes | rnn | sklearn
     solver: newton                # newton reaches the optimum; gd is Study A's descent
     l2: 1.0                       # the penalty is l2 / (2m) |w|^2
     learning_rate: 0.5            # for gd; as published, 1e-4
     iterations: 1000              # the steps of gd (as published, 100000); newton's limit
   ex3_mlp:
     task: ex3                     # a name from `tasks`
-    kind: mlp                     # ova | mlp | naive_bayes | rnn | sklearn
+    kind: mlp                     # ova | mlp | cnn | naive_bayes | rnn | sklearn
     hidden: [512]                 # the units in each hidden layer
     activation: relu              # sigmoid | tanh | relu | leaky_relu
     loss: cross_entropy           # squared_error | cross_entropy
@@ -126,14 +126,14 @@ models:                           # any number per task; each also takes `seeds`
     elastic: 0.7                  # the strength of smooth random warps
   mnist10_ova:
     task: mnist10                 # a name from `tasks`
-    kind: ova                     # ova | mlp | naive_bayes | rnn | sklearn
+    kind: ova                     # ova | mlp | cnn | naive_bayes | rnn | sklearn
     solver: newton                # newton reaches the optimum; gd is Study A's descent
     l2: 1.0                       # the penalty is l2 / (2m) |w|^2
     learning_rate: 0.5            # for gd
     iterations: 1000              # the steps of gd, and the most that newton may take
   mnist10_mlp:
     task: mnist10                 # a name from `tasks`
-    kind: mlp                     # ova | mlp | naive_bayes | rnn | sklearn
+    kind: mlp                     # ova | mlp | cnn | naive_bayes | rnn | sklearn
     hidden: [384, 256]            # the units in each hidden layer
     activation: relu              # sigmoid | tanh | relu | leaky_relu
     loss: cross_entropy           # squared_error | cross_entropy
@@ -150,3 +150,21 @@ models:                           # any number per task; each also takes `seeds`
     deskew: true                  # stand each image upright, in training and in prediction
     affine: 0.5                   # the strength of random shifts, stretches and shears
     elastic: 0.6                  # the strength of smooth random warps
+  mnist10_cnn:
+    task: mnist10                 # a name from `tasks`
+    kind: cnn                     # ova | mlp | cnn | naive_bayes | rnn | sklearn
+    channels: [16, 32]            # the filters of each block; a block ends in 2x2 max pooling
+    convolutions: 1               # in each block
+    kernel: 5                     # the side of a filter
+    padding: false                # true keeps an image's size through a convolution
+    hidden: [128]                 # the units in each hidden layer after the blocks
+    dropout: 0.0                  # the share of those units that each step silences
+    label_smoothing: 0.1          # this share of each target is spread over all classes
+    batch_size: 64                # samples per update
+    learning_rate: 0.004          # the schedule multiplies this
+    epochs: 14                    # passes over the training rows
+    weight_decay: 0.05            # each step shrinks the weights by rate * weight_decay
+    deskew: true                  # stand each image upright, in training and in prediction
+    affine: 0.7                   # the strength of random shifts, stretches and shears
+    elastic: 0.8                  # the strength of smooth random warps
+    fade: 0.8                     # the share of both strengths that is gone by the last step

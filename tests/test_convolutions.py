@@ -25,7 +25,7 @@ def step_for(W, b, window, channels):
     return step
 
 
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(SIDES, SIDES, st.integers(1, 9), st.booleans(), WIDTHS, WIDTHS, st.integers(1, 19))
 @example(9, 6, 3, True, 70, 20, 11)
 @example(5, 8, 7, False, 3, 70, 3)

@@ -134,8 +134,8 @@ def test_grid_search_tells_settings_apart(digits):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "estimator",
-    [OneVsAll(), NaiveBayes(binarize=0.0), MLP(), RNN(), Committee(MLP(), 2)]
-    + [CNN(channels=(), epochs=20)],  # the checks' few features make no image to convolve
+    # The checks' few features make no image to convolve.
+    [OneVsAll(), NaiveBayes(binarize=0.0), MLP(), CNN(channels=()), RNN(), Committee(MLP(), 2)],
     ids=type,
 )
 def test_passes_scikit_learns_checks(estimator):

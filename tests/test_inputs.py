@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from digitlab import MLP, Committee, DigitlabError, NaiveBayes, OneVsAll, load_model, save_model
 from digitlab.models.estimator import Learner
+from digitlab.models.kernels.narrowing import as_bytes
 from digitlab.models.kernels.pixels import as_floats
 from digitlab.models.registry import new_model
 
@@ -39,6 +42,21 @@ def test_grey_levels_of_any_type_give_what_bytes_give(form, digits, tmp_path):
     assert (load_model(tmp_path).predict_proba(X / 255) == expected).all()
 
 
+@given(
+    st.sampled_from(["f4", "f8", "i8"]),
+    st.sampled_from("CF"),
+    st.sampled_from([0.5, 256, -1, 1e-3, np.nan, np.inf, 2.0**31]),
+    st.integers(-40, 40),
+)
+def test_only_exact_grey_levels_are_kept_as_bytes(kind, order, stray, place):
+    levels, unit = np.random.default_rng(0).integers(256, size=(601, 37)), 1 + 254 * (kind != "i8")
+    X = np.array(levels / unit, kind, order=order)
+    narrow, found = as_bytes(X)
+    assert found == unit and (narrow == levels).all() and narrow.flags.c_contiguous
+    X.flat[place] = stray if kind != "i8" or stray in (256, -1) else 2**40
+    assert as_bytes(X) is None
+
+
 def test_the_scale_is_the_fits_and_not_each_inputs(digits):
     X, y = digits
     model, faint = OneVsAll().fit(X.astype(int), y), X[:1] // 20
@@ -62,11 +80,11 @@ def test_another_scale_is_refused(fitted, given, digits):
 
 def test_centred_and_plain_pixels_do_not_mix(digits):
     X, y = digits
-    for fitted, given in ((X / 127.5 - 1, X), (X, (X[:1] - X.mean()) / X.std())):
+    for fitted, images in ((X / 127.5 - 1, X), (X, (X[:1] - X.mean()) / X.std())):
         model = OneVsAll().fit(fitted, y)
         assert model.score(fitted[:1], y[:1]) == 1
         with pytest.raises(DigitlabError, match="centred on 0"):
-            model.predict(given)
+            model.predict(images)
 
 
 def test_reordered_columns_never_mislead(digits, tmp_path):

@@ -164,7 +164,9 @@ def test_a_product_reads_a_matrix_as_it_was_when_written():
         (lambda x: x if x > 0 else 0, "no values that Python could print or test"),
         (lambda x: (np.minimum(x, 0, out=x), x + 1), "changed in place under another name"),
         (lambda x: x.sum(axis=-1), "keepdims=True"),
-        (lambda x: x.reshape(-1), r"\.reshape is not among"),
+        (lambda x: x.ravel(), r"\.ravel is not among"),
+        (lambda x: x.reshape(-1), "only to join whole rows"),
+        (lambda x: x.reshape(4, 3), "only to join whole rows"),
         (lambda x: x @ x, r"\(3, 4\) cannot be multiplied by one of \(3, 4\)"),
         (lambda x: x * (np.random.default_rng().random(x.shape) > 0.5), "recorded once"),
     ],
@@ -192,6 +194,7 @@ X, y = np.uint8(random.integers(256, size=(90, 9, 9)) * (random.random((90, 9, 9
 models = [digitlab.MLP(hidden=(70,), epochs=2, batch_size=32, deskew=True, elastic=0.5, dropout=0.1)]
 if "all" in sys.argv:
     models += [digitlab.MLP(optimizer="sgd", batch_size=1, epochs=1), digitlab.OneVsAll(), digitlab.RNN(hidden=5, epochs=1)]
+    models += [digitlab.CNN(channels=(20,), convolutions=2, kernel=3, padding=True, batch_size=45, epochs=1)]
 print(hashlib.sha256(b"".join(w.tobytes() for m in models for w in m.fit(X, y).weights_)).hexdigest())
 """  # noqa: E501
 

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from scipy.io import loadmat
 
-from digitlab import MLP, DigitlabError, NaiveBayes, load_model, save_model
+from digitlab import CNN, MLP, Committee, DigitlabError, NaiveBayes, load_model, save_model
 from digitlab.models.neural import activations, augmentation
-from digitlab.serving import onnx_graph
+from digitlab.serving import exports, onnx_graph
 
 STORED = Path(__file__).parent / "stored"
 
@@ -55,6 +56,26 @@ def test_an_edited_formula_is_noticed_on_loading_and_followed_by_onnx(
     pixels = {"pixels": digits[0].reshape(300, -1) / np.float32(255)}
     _, found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, pixels)
     np.testing.assert_allclose(found, model.predict_proba(digits[0]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        CNN(channels=(5, 3), kernel=4, padding=True, deskew=True),
+        Committee(CNN(channels=(4,), convolutions=2, kernel=3, hidden=()), 2),
+    ],
+)
+def test_a_cnn_is_exported_and_drawn(model, digits, tmp_path):
+    X = digits[0][:128, 3:24, 5:23]
+    save_model(model.fit(X, digits[1][:128]), tmp_path)
+    exports.onnx(tmp_path, tmp_path / "m.onnx")
+    pixels = {"pixels": X.reshape(128, -1) / np.float32(255)}
+    _, found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, pixels)
+    np.testing.assert_allclose(found, model.predict_proba(X), atol=1e-4)
+    if isinstance(model, CNN):
+        exports.weights(tmp_path, tmp_path / "m.mat")
+        filters = loadmat(tmp_path / "m.mat")["W1"].T.reshape(5, 4, 4)
+        assert (model.exhibits()[-1].images == filters).all() and filters.std() > 0.1
 
 
 def test_an_export_that_answers_otherwise_is_not_written(digits, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Images as matrices with a row for each pixel and a column for each channel, while tracing."""
 
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from digitlab.models.kernels.memory import round_up
@@ -29,7 +30,8 @@ class Window(NamedTuple):
         return ((self.kernel - 1) // 2, self.kernel // 2) if self.padding else (0, 0)
 
 
-class Patches(NamedTuple):
+@dataclass(frozen=True)
+class Patches:
     """They are never written out: only their products are computed."""
 
     x: Symbol
@@ -38,7 +40,7 @@ class Patches(NamedTuple):
 
     @property
     def T(self) -> "Patches":
-        return self._replace(transposed=not self.transposed)
+        return replace(self, transposed=not self.transposed)
 
     def __matmul__(self, right: Any) -> Any:
         x, other, (height, width) = self.x, symbol(right), self.window.shape
@@ -59,7 +61,7 @@ class Patches(NamedTuple):
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise TypeError("patches are compiled only in patches @ W and patches.T @ d")
 
-    __array__ = __add__ = __mul__ = __rmul__ = __sub__ = __pow__ = _refuse  # type: ignore[assignment]
+    __array__ = __add__ = __mul__ = __rmul__ = __sub__ = __pow__ = _refuse
 
 
 def _plan(window: Window, channels: int, filters: int, images: int, grey: bool = False) -> Plan:

@@ -204,12 +204,12 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
 
 
 def _reshape(x: Symbol, *shape: Any) -> Symbol:
-    rows, columns = np.broadcast_to(0, x.shape).reshape(*shape).shape
-    if len(x) % rows and rows % len(x):
+    rows, *columns = np.broadcast_to(0, x.shape).reshape(*shape).shape
+    if len(columns) != 1 or (len(x) % rows and rows % len(x)):
         raise TypeError("reshape is compiled only to join whole rows, or to cut each row evenly")
     if rows == len(x):
         return x
-    result = Symbol("join" if rows < len(x) else "cut", [x], (rows, columns))
+    result = Symbol("join" if rows < len(x) else "cut", [x], (rows, *columns))
     result.images = len(x) if rows > len(x) > 1 else 0
     return result
 

@@ -14,11 +14,12 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.models.kernels import batches, grids
-from digitlab.models.kernels.grids import Shape, Window
 from digitlab.models.kernels.pixels import Pixels, as_floats, as_pixels, take
 from digitlab.models.kernels.tracing import Symbol, elementwise, symbol
 
 F = TypeVar("F", bound=Callable[..., Any])
+Shape = grids.Shape
+Window = grids.Window
 COMPILED = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
 
 
