@@ -15,7 +15,7 @@ from digitlab.project.programs import git
 from digitlab.project.scaffold import make_project
 
 SEED = "+models.mnist38_mlp.seed"
-MODEL = "data/models/mnist10/mnist10_mlp"
+MODEL = "data/models/mnist10/mnist10_cnn"
 FIT = """python -c 'import digitlab
 data = digitlab.load_dataset("data/raw/mnist")
 digitlab.{}.fit(data.images, data.labels)'"""

@@ -25,7 +25,7 @@ app = typer.Typer(
     Examples:
       digitlab init my-project
       digitlab sweep 'models.mnist38_mlp.hidden=[30],[100]' --only mnist38
-      digitlab predict data/models/mnist10/mnist10_mlp photo.jpg
+      digitlab predict data/models/mnist10/mnist10_cnn photo.jpg
       digitlab inspect data/raw/mnist
     """,
     no_args_is_help=True,

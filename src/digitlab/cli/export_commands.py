@@ -15,8 +15,8 @@ app = typer.Typer(
     Examples:
       digitlab export theta data/models/ex3/ex3_ova theta.csv
       digitlab export subset data/models/mnist38/mnist38_mlp mnist38.mat
-      digitlab export kaggle data/models/mnist10/mnist10_mlp test.csv submission.csv
-      digitlab export onnx data/models/mnist10/mnist10_mlp digits.onnx
+      digitlab export kaggle data/models/mnist10/mnist10_cnn test.csv submission.csv
+      digitlab export onnx data/models/mnist10/mnist10_cnn digits.onnx
     """,
     no_args_is_help=True,
 )

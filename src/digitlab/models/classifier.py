@@ -70,6 +70,10 @@ class Classifier:
         """Roughly how many bytes a fit takes, besides its input."""
         return 0
 
+    def least_memory(self) -> float:
+        """What it needs whatever the data."""
+        return self.memory_needed(1, (1, 1), 2)
+
     def check_memory(self, rows: int, shape: tuple[int, int], classes: int) -> float:
         """`memory_needed`, or an error if the machine has less."""
         needed = self.memory_needed(rows, shape, classes)

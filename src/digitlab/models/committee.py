@@ -29,6 +29,9 @@ class Committee(Classifier):
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
         return float(self.network.memory_needed(rows, shape, classes) * (1 + self.members / 3))
 
+    def least_memory(self) -> float:
+        return float(self.network.least_memory())
+
     def recruits(self) -> list[Network]:
         """The members, unfitted."""
         seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]

@@ -124,8 +124,8 @@ def _check_model(settings: Mapping[str, Any], task: Mapping[str, Any]) -> None:
         )
     loaded = set(sys.modules)
     model = model_for(settings, settings.get("seed", 0), None)
-    with under_key("hidden: "):  # the least that it could need; the train stage knows more
-        require_memory(model.memory_needed(1, (1, 1), 2), "Use a smaller model.")
+    with under_key("hidden: "):  # the train stage knows more
+        require_memory(model.least_memory(), "Use a smaller model.")
     if isinstance(model, External):
         for name in sorted(
             {resolve_name(model.estimator).__module__, *sys.modules.keys() - loaded}

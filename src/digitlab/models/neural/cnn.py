@@ -90,6 +90,9 @@ class CNN(MLP):
         )
         return 4 * batch * sum(cells) + super().memory_needed(rows, shape, classes)
 
+    def least_memory(self) -> float:
+        return MLP(hidden=self.hidden).least_memory()
+
     def _images_at_once(self, weights: Weights) -> int:
         return 40
 
