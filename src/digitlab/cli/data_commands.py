@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from digitlab.readers.hints import Hints
 
 app = typer.Typer()
-_PREVIEWED = 100  # images
+_PREVIEWED = 100  # inputs
 
 
 def _hints(pairs: list[str] | None) -> "Hints":
@@ -66,13 +66,15 @@ def predict(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...")],
     hint: Hint = None,
     preview: Annotated[
-        Path | None, typer.Option(help="Draw what the model saw, for the first 100, into this PNG.")
+        Path | None,
+        typer.Option(help="Draw the digits' boxes and what the model saw into this PNG."),
     ] = None,
     force: Force = False,
 ) -> None:
     """Print input,label,probability for pictures, folders and datasets.
 
-    Labelled inputs are also scored. The exit status is 1 if any input could not be read.
+    A label has a picture's digits in reading order, with a space between lines. Labelled inputs
+    are also scored. The exit status is 1 if any input, or any part of one, could not be read.
 
     \b
     Examples:
@@ -88,12 +90,7 @@ def predict(
     for line in [*found.notes, *(f"error: {error}" for error in found.errors)]:
         tell(line)
     if preview and found.seen:
-        from digitlab.reporting.canvas import save
-        from digitlab.reporting.sheets import sheet
-        from digitlab.reporting.text import short
+        from digitlab.serving.preview import write_preview
 
-        labels = [short(a.label, 8) or "blank" for a in found.answers[: len(found.seen)]]
-        save(
-            sheet(found.seen, min(len(labels), 10), "what the model saw", labels, cell=0.8), preview
-        )
+        write_preview(found.seen, preview)
     raise typer.Exit(int(bool(found.errors)))

@@ -1,1 +1,4 @@
-"""Finding the digit in a picture, and bringing it to a model's style."""
+"""Finding the digits in a picture, and bringing any image to a model's style.
+
+A picture goes through `ink`, `ruling`, `layout`, `touching` and `styling`; `preparation` leads it.
+"""

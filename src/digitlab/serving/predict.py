@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +14,29 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.machine import cores
 from digitlab.data.copies import image_hashes
-from digitlab.data.dataset import invert
-from digitlab.data.style import Style, style_of
+from digitlab.data.style import Style
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
+from digitlab.pictures.preparation import (
+    WORKING_SIDE,
+    Writing,
+    as_stored,
+    find_writing,
+    keep_styled,
+    to_style,
+)
+from digitlab.pictures.styling import bare_paper
 from digitlab.readers import Hints, files_under, is_picture, is_picture_folder, read_source
+from digitlab.readers.picture_file import open_picture
+
+UNREADABLE = "?"
+_DOUBTFUL = 0.5  # a probability
 
 
 class Inputs(NamedTuple):
     names: list[str]
-    images: Array
-    blank: Array
-    labels: Array | None  # as text
+    images: Array  # each input as one symbol
+    writings: dict[int, Writing]  # what was found in those that had to be searched
+    labels: Array | None = None  # as text
 
 
 class Answer(NamedTuple):
@@ -34,12 +47,21 @@ class Answer(NamedTuple):
     probability: str
 
 
+class Seen(NamedTuple):
+    """One input's digits as the model got them, and where they were found."""
+
+    input: str
+    images: Array
+    labels: list[str]
+    writing: Writing | None
+
+
 @dataclass
 class Predictions:
     answers: list[Answer] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    seen: list[Array] = field(default_factory=list)  # the first images, as the model got them
+    seen: list[Seen] = field(default_factory=list)  # of the first inputs
 
 
 class SavedModel:
@@ -49,6 +71,7 @@ class SavedModel:
         self.model, about = load_model(folder), describe_model(folder)["about"]
         self._style = Style(**about["style"]) if "style" in about else None
         self._first, self._fitted = members_of(self.model)[0], folder / "fitted.npz"
+        self._classes, self._turn = self.model.classes_.astype(str), Lock()
 
     def predict(self, paths: list[Path], hints: Hints, most_seen: int = 0) -> Predictions:
         """An input that cannot be read becomes an error, and the others are still answered."""
@@ -61,8 +84,7 @@ class SavedModel:
                     found.errors.append(str(error))
                     continue
                 if inputs.names:
-                    self._answer(inputs, group[0], found)
-                    found.seen += self._as_seen(inputs.images[: most_seen - len(found.seen)])
+                    self._answer(inputs, group[0], found, most_seen - len(found.seen))
         return found
 
     def _read(self, paths: list[Path], hints: Hints, found: Predictions) -> Inputs:
@@ -73,17 +95,11 @@ class SavedModel:
         files = [file for file in files_under(paths[0]) if is_picture(file)]
         inputs = self._read_pictures(files, found.errors)
         folders = np.array([Path(name).parent.name for name in inputs.names])
-        by_class = np.isin(folders, self.model.classes_.astype(str)).any()
-        return inputs._replace(labels=folders) if by_class else inputs
+        return inputs._replace(labels=folders) if np.isin(folders, self._classes).any() else inputs
 
     def _read_dataset(self, path: Path, hints: Hints, notes: list[str]) -> Inputs:
         reading = read_source(path, hints)
-        data, (height, width) = reading.dataset, self.model.image_shape_
-        if data.images.shape[1:] != (height, width):
-            raise DigitlabError(
-                f"{path}: its images are {data.images.shape[1]}x{data.images.shape[2]}, and the "
-                f"model takes {height}x{width}. Use a model that was trained on this size."
-            )
+        data = reading.dataset
         folder = path if path.is_dir() else path.parent
         files = [str(folder / name) for name in data.origins.names]
         places = zip(data.origins.file.tolist(), data.origins.row.tolist(), strict=True)
@@ -92,54 +108,91 @@ class SavedModel:
         notes += [f"{path}: {note}" for note in data.notes]
         if "left out" in reading.facts:
             notes.append(f"{path}: to predict for what was left out, name that file itself.")
-        if self._style and abs(style_of(data.images).paper - self._style.paper) > 0.5:
-            notes.append(f"{path}: inverted, to match the model's ink and paper.")
-            invert(data.images)
-        return Inputs(names, data.images, np.zeros(len(data), bool), labels)
+        if not self._style and data.images.shape[1:] == self.model.image_shape_:
+            return Inputs(names, data.images, {}, labels)
+        style = self._known_style(f"{path}: its images are not of the model's size, and")
+        if (images := to_style(data.images, style)) is data.images:
+            return Inputs(names, images, {}, labels)
+        notes.append(f"{path}: its images were brought to the model's size, ink and paper.")
+        blank = np.flatnonzero((images == bare_paper(style)).all(axis=(1, 2))).tolist()
+        return Inputs(names, images, dict.fromkeys(blank, Writing([], [], None)), labels)
 
     def _read_pictures(self, files: list[Path], errors: list[str]) -> Inputs:
-        from digitlab.pictures.preparation import WORKING_SIDE, prepare_picture
-        from digitlab.readers.picture_file import open_picture
+        style = self._known_style("to read pictures,")
+        # Where a class has a longer name, a row of labels could not be told from one.
+        sureness = self._sureness if max(map(len, self._classes)) == 1 else None
 
-        if not (style := self._style):
-            raise DigitlabError("this model does not say how its images look. Train it with DVC.")
-        names, images, blank = [], [], []
-
-        def prepare(file: Path) -> Array | None:
-            return prepare_picture(open_picture(file, WORKING_SIDE), style)
+        def read(file: Path, search: bool = False) -> Array | Writing | DigitlabError:
+            try:
+                picture = open_picture(file, WORKING_SIDE)
+            except DigitlabError as error:
+                return error
+            stored = None if search else as_stored(picture, style)
+            return find_writing(picture, style, sureness) if stored is None else stored
 
         with ThreadPoolExecutor(cores()) as pool:
-            for file, future in [(f, pool.submit(prepare, f)) for f in files]:
-                try:
-                    image = future.result()
-                except DigitlabError as error:
-                    errors.append(str(error))
-                    continue
-                names.append(str(file))
-                blank.append(image is None)
-                images.append(np.zeros(style.shape) if image is None else image)
-        pixels = np.array(images, np.uint8)
-        return Inputs(names, pixels, np.array(blank), None)
+            results = dict(enumerate(pool.map(read, files)))
+        if stored := {at: each for at, each in results.items() if isinstance(each, np.ndarray)}:
+            styled = keep_styled(np.array(list(stored.values())), style)
+            for at, kept, image in zip(stored, *styled, strict=True):
+                results[at] = image if kept else read(files[at], search=True)
 
-    def _answer(self, inputs: Inputs, path: Path, found: Predictions) -> None:
-        labels, probabilities = self.model.classify(inputs.images)
-        sure = probabilities.max(axis=1).tolist()
-        rows = zip(inputs.names, labels.tolist(), sure, inputs.blank, strict=True)
-        for name, label, p, blank in rows:
-            found.answers.append(Answer(name, "", "") if blank else Answer(name, label, f"{p:.4f}"))
-        found.notes += [f"{inputs.names[i]} is blank." for i in np.flatnonzero(inputs.blank)]
+        names: list[str] = []
+        images, writings = [], {}
+        for file, result in zip(files, results.values(), strict=True):
+            if isinstance(result, DigitlabError):
+                errors.append(str(result))
+                continue
+            if isinstance(result, Writing):
+                writings[len(names)] = result
+                images.append(bare_paper(style) if result.whole is None else result.whole)
+            else:
+                images.append(result)
+            names.append(str(file))
+        return Inputs(names, np.array(images), writings)
+
+    def _known_style(self, why: str) -> Style:
+        if not self._style:
+            raise DigitlabError(f"{why} a model must say how its images look. Train it with DVC.")
+        return self._style
+
+    def _sureness(self, images: Array) -> Array:
+        with self._turn:
+            return np.asarray(self.model.predict_proba(images).max(axis=1))
+
+    def _answer(self, inputs: Inputs, path: Path, found: Predictions, most_seen: int) -> None:
+        """The digits of all the inputs go through the model together, after the inputs."""
+        digits = [digit.image for each in inputs.writings.values() for digit in each.digits]
+        images = np.concatenate([inputs.images, digits]) if digits else inputs.images
+        classes, probabilities = self.model.classify(images)
+        labels, sure = classes.tolist(), probabilities.max(axis=1).tolist()
+        answers, end = [], len(inputs.names)
+        for index, name in enumerate(inputs.names):
+            if (writing := inputs.writings.get(index)) is None:
+                own = slice(index, index + 1)
+                answers.append(Answer(name, labels[index], f"{sure[index]:.4f}"))
+            else:
+                own = slice(end, end := end + len(writing.digits))
+                marks = zip(writing.digits, labels[own], strict=True)
+                labels[own] = [label if digit.legible else UNREADABLE for digit, label in marks]
+                answers.append(_spelled(name, writing, labels[own], sure[own], found))
+            if index < most_seen:
+                seen = self._first.prepared(images[own] if labels[own] else images[[index]])
+                found.seen.append(Seen(name, seen, list(map(str, labels[own])), writing))
+        found.answers += answers
         if inputs.labels is not None:
-            correct = (labels.astype(str) == inputs.labels) & ~inputs.blank
+            correct = np.array([str(answer.label) for answer in answers]) == inputs.labels
             found.notes.append(f"{path}: {' '.join(self._score(inputs, correct))}")
 
     def _score(self, inputs: Inputs, correct: Array) -> Iterator[str]:
         """Leave out what the model was fitted on, and classes that it does not know."""
         assert inputs.labels is not None
-        known = np.isin(inputs.labels, self.model.classes_.astype(str))
+        known = np.isin(inputs.labels, self._classes)
         fitted = np.zeros_like(known)
         if self._fitted.exists():
-            hashes = image_hashes(inputs.images, np.arange(len(known)), self._first.binarize)
-            fitted = known & np.isin(hashes, read_stored(self._fitted)["hash"])
+            stored, rows = read_stored(self._fitted)["hash"], np.arange(len(known))
+            fitted = np.isin(image_hashes(inputs.images, rows, self._first.binarize), stored)
+        fitted &= known
         scored = correct[known & ~fitted]
         if len(scored):
             yield f"accuracy {scored.mean():.4f} on {len(scored):,} images."
@@ -148,5 +201,25 @@ class SavedModel:
         if not known.all():
             yield f"Not scored: {np.sum(~known):,} of classes that the model does not know."
 
-    def _as_seen(self, images: Array) -> list[Array]:
-        return list(self._first.prepared(images)) if len(images) else []
+
+def _spelled(
+    name: str, writing: Writing, labels: list[object], sure: list[float], found: Predictions
+) -> Answer:
+    """The answer for a picture that was searched. What was not read is added to `found`."""
+    if strays := len(writing.strays):
+        marks = f"{strays:,} marks were" if strays > 1 else "1 mark was"
+        found.notes.append(f"{name}: {marks} not taken for a digit. --preview shows where.")
+    if not labels:
+        found.notes.append(f"{name} has no digit." if strays else f"{name} is blank.")
+        return Answer(name, "", "")
+    lines = groupby(zip(writing.digits, labels, strict=True), lambda pair: pair[0].line)
+    text = " ".join("".join(str(label) for _, label in line) for _, line in lines)
+    if not all(digit.legible for digit in writing.digits):
+        found.errors.append(
+            f"{name}: the ink at {UNREADABLE} in {text} is not shaped like a digit. "
+            "Crop it away, or write the digits apart."
+        )
+        return Answer(name, text, "")
+    if doubts := [f"{at} ({labels[at - 1]})" for at, p in enumerate(sure, 1) if p < _DOUBTFUL]:
+        found.notes.append(f"{name}: unsure of digit {', '.join(doubts)}.")
+    return Answer(name, text, f"{np.prod(sure):.4f}")

@@ -1,0 +1,137 @@
+"""Telling ink from paper, whatever their colours and the light."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from digitlab.core.files import Array
+from digitlab.data.style import border
+from digitlab.pictures.pieces import numbered, padded, running, spread
+
+_ICON_SIDE = 64  # a picture up to this size has no room for a table, a shadow or grain
+_WIDEST_STROKE = 0.4  # of the picture's longer side: anything wider is a shadow
+_FAINTEST_INK = 0.08  # the share of the paper's light that it takes away
+_INK_COST = 9  # lower, and a sheet on a table is light ink; higher, and so are the holes of an 8
+
+
+class Ink(NamedTuple):
+    amount: Array  # the share of the paper's light that each pixel lacks
+    floor: float  # up to here it may be the grain of paper and sensor
+
+
+def find_ink(picture: Image.Image, dark: bool | None = None) -> Ink:
+    """`dark` says whether the ink is darker than the paper, if that is known."""
+    picture = _clearest_channel(picture)
+    if max(picture.size) > 2 * _ICON_SIDE:
+        picture = picture.filter(ImageFilter.BoxBlur(0.75))
+    grey = np.asarray(picture)
+    grey = grey if (_has_dark_ink(grey) if dark is None else dark) else 255 - grey
+
+    reach = _reach(grey)
+    amount = _lack(grey, _paper(grey, reach))
+    if max(grey.shape) > _ICON_SIDE and (closer := _pen_reach(amount)) < reach:
+        amount = _lack(grey, _paper(grey, closer))
+    step = 1 + max(grey.shape) // 100
+    sample = np.sort(amount[::step, ::step], axis=None)
+    low, usual = sample[[len(sample) // 20, len(sample) // 3]]  # paper, about a deviation apart
+    faintest = _FAINTEST_INK / (2 if max(grey.shape) <= _ICON_SIDE else 1)  # shrinking pales ink
+    floor = max(faintest, min(6 * (usual - low), 0.25 if low == 0 else 1))
+    amount = _with_cut_strokes(amount, grey, floor + usual) - usual
+    return Ink(amount, max(float(floor), 0.12 * _darkest(amount)))
+
+
+def _clearest_channel(picture: Image.Image) -> Image.Image:
+    """The picture in grey, or in a colour with far sharper edges: yellow ink shows only in blue."""
+    if picture.mode == "F":
+        return Image.fromarray(np.asarray(picture).round().clip(0, 255).astype(np.uint8))
+    if picture.mode == "L":
+        return picture
+
+    def sharpness(band: Image.Image) -> float:
+        values = np.asarray(band)
+        steps = values[3::2, 3::2].astype(np.float32) - values[:-3:2, :-3:2]
+        return float(np.square(np.square(steps)).sum())
+
+    grey, best = picture.convert("L"), max(picture.split(), key=sharpness)
+    return best if sharpness(best) > 3 * sharpness(grey) else grey
+
+
+def _has_dark_ink(grey: Array) -> bool:
+    if 3 * grey.shape[1] <= grey.shape[0] and grey.shape[1] <= _ICON_SIDE / 4:  # a 1, cropped close
+        return bool(grey[:, grey.shape[1] // 2].mean() < grey[:, [0, -1]].mean())
+    if max(grey.shape) <= _ICON_SIDE:  # the paper has most of the edge, and about half the area
+        light = np.sign(2.0 * grey - grey.min() - grey.max())
+        edge = border(light).mean()
+        if abs(edge) > 0.2 and light.mean() * np.sign(edge) > -0.2:
+            return bool(edge > 0)
+    else:  # lines stand out from their surroundings one way, and the edge of a sheet both ways
+        around = Image.fromarray(grey).filter(ImageFilter.BoxBlur(max(grey.shape) // 16))
+        detail = np.asarray(around)[::2] - grey[::2].astype(np.float32)
+        cubes = detail * detail * detail
+        if abs(skew := cubes.sum()) > 0.3 * np.abs(cubes).sum():
+            return bool(skew > 0)
+    return _misfit(grey) <= _misfit(255 - grey)
+
+
+def _misfit(grey: Array) -> float:
+    """Low if the ink is dark: no stroke is left on the paper, and little is taken for ink."""
+    paper = _paper(grey, _reach(grey))
+    ink, levels = paper - grey, paper.astype(np.int16)
+    steps = sum(np.abs(np.diff(levels, axis=axis)).sum() for axis in (0, 1))
+    return float(steps + _INK_COST * np.sum(ink * (ink > 25)) / max(grey.shape))
+
+
+def _reach(grey: Array) -> int:
+    return int(_WIDEST_STROKE * max(grey.shape) / 2) + 1
+
+
+def _darkest(amount: Array) -> float:
+    """The level of the darkest ink, specks aside."""
+    sample = amount[::2, ::2].ravel()
+    rank = max(0, len(sample) - 1 - max(amount.shape) // 6)
+    return float(np.partition(sample, rank)[rank])
+
+
+def _pen_reach(amount: Array) -> int:
+    """A reach that spans the widest dark stroke well, and no band of shadow."""
+    dark, width = amount > 0.7 * _darkest(amount), 1
+    while dark.any():
+        step = 1 + width // 2
+        dark, width = running(np.minimum, dark, step + 1), width + step
+    return max(width + 1, max(amount.shape) // 60)
+
+
+def _paper(grey: Array, reach: int, beyond: int | None = None) -> Array:
+    """The image without its dark strokes. A closing fills what is narrow, and keeps shadows.
+
+    Outside the picture its edge goes on, or there is paper of the level `beyond`.
+    """
+    wide = np.pad(grey, 2 * reach, "edge") if beyond is None else padded(grey, 2 * reach, beyond)
+    return running(np.minimum, running(np.maximum, wide, 2 * reach + 1), 2 * reach + 1)
+
+
+def _lack(grey: Array, paper: Array) -> Array:
+    return np.asarray((paper - grey) / np.maximum(paper, 100).astype(np.float32))
+
+
+def _with_cut_strokes(amount: Array, grey: Array, floor: float) -> Array:
+    """Add the strokes along the edge of a tight crop, which were taken for a table or a shadow.
+
+    Unlike those they are as dark as the ink, and a good part of what they hang on is ink.
+    """
+    lightest = int(grey.max())
+    if lightest - int(border(grey).min()) < 0.6 * (lightest - int(grey.min())):
+        return amount
+    whole = _lack(grey, _paper(grey, 2 * _reach(grey), lightest))
+    numbers = numbered(whole > max(floor, 0.68 * whole.max()))
+    inside = numbers > 0
+    known, total = (
+        np.bincount(numbers[inside], each[inside], 1) for each in (amount * (amount > floor), whole)
+    )
+    strokes = known > 0.2 * total
+    if amount.max() < floor:  # a fat 1 is all there is, but a shadow would cover a corner
+        strokes[:] = whole.max() > 0.5
+        strokes[numbers[[0, 0, -1, -1], [0, -1, 0, -1]]] = False
+    strokes[0] = False
+    return np.where(spread(strokes[numbers] & (whole > amount + floor), 1), whole, amount)

@@ -1,0 +1,108 @@
+"""Connected pieces of ink, and the measures that the other modules take of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from digitlab.core.files import Array
+
+_NEIGHBOURS = np.ones((3, 3), bool)
+
+
+@dataclass(eq=False)
+class Piece:
+    """Some pixels of a picture. `bottom` and `right` lie just past them."""
+
+    rows: Array
+    columns: Array
+    ink: Array
+
+    def __post_init__(self) -> None:
+        self.top, self.bottom = int(self.rows.min()), int(self.rows.max()) + 1
+        self.left, self.right = int(self.columns.min()), int(self.columns.max()) + 1
+        self.height, self.width = self.bottom - self.top, self.right - self.left
+        self.size = max(self.height, self.width)
+        self.y, self.x = (self.top + self.bottom) / 2, (self.left + self.right) / 2
+
+    def __len__(self) -> int:
+        return len(self.ink)
+
+    def part(self, chosen: Array) -> "Piece":
+        return Piece(self.rows[chosen], self.columns[chosen], self.ink[chosen])
+
+    def image(self) -> Array:
+        image = np.zeros((self.height, self.width), np.float32)
+        image[self.rows - self.top, self.columns - self.left] = self.ink
+        return image
+
+    @cached_property
+    def stroke(self) -> float:
+        """Roughly how wide its strokes are."""
+        image = self.image() > 0
+        starts = np.sum(image[1:] > image[:-1]) + np.sum(image[:, 1:] > image[:, :-1])
+        return float(1.3 * len(self) / (starts + image[0].sum() + image[:, 0].sum()))
+
+    def touches_edge(self, shape: tuple[int, ...]) -> bool:
+        return not (self.top and self.left and self.bottom < shape[0] and self.right < shape[1])
+
+    def gap(self, other: "Piece") -> float:
+        """The distance to the other piece, from a sample of the pixels of each."""
+        mine, theirs = (slice(None, None, 1 + len(each) // 300) for each in (self, other))
+        down = self.rows[mine, None] - other.rows[theirs]
+        across = self.columns[mine, None] - other.columns[theirs]
+        return float(np.sqrt((down * down + across * across).min())) - 1
+
+    def box_gaps(self, other: "Piece") -> tuple[int, int]:
+        """The rows and the columns between the two boxes: negative where they overlap."""
+        return (
+            max(self.top, other.top) - min(self.bottom, other.bottom),
+            max(self.left, other.left) - min(self.right, other.right),
+        )
+
+
+def joined(pieces: list[Piece]) -> Piece:
+    parts = zip(*((each.rows, each.columns, each.ink) for each in pieces), strict=True)
+    return pieces[0] if len(pieces) == 1 else Piece(*map(np.concatenate, parts))
+
+
+def numbered(mask: Array) -> Array:
+    """Each pixel's piece, from 1, and 0 outside the mask."""
+    return np.asarray(ndimage.label(mask, _NEIGHBOURS)[0])
+
+
+def pieces_of(ink: Array, mask: Array, smallest: float = 0) -> list[Piece]:
+    """The mask's pieces that are at least so high or so wide."""
+    numbers, found = numbered(mask), []
+    for number, (down, across) in enumerate(ndimage.find_objects(numbers), 1):
+        if max(down.stop - down.start, across.stop - across.start) >= smallest:
+            rows, columns = np.nonzero(numbers[down, across] == number)
+            rows, columns = rows + down.start, columns + across.start
+            found.append(Piece(rows, columns, ink[rows, columns]))
+    return found
+
+
+def running(extreme: np.ufunc, image: Array, window: int) -> Array:
+    """The minimum or maximum of every square of this side that lies within the image.
+
+    Doubling the window with whole-array operations is ten times as fast as SciPy's filters.
+    """
+    covered = 1
+    while covered < window:
+        step = min(covered, window - covered)
+        image = extreme(image[step:], image[:-step])
+        image = extreme(image[:, step:], image[:, :-step])
+        covered += step
+    return image
+
+
+def padded(image: Array, margin: int, value: float = 0) -> Array:
+    result = np.full([side + 2 * margin for side in image.shape], value, image.dtype)
+    result[margin : margin + image.shape[0], margin : margin + image.shape[1]] = image
+    return result
+
+
+def spread(image: Array, reach: int) -> Array:
+    """Each pixel's largest neighbour, up to `reach` pixels away."""
+    return running(np.maximum, padded(image, reach), 2 * reach + 1)

@@ -1,0 +1,71 @@
+"""Making the ink of one digit look like a model's training images."""
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from digitlab.core.files import Array
+from digitlab.data.style import VISIBLE, Style, centre_of_mass, cropped, stroke_width
+from digitlab.pictures.pieces import Piece, padded, spread
+
+_SIDE = 56  # the least that a digit is resized to, to change strokes by less than a pixel
+
+
+def styled(digit: Piece, style: Style) -> Array:
+    """The digit as uint8 (height, width)."""
+    ink = _at_side(digit, max(_SIDE, style.box))
+    restroked = _with_stroke_of(style, ink)
+    if restroked.sum() < ink.sum():  # the width of a short, fat stroke is underestimated at first
+        restroked = _with_stroke_of(style, restroked)
+    return as_bytes(style.paper + (style.ink - style.paper) * _fitted(restroked, style))
+
+
+def bare_paper(style: Style) -> Array:
+    return as_bytes(np.full(style.shape, style.paper))
+
+
+def as_bytes(grey: Array) -> Array:
+    return np.asarray(np.round(255 * grey.clip(0, 1)), np.uint8)
+
+
+def _at_side(digit: Piece, side: float) -> Array:
+    zoom = side / digit.size
+    growth = max(0, round((2.5 / zoom - digit.stroke) / 2))  # or a fine line would fade away
+    ink = spread(padded(digit.image(), growth + 1), growth)
+    size = round(ink.shape[1] * zoom) + 1, round(ink.shape[0] * zoom) + 1
+    ink = np.asarray(Image.fromarray(ink).resize(size, Image.Resampling.BICUBIC))
+    return np.asarray((ink / min(1, ink.max())).clip(0, 1))
+
+
+def _with_stroke_of(style: Style, ink: Array) -> Array:
+    """Thicken or thin the strokes, if their width would be unusual in the training images."""
+    ink = cropped(ink)
+    size, width = max(ink.shape), stroke_width(ink)
+    thin, thick = (min(stroke / style.box, 0.5) for stroke in style.stroke)
+    if thin <= width / size <= thick:
+        return ink
+    # Adding `growth` on each side gives (width + 2 growth) / (size + 2 growth) = wanted.
+    solid = ink > 0.5 * ink.max()
+    wanted, width = (thin + thick) / 2, stroke_width(solid.astype(np.float32))
+    growth = (wanted * size - width) / (2 - 2 * wanted)
+    solid = padded(solid, int(max(growth, 0)) + 2)
+    if growth > 0:
+        return np.asarray((growth + 1 - ndimage.distance_transform_edt(~solid)).clip(0, 1))
+    depth = ndimage.distance_transform_edt(solid)
+    spine = spread(depth, int(width / 2) + 1)  # thin parts must not vanish
+    thinned = (depth - np.minimum(-growth, 0.6 * spine)).clip(0, 1)
+    return np.asarray(thinned if thinned.max() > VISIBLE else ink)
+
+
+def _fitted(ink: Array, style: Style) -> Array:
+    """Shrink the digit to the style's box, with its centre of mass on the style's centre."""
+    shape, ink = np.array(style.shape), cropped(ink)
+    step = max(max(ink.shape) / style.box, *(ink.shape / shape))  # pixels of `ink` to one of ours
+    window = shape * step
+    corner = centre_of_mass(ink) + 0.5 - (np.array(style.centre) + 0.5) * step
+    margin = int(max(0, *-corner, *(corner + window - ink.shape))) + 1
+    top, left = corner + margin
+    small = Image.fromarray(padded(ink.astype(np.float32), margin)).resize(
+        style.shape[::-1], Image.Resampling.LANCZOS, (left, top, left + window[1], top + window[0])
+    )
+    return np.asarray(small).clip(0, 1)
