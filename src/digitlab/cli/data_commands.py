@@ -78,8 +78,8 @@ def predict(
 
     \b
     Examples:
-      digitlab predict data/models/mnist10/mnist10_mlp photo.jpg --preview seen.png
-      digitlab predict data/models/mnist10/mnist10_mlp scans/ test.csv > answers.csv
+      digitlab predict data/models/mnist10/mnist10_cnn photo.jpg --preview seen.png
+      digitlab predict data/models/mnist10/mnist10_cnn scans/ test.csv > answers.csv
     """
     from digitlab.core.files import csv_text
     from digitlab.serving.predict import Answer, SavedModel

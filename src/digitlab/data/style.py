@@ -111,7 +111,7 @@ def has_dark_ink(images: Array) -> bool:
 def cropped(ink: Array) -> Array:
     """The smallest rectangle with all the visible ink."""
     visible = ink > VISIBLE
-    [rows], [columns] = visible.any(axis=1).nonzero(), visible.any(axis=0).nonzero()
+    rows, columns = np.flatnonzero(visible.any(axis=1)), np.flatnonzero(visible.any(axis=0))
     return ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
 
 

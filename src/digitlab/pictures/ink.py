@@ -36,7 +36,7 @@ def find_ink(picture: Image.Image, dark: bool | None = None) -> Ink:
     sample = np.sort(amount[::step, ::step], axis=None)
     low, usual = sample[[len(sample) // 20, len(sample) // 3]]  # paper, about a deviation apart
     faintest = _FAINTEST_INK / (2 if max(grey.shape) <= _ICON_SIDE else 1)  # shrinking pales ink
-    floor = max(faintest, min(6 * (usual - low), 0.25 if low == 0 else 1))
+    floor = max(faintest, _grain(grey[::step]), min(6 * (usual - low), 0.25 if low == 0 else 1))
     amount = _with_cut_strokes(amount, grey, floor + usual) - usual
     return Ink(amount, max(float(floor), 0.12 * _darkest(amount)))
 
@@ -86,6 +86,13 @@ def _reach(grey: Array) -> int:
     return int(_WIDEST_STROKE * max(grey.shape) / 2) + 1
 
 
+def _grain(rows: Array) -> float:
+    """About six deviations of the noise, from the smallest steps between pixels."""
+    steps = np.sort(np.abs(rows[:, 2:].astype(np.int16) - rows[:, :-2]), axis=None)
+    calm = steps[: 2 * len(steps) // 5]
+    return min(0.15, 16 * float(calm.sum()) / (1 + len(calm)) / max(128, float(rows.mean())))
+
+
 def _darkest(amount: Array) -> float:
     """The level of the darkest ink, specks aside."""
     sample = amount[::2, ::2].ravel()
@@ -112,7 +119,7 @@ def _paper(grey: Array, reach: int, beyond: int | None = None) -> Array:
 
 
 def _lack(grey: Array, paper: Array) -> Array:
-    return np.asarray((paper - grey) / np.maximum(paper, 100).astype(np.float32))
+    return np.asarray((paper - grey) / np.maximum(paper, 128).astype(np.float32))
 
 
 def _with_cut_strokes(amount: Array, grey: Array, floor: float) -> Array:
@@ -131,7 +138,7 @@ def _with_cut_strokes(amount: Array, grey: Array, floor: float) -> Array:
     )
     strokes = known > 0.2 * total
     if amount.max() < floor:  # a fat 1 is all there is, but a shadow would cover a corner
-        strokes[:] = whole.max() > 0.5
+        strokes[total.argmax()] = whole.max() > 0.5
         strokes[numbers[[0, 0, -1, -1], [0, -1, 0, -1]]] = False
     strokes[0] = False
     return np.where(spread(strokes[numbers] & (whole > amount + floor), 1), whole, amount)

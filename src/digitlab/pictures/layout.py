@@ -1,5 +1,6 @@
 """Which pieces of ink make a digit, and in which order the digits are read."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ def lay_out(ink: Ink, frames: list[Piece]) -> Layout:
 
 
 def _strokes(ink: Ink) -> list[Piece]:
-    """The pieces that a pen made, with their ink scaled so that a stroke is 1 even where it pales."""
+    """The pieces that a pen made, scaled so that a stroke's ink is 1 even where it pales."""
     amount, floor = ink
     pieces = pieces_of(amount, amount > floor)
     large = [p for p in pieces if p.size >= max(4, _SMALLEST_DIGIT * max(amount.shape))]
@@ -193,7 +194,7 @@ def _is_point(piece: Piece, lines: list[list[Piece]], height: float) -> bool:
     return any(
         before.x < piece.x < after.x and abs(piece.y - before.y - 0.2 * height) < 0.5 * height
         for line in lines
-        for before, after in zip(line, line[1:], strict=False)
+        for before, after in pairwise(line)
         if piece.size > before.stroke
     )
 
