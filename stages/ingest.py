@@ -8,7 +8,8 @@ from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import new_folder
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.stage import run_stage
-from digitlab.readers import label_file_of, load_dataset
+from digitlab.readers import load_dataset
+from digitlab.readers.finding import files_at, is_archive, label_file_of
 
 
 def ingest(params: Any, name: str) -> None:
@@ -28,9 +29,10 @@ def ingest(params: Any, name: str) -> None:
 
 def _check_watched(path: Path) -> None:
     """What is read but not hashed by DVC could change, and leave a stale score."""
-    if path.is_file() and (labels := label_file_of(path)):
+    files, beside = files_at(path) if path.is_file() and not is_archive(path) else ([], [])
+    if files and (labels := label_file_of(files[0], beside)):
         raise DigitlabError(
-            f"DVC watches only `path`, and would not notice new labels in {labels}. "
+            f"DVC watches only `path`, and would not notice new labels in {labels.path}. "
             f"Write `path: {path.parent.as_posix()}` and `file: {path.name}`."
         )
     for folder, names, _ in os.walk(path):

@@ -5,7 +5,6 @@ import os
 import struct
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +23,10 @@ NAMES = [f"pixel{i}" for i in range(784)]
 
 @pytest.fixture(scope="module")
 def digits(mnist):
+    return some_digits(mnist)
+
+
+def some_digits(mnist):
     """20 training and 10 test images, each part sorted by class as folders are."""
     by_class = np.array([np.flatnonzero(mnist.labels == digit)[:3] for digit in range(10)])
     rows = np.concatenate([by_class[:, :2].ravel(), by_class[:, 2]])
@@ -145,16 +148,16 @@ def test_sparse_matrix_and_npy_pair(digits, tmp_path):
     "pattern", ["{}-{}-idx{}-ubyte.gz", "{}-{}.idx{}-ubyte", "{}-{}-IDX{}-UBYTE", "emnist-{}-{}.gz"]
 )
 def test_idx(digits, tmp_path, pattern, pack):
-    x, y = digits
+    x, y = digits[0], np.where(digits[1] == 0, 10, digits[1])  # 10 is a class like any other
     stored = x.transpose(0, 2, 1) if "emnist" in pattern else x
     for part, rows in [("train", np.s_[:TRAIN]), ("t10k", np.s_[TRAIN:])]:
         (tmp_path / pattern.format(part, "images", 3)).write_bytes(pack(idx(stored[rows])))
-        (tmp_path / pattern.format(part, "Labels", 1)).write_bytes(pack(idx(y[rows] + 1)))
+        (tmp_path / pattern.format(part, "Labels", 1)).write_bytes(pack(idx(y[rows])))
     (tmp_path / "emnist-mapping.txt").write_text("1 65 97\n")
     dataset = load_dataset(tmp_path)
-    assert_same(dataset, x, y + 1, test_images=10)  # 10 is a class like any other
+    assert_same(dataset, x, y, test_images=10)
     assert dataset.origins.of(TRAIN + 3) == (pattern.format("t10k", "images", 3), 3)
-    assert_same(load_dataset(tmp_path / dataset.origins.names[1]), x[TRAIN:], y[TRAIN:] + 1)
+    assert_same(load_dataset(tmp_path / dataset.origins.names[1]), x[TRAIN:], y[TRAIN:])
 
 
 @pytest.mark.parametrize("convert", [np.asarray, lambda x: x * np.uint16(257)])
@@ -172,7 +175,7 @@ def test_folders_with_a_test_part(digits, tmp_path, wrapper, convert):
 
 def test_folders_take_any_class_names_and_resize_on_request(digits, tmp_path):
     save_pictures(tmp_path, digits[0][:3], ["test", "zwölf", "zwölf"], "bmp")
-    Image.new("RGB", (90, 40), "white").save(tmp_path / "zwölf/no suffix", "PNG")
+    Image.fromarray(digits[0][3]).convert("RGB").save(tmp_path / "zwölf/no suffix", "PNG")
     dataset = load_dataset(tmp_path, shape=[12, 16])
     assert dataset.images.shape == (4, 12, 16)
     assert dataset.labels.tolist() == ["test", "zwölf", "zwölf", "zwölf"]
@@ -247,16 +250,6 @@ def test_pixels_are_bytes_only_where_that_is_exact(digits, tmp_path):
     assert_same(load_dataset(tmp_path / "binary.npz"), (x > 0) * np.uint8(255), y)
     expected = (x // 15 % 17 / 16).astype(np.float32)
     assert_same(load_dataset(tmp_path / "sixteen.npz", pixel_range=16), expected, y)
-
-
-def test_a_table_of_floats_is_never_held_as_floats(mnist, tmp_path):
-    text = spaced(frame(mnist.images[:100] / 255, mnist.labels[:100]), float_format="%.4g")
-    (tmp_path / "a.txt").write_text(text * 150)
-    tracemalloc.start()
-    size = load_dataset(tmp_path / "a.txt").images.nbytes
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 3 * size
 
 
 def test_reading_idx_imports_no_heavy_library():

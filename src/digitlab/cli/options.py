@@ -18,7 +18,7 @@ Hint = Annotated[
     typer.Option(
         "--hint",
         metavar="KEY=VALUE",
-        help="What the files leave open: label_column, orientation, shape or pixel_range.",
+        help="Any of label_column, orientation, shape, pixel_range and zero_label.",
     ),
 ]
 

@@ -1,28 +1,28 @@
-"""Labels in one form, and finding the column that holds them."""
+"""Labels in one form, however they are stored."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError, suggest
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.readers.hints import Hints
 
 MISSING = {"", "?", "NA", "N/A", "#N/A", "nan", "NaN", "NULL", "n/a", "inf", "-inf"}
 MISSING |= {"#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"}  # a spreadsheet's errors
 LABEL_NAMES = {"label", "labels", "labs", "class", "target", "targets", "digit", "y"}
-END_COLUMNS = [0, 1, -2, -1]
 _LONGEST_LABEL = 255  # characters: every row of a text array takes the room of the longest
 
 
 def canonical_labels(labels: Array) -> Array:
     """int64 if all labels are whole numbers, however they are written, and else text."""
+    labels = _vector(labels)
     if labels.dtype.kind in "iub":
         return labels.astype(np.int64)
-    distinct, inverse = np.unique(labels, return_inverse=True)
-    texts = [label_text(label) for label in distinct.tolist()]
+    cells = [x.decode(errors="replace") if type(x) is bytes else str(x) for x in labels.tolist()]
+    distinct, inverse = np.unique(np.array(cells, object), return_inverse=True)
+    texts = list(map(label_text, distinct))
     for index, text in enumerate(texts):
         if text in MISSING:
             image = np.argmax(inverse == index) + 1
@@ -38,10 +38,27 @@ def canonical_labels(labels: Array) -> Array:
     return np.array(texts)[inverse]
 
 
-def label_text(label: object) -> str:
+def is_one_hot(rows: Array) -> bool:
+    """One 1 in each row, among zeros or among minus ones."""
+    values = as_numbers(rows)
+    return bool(((values == 1).sum(axis=1) == 1).all() and np.isin(values, (1, 0, -1)).all())
+
+
+def _vector(labels: Array) -> Array:
+    """From a row, a column, or one-hot rows or columns."""
+    if labels.dtype.kind in "biufSUO" and labels.size == max(labels.shape, default=1):
+        return labels.ravel()
+    for rows in filter(is_one_hot, [labels, labels.T] if labels.ndim == 2 else []):
+        return np.asarray(as_numbers(rows).argmax(axis=1))
+    raise DigitlabError(
+        f"its labels are {labels.dtype} of shape {labels.shape}. "
+        "Save them as a vector of numbers or texts."
+    )
+
+
+def label_text(label: str) -> str:
     """Without the quotes of OpenML's '5', or of the b'5' that pandas makes of it."""
-    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    return re.sub(r"""^b?(['"])(.*)\1$""", r"\2", text.strip())
+    return re.sub(r"""^b?(['"])(.*)\1$""", r"\2", label.strip())
 
 
 def as_number(text: str) -> float:
@@ -52,48 +69,8 @@ def as_number(text: str) -> float:
         return math.nan
 
 
-def is_one_image(pixels: int, hints: Hints) -> bool:
-    """Whether so many columns make an image, with none to spare."""
-    return pixels == (math.prod(hints.shape) if hints.shape else math.isqrt(max(pixels, 0)) ** 2)
-
-
-def label_column(
-    columns: int, names: Sequence[str], ends: Iterable[Array], hints: Hints
-) -> tuple[int | None, str]:
-    """The index of the label column, or None, and that in words.
-
-    `names` is the header, if there is one. `ends` has the END_COLUMNS of some rows at a time,
-    with NaN for text, and is read only as far as it takes to see which end holds the labels.
-    """
-    wanted = hints.label_column
-    if wanted in names:
-        return names.index(wanted), f"{wanted}, as set"
-    named = [index for index, name in enumerate(names) if name.lower() in LABEL_NAMES]
-    # Even if a column is set: Kaggle's test.csv shares the hints of its train.csv.
-    if wanted == "none" or (is_one_image(columns, hints) and not named):
-        return None, "none"
-    positions = {"first": 0, "last": columns - 1}
-    if wanted in positions:
-        return positions[wanted], f"{wanted}, as set"
-    if wanted is not None:
-        choices = suggest(wanted, [*positions, "none", *names])
-        raise DigitlabError(f"label_column is {wanted!r}, and there is no such column. {choices}")
-    if len(named) == 1:
-        return named[0], f"{names[named[0]]}, by its name"
-    if columns > 4 and is_one_image(columns - 1, hints):
-        for end in filter(None, map(_label_end, ends)):
-            return positions[end], f"{end}, by its values"
-    raise DigitlabError(
-        f"cannot tell which of its {columns} columns holds the labels. Set label_column to "
-        "first, last, a name in the header or none, and shape if the images are not square."
-    )
-
-
-def _label_end(ends: Array) -> str | None:
-    """One end of a row is a corner of the image, which nearly always equals the pixel beside it."""
-    outer, inner = ends[:, [0, -1]], ends[:, [1, -2]]
-    could_be_label = (np.isnan(outer) | (outer == np.rint(outer))).all(axis=0)
-    first, last = (outer != inner).mean(axis=0) * could_be_label
-    if max(first, last) < max(0.02, 4 * min(first, last)):
-        return None
-    return "first" if first > last else "last"
+def as_numbers(cells: Any) -> Array:
+    """Floats, with NaN for text."""
+    if (values := np.asarray(cells)).dtype.kind in "OU":
+        values = np.vectorize(lambda cell: as_number(label_text(str(cell))), [float])(values)
+    return values.astype(float)

@@ -1,37 +1,40 @@
-"""Named arrays, as MAT and NumPy files hold them: which are images, and which their labels."""
+"""What named arrays mean, whichever format they came in: which are images, and which labels."""
 
+import io
+import math
 import re
-from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.readers.blocks import blocks_of
+from digitlab.readers.access import File, require_room
+from digitlab.readers.columns import columns_of, in_columns, is_one_image
+from digitlab.readers.formats import arrays_of
 from digitlab.readers.hints import Hints
-from digitlab.readers.labels import (
-    END_COLUMNS,
-    LABEL_NAMES,
-    canonical_labels,
-    is_one_image,
-    label_column,
-)
-from digitlab.readers.parts import Part
+from digitlab.readers.labels import LABEL_NAMES, canonical_labels
+from digitlab.readers.parts import Part, split_of
 
-Loaders = dict[str, Callable[[], Array]]  # by name: only the arrays that are needed get loaded
-
-_SPLITS = ["", "train", "val", "test"]
 _SPLIT = re.compile(r"(train|val|test)(?:ing|idation|id)?")
-_IMAGE_NAMES = {"", "x", "data", "images", "image", "imgs", "features", "pixels", "arr0"}
+_IMAGE_NAMES = re.compile(r"x?|data|images?|imgs?|fea(tures)?|pixels|patterns|arr0|\d+")
 
 
-def parts_of(form: str, file_name: str, arrays: Loaders, hints: Hints) -> list[Part]:
-    """A part for each variable of images."""
+def read(file: File, form: str, hints: Hints) -> list[Part]:
+    """A part for each array of images."""
+    arrays = arrays_of(file, form)
+    if form == "Parquet" and len(arrays) > 16:  # a column for each pixel
+        columns = list(arrays.values())
+        sample = np.column_stack([column[:1000].astype(object) for column in columns])
+        pixels, places, place = columns_of(list(arrays), iter([sample]), hints)
+        values, cells = (np.transpose([columns[i] for i in each]) for each in (pixels, places))
+        labels = canonical_labels(cells) if places else None
+        return [Part(form, file.name, split_of(file.name), values, labels, place)]
     meanings = {name: _meaning(name) for name in arrays}
-    label_names = {
-        split: name for name, (split, rest) in meanings.items() if rest in {*LABEL_NAMES, "arr1"}
-    }
-    images = [n for n, (_, rest) in meanings.items() if rest in _IMAGE_NAMES or rest.isdecimal()]
+    wanted = {hints.label_column} & arrays.keys() or {*LABEL_NAMES, "arr1", "gnd"}
+    label_names = {split: name for name, (split, rest) in meanings.items() if {name, rest} & wanted}
+    images = [name for name, (_, rest) in meanings.items() if _IMAGE_NAMES.fullmatch(rest)]
     others = [name for name in arrays if name not in label_names.values()]
     if not images and len(others) != 1:
         raise DigitlabError(
@@ -39,74 +42,73 @@ def parts_of(form: str, file_name: str, arrays: Loaders, hints: Hints) -> list[P
             "Name them X and y, or x_train, y_train, x_test and y_test."
         )
     parts = []
-    for name in sorted(images or others, key=lambda name: (_SPLITS.index(meanings[name][0]), name)):
-        split, rest = meanings[name]
-        values, labels_apart = arrays[name](), split in label_names
-        labels = _label_vector(arrays[label_names[split]]()) if labels_apart else None
-        values = _stacked(name, values, labels, hints)
-        place = f"the variable {label_names[split]}" if labels_apart else "none"
-        if labels is None and rest.isdecimal():  # train0 ... test9
-            labels, place = np.full(len(values), rest), "the names of the variables"
-        elif labels is None and values.ndim == 2:
-            values, labels, place = _take_label_column(values, hints)
-        labels = None if labels is None else canonical_labels(labels)
-        origin = f"{file_name}:{name}" if len(images) > 1 else file_name
-        blocks = list(blocks_of(values))
-        parts.append(Part(form, origin, blocks, labels, place, split == "test", labels_apart))
+    for name in sorted(images or others):
+        split, source = meanings[name][0], label_names.get(meanings[name][0])
+        labels = canonical_labels(_dense(arrays[source])) if source else None
+        origin = (f"{file.name}:{name}", split) if images[1:] else (file.name, split_of(file.name))
+        values, labels, place = images_in(name, _dense(arrays[name]), labels, hints)
+        part = Part(form, *origin, values, labels, place or f"the variable {source}", bool(source))
+        for row, content in enumerate(values if values.ndim == 1 else []):
+            part.pictures.append(File(file.path / str(row), "", 0, partial(io.BytesIO, content)))
+        parts.append(part)
     return parts
 
 
-def only_labels(arrays: Loaders) -> Array:
-    """The content of a file of labels."""
-    if len(arrays) != 1:
+def labels_in(file: File, form: str) -> Array:
+    if len(arrays := arrays_of(file, form)) != 1:
         raise DigitlabError(f"it has {len(arrays)} arrays. Save the labels alone in this file.")
-    [load] = arrays.values()
-    return _label_vector(load())
+    return canonical_labels(_dense(*arrays.values()))
 
 
-def _label_vector(labels: Array) -> Array:
-    """Labels from a row, a column or one-hot rows."""
-    if labels.dtype.kind in "biufSUO" and labels.size == max(labels.shape, default=1):
-        return labels.ravel()
-    one_hot = labels.ndim == 2 and labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all()
-    if one_hot and labels.size and (labels.sum(axis=1) == 1).all():
-        return np.asarray(labels.argmax(axis=1))
-    raise DigitlabError(
-        f"its labels are {labels.dtype} of shape {labels.shape}. "
-        "Save them as a vector of numbers or texts."
-    )
-
-
-def _meaning(name: str) -> tuple[str, str]:
-    """The split and the rest: ("train", "x") for x_train, Xtrain and trainX."""
-    split = _SPLIT.search(name.lower())
-    return split[1] if split else "", _SPLIT.sub("", name.lower()).replace("_", "")
-
-
-def _stacked(name: str, values: Array, labels: Array | None, hints: Hints) -> Array:
-    """(n, columns) or (n, height, width), though MATLAB users often count along the last axis."""
+def images_in(
+    name: str, values: Array, labels: Array | None, hints: Hints
+) -> tuple[Array, Array | None, str]:
+    """The images along the first axis, their labels, and where those were found if not given."""
+    if values.size and type(values.flat[0]) is bytes:  # encoded pictures
+        return values.ravel(), labels, "none" * (labels is None)
     if values.ndim == 4 and 1 in values.shape[1:]:  # one colour channel
         values = values.squeeze(values.shape.index(1, 1))
-    if values.ndim not in (2, 3) or values.dtype.kind not in "biuf" or not values.size:
+    if values.ndim == 1 and name == "its array":
+        raise DigitlabError("it holds labels. Give the image file, or the folder with both.")
+    if values.ndim > 3 or values.dtype.kind not in "biuf" or not values.size:
         raise DigitlabError(
             f"{name} is {values.dtype} of shape {values.shape}. Save grey images as numbers, "
             "of shape (images, pixels) or (images, height, width)."
         )
-    first, last = values.shape[0], values.shape[-1]
+    values, digit = np.atleast_2d(values), _meaning(name)[1]
+    first, second, last = *values.shape[:2], values.shape[-1]
+    turned = np.moveaxis(values, -1, 0)  # MATLAB users often count along the last axis
     if labels is not None:
-        along_last = first != len(labels) == last
-    elif values.ndim == 3:
-        along_last = first == values.shape[1] != last or values.shape[:2] == hints.shape
-    else:
-        is_row = is_one_image(last, hints) or is_one_image(last - 1, hints)
-        # 784 x 10,000 is more likely many small images than a few of 100 x 100.
-        along_last = first in (400, 784) and (not is_row or last > 64 * 64 + 1) and not hints.shape
-    return np.moveaxis(values, -1, 0) if along_last else values
+        return turned if first != len(labels) == last else values, labels, ""
+    if values.ndim == 2:
+        values = turned if in_columns(first, last, hints, bare=digit.isdecimal()) else values
+    elif last == 10 != second and first >= 64 and is_one_image(first, hints):  # 256 x N x 10
+        return values.T.reshape(-1, first), np.arange(10).repeat(second), "the last axis"
+    elif first == second != last or (first, second) == hints.shape:
+        values = turned
+    if digit.isdecimal():  # train0 ... test9
+        return values, np.full(len(values), int(digit)), "the names of the variables"
+    if values.ndim == 3:
+        return values, None, "none"
+    samples = (values[start : start + 1000] for start in range(0, len(values), 1000))
+    pixels, places, place = columns_of([], samples, hints)
+    labels = canonical_labels(values[:, places]) if places else None
+    return values[:, pixels[0] : pixels[-1] + 1], labels, place
 
 
-def _take_label_column(table: Array, hints: Hints) -> tuple[Array, Array | None, str]:
-    ends = [table.take(END_COLUMNS, axis=1, mode="wrap").astype(float)]
-    column, place = label_column(table.shape[1], [], ends, hints)
-    if column is None:
-        return table, None, place
-    return table[:, 1:] if column == 0 else table[:, :-1], table[:, column], place
+def _dense(values: Any) -> Array:
+    """One array, of a sparse one, or of cells or lists that hold arrays."""
+    if hasattr(values, "toarray"):
+        require_room(math.prod(values.shape) * values.dtype.itemsize)
+        values.check_format()  # or a wrong index would crash the process
+        values = values.toarray()
+    while values.size and isinstance(values.flat[0], np.ndarray):
+        values = np.stack(list(values.flat)).reshape(*values.shape, -1)
+    return np.asarray(values)
+
+
+def _meaning(name: str) -> tuple[str, str]:
+    """The split and the rest: ("train", "x") for x_train, trainX and mnist/train/x."""
+    split = _SPLIT.search(name.lower())
+    rest = _SPLIT.sub("", name.lower()).rstrip("/").rpartition("/")[2]
+    return split[1] if split else "", rest.replace("_", "")

@@ -1,0 +1,100 @@
+"""Folders of photos, and the picture files that phones make."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pillow_heif
+import pytest
+from PIL import Image
+from test_readers import save_pictures, some_digits
+
+from digitlab.core.errors import DigitlabError
+from digitlab.data.dataset import Dataset
+from digitlab.data.style import mnist_style
+from digitlab.pictures.preparation import WORKING_SIDE, prepare_picture
+from digitlab.readers import load_dataset
+from digitlab.readers.picture_file import open_picture
+
+
+@pytest.fixture(scope="module")
+def digits(mnist):
+    return some_digits(mnist)
+
+
+def photo(image, size):
+    """Dark ink on grey paper."""
+    return Image.fromarray(190 - np.pad(image, 10) // 2).resize(size, Image.Resampling.BILINEAR)
+
+
+def likeness(first, second):
+    return np.corrcoef(first.ravel(), second.ravel())[0, 1]
+
+
+def test_photos_are_prepared_as_for_predicting_and_the_dataset_records_it(digits, tmp_path):
+    x, y = digits[0][:20:2], digits[1][:20:2]
+    for image, digit in zip(x, y, strict=True):
+        (tmp_path / f"photos/{digit}").mkdir(parents=True)
+        photo(image, (300 + digit, 300)).save(tmp_path / f"photos/{digit}/a.jpg")
+    dataset = load_dataset(tmp_path / "photos")
+    for row, image in enumerate(dataset.images):
+        picture = open_picture(tmp_path / f"photos/{row}/a.jpg", WORKING_SIDE)
+        np.testing.assert_array_equal(image, prepare_picture(picture, mnist_style()), strict=True)
+    assert likeness(dataset.images, x) > 0.8 and "prepared" in dataset.notes[0]
+    dataset.save(tmp_path)
+    assert Dataset.open(tmp_path).style() == mnist_style()
+    assert load_dataset(tmp_path / "photos", shape=[16, 16]).images.shape == (10, 16, 16)
+
+    photo(0 * x[0], (300, 200)).save(tmp_path / "photos/3/blank.jpg")
+    with pytest.raises(DigitlabError, match=r"blank\.jpg: no ink"):
+        load_dataset(tmp_path / "photos")
+
+
+def test_equal_pictures_are_only_resized_and_the_dataset_records_it(digits, tmp_path):
+    save_pictures(tmp_path / "scans", *digits)
+    load_dataset(tmp_path / "scans", shape=[12, 16]).save(tmp_path)
+    dataset = Dataset.open(tmp_path)
+    assert dataset.images.shape[1:] == (12, 16) and dataset.prepared_to is None
+    assert dataset.style().resized_from == (28, 28)
+
+
+def test_a_table_that_contradicts_the_folders_must_be_chosen_or_declined(digits, tmp_path):
+    x, y = digits
+    batches = np.repeat(["april", "may"], 15)
+    save_pictures(tmp_path, x, batches)
+    table = pd.DataFrame({"file": [f"{row:03}.png" for row in range(30)], "label": y})
+    table.to_csv(tmp_path / "labels.csv")
+    with pytest.raises(DigitlabError, match="otherwise than their folders"):
+        load_dataset(tmp_path)
+    assert (load_dataset(tmp_path, label_column="label").labels == y).all()
+    assert (load_dataset(tmp_path, label_column="none").labels == batches).all()
+    table[1:].to_csv(tmp_path / "labels.csv")
+    with pytest.raises(DigitlabError, match=r"april/000\.png is not labelled in the table"):
+        load_dataset(tmp_path, label_column="label")
+
+
+def test_a_table_that_names_no_picture_does_not_leave_one_class(digits, tmp_path):
+    save_pictures(tmp_path, digits[0], ["images"] * 30)
+    np.savetxt(tmp_path / "labels.csv", digits[1], "%d")
+    with pytest.raises(DigitlabError, match=r"no labels.*CSV of names and labels"):
+        load_dataset(tmp_path)
+
+
+def test_heic_is_turned_upright_and_needs_the_extra(digits, tmp_path, monkeypatch):
+    upright = photo(digits[0][4], (96, 128)).convert("RGB")
+    (exif := Image.Exif())[0x0112] = 6
+    stored = pillow_heif.from_pillow(upright.transpose(Image.Transpose.ROTATE_90))
+    stored.save(tmp_path / "a.heic", exif=exif.tobytes())
+    assert likeness(np.array(open_picture(tmp_path / "a.heic")), np.array(upright)) > 0.99
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(DigitlabError, match=r"a\.heic: this needs the formats extra"):
+        open_picture(tmp_path / "a.heic")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [(12_000, 9_000), (16_320, 12_240)])
+def test_jpegs_of_108_and_200_megapixels(digits, tmp_path, size):
+    (tmp_path / "2").mkdir()
+    small = photo(digits[0][4], (480, 480)).crop((0, 60, 480, 420))
+    small.resize(size, Image.Resampling.NEAREST).save(tmp_path / "2/a.jpg")
+    assert likeness(load_dataset(tmp_path).images, digits[0][4]) > 0.8
