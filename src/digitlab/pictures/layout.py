@@ -11,7 +11,7 @@ from digitlab.pictures.pieces import Piece, joined, pieces_of, spread
 
 _SMALLEST_DIGIT = 0.02  # of the picture's longer side, or 14 pixels: anything less is a speck
 _FULL = 0.6  # of the usual height: a lower piece is part of a digit, or a stray mark
-_MOST_PIECES = 5000  # more are a texture
+_MOST_PIECES = 3000  # more are a texture
 
 
 class Layout(NamedTuple):
@@ -33,6 +33,8 @@ def lay_out(ink: Ink, frames: list[Piece]) -> Layout:
     if not (large := [p for p in pieces if p.height >= smallest and p.size >= 2 * p.stroke]):
         return Layout([], [piece for piece in pieces if piece.size > 3 * smallest])
 
+    rings = [p for p in large if any(_is_around(p, other) for other in large)]
+    pieces, large = ([p for p in each if p not in rings] for each in (pieces, large))
     foreign = _foreign(large, shape)
     pieces, large = ([p for p in each if p not in foreign] for each in (pieces, large))
     figures, rest, height = _figures(pieces, _usual_height(large))
@@ -80,8 +82,13 @@ def _darkness(piece: Piece) -> float:
 def _usual_height(pieces: list[Piece]) -> float:
     """The median, in which a piece counts by the length of its strokes."""
     pieces = sorted(pieces, key=lambda piece: piece.height)
-    lengths = np.cumsum([len(piece) / piece.stroke for piece in pieces])
+    lengths = np.cumsum([piece.length for piece in pieces])
     return pieces[int(np.searchsorted(lengths, 0.55 * lengths[-1]))].height
+
+
+def _is_around(ring: Piece, piece: Piece) -> bool:
+    """Whether it is a circle or a box that was drawn around a digit."""
+    return 0.25 * ring.height < piece.height > 4 * piece.stroke and ring.encloses(piece)
 
 
 def _foreign(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
@@ -89,7 +96,7 @@ def _foreign(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
     if len(pieces) < 2:
         return []
     slender = [p for p in pieces if p.height > 4 * p.stroke]
-    curved = [p for p in slender if len(p) / p.stroke > 1.35 * np.hypot(p.height, p.width)]
+    curved = [p for p in slender if p.length > 1.35 * np.hypot(p.height, p.width)]
     inner = [p for p in slender if not p.touches_edge(shape) and p.height > 0.04 * max(shape)]
     bent = [p for p in inner if p.width > 2 * p.stroke]
     if not (sure := [p for p in curved if p in inner] or bent or inner or curved):
@@ -150,12 +157,10 @@ def _mended(parts: list[Piece], tallest: float) -> list[Piece]:
             continue
         both, (down, across) = joined([one, other]), one.box_gaps(other)
         side_by_side = -down > 0.5 * both.height and -across < 0.9 * min(one.width, other.width)
-        fits = both.height <= tallest and both.width < 1.5 * both.height
-        if (
-            fits
-            and gap < min(0.13 * both.height, 0.25 * max(one.size, other.size))
-            and not side_by_side
-        ):
+        fits = both.height <= tallest and both.width < 1.5 * both.height and not side_by_side
+        squat = all(1.2 * each.height < each.width < 4 * each.height for each in (one, other))
+        widest = 0.3 * both.height if squat else min(0.13 * both.height, 0.25 * max(one.size, other.size))
+        if fits and gap < widest:
             figure = {part: both if old in (one, other) else old for part, old in figure.items()}
     return list(dict.fromkeys(figure.values()))
 
@@ -186,7 +191,7 @@ def _has_company(piece: Piece, others: list[Piece], height: float) -> bool:
     """Whether a small piece stands in a line, as a small digit would, and has a digit's length."""
     gaps = (piece.box_gaps(other) for other in others if other is not piece)
     in_line = any(down < -0.6 * piece.height and across < 1.5 * height for down, across in gaps)
-    return in_line and len(piece) / piece.stroke > 0.7 * height
+    return in_line and piece.length > 0.7 * height
 
 
 def _is_point(piece: Piece, lines: list[list[Piece]], height: float) -> bool:

@@ -23,6 +23,7 @@ class Piece:
         self.top, self.bottom = int(self.rows.min()), int(self.rows.max()) + 1
         self.left, self.right = int(self.columns.min()), int(self.columns.max()) + 1
         self.height, self.width = self.bottom - self.top, self.right - self.left
+        self.window = slice(self.top, self.bottom), slice(self.left, self.right)
         self.size = max(self.height, self.width)
         self.y, self.x = (self.top + self.bottom) / 2, (self.left + self.right) / 2
 
@@ -43,6 +44,17 @@ class Piece:
         image = self.image() > 0
         starts = np.sum(image[1:] > image[:-1]) + np.sum(image[:, 1:] > image[:, :-1])
         return float(1.3 * len(self) / (starts + image[0].sum() + image[:, 0].sum()))
+
+    @property
+    def length(self) -> float:
+        """Roughly how long its strokes are."""
+        return len(self) / self.stroke
+
+    def encloses(self, other: "Piece") -> bool:
+        if not (self.top < other.top < other.bottom < self.bottom and self.left < other.left < other.right < self.right):
+            return False
+        inside = ndimage.binary_fill_holes(self.image())
+        return bool(inside[other.rows[0] - self.top, other.columns[0] - self.left])
 
     def touches_edge(self, shape: tuple[int, ...]) -> bool:
         return not (self.top and self.left and self.bottom < shape[0] and self.right < shape[1])

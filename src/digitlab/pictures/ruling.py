@@ -37,35 +37,36 @@ def without_ruling(ink: Ink) -> tuple[Ink, list[Piece]]:
     amount, floor = ink.amount.copy(), ink.floor
     smallest = min(16, 0.5 * min(amount.shape))
     pieces = pieces_of(amount, amount > floor, 3)
-    if rules := _rules(pieces, amount, floor) if pieces else []:
-        _erase(amount, rules, floor)
+    if not pieces:
+        return ink, []
+    if rules := _rules(everything := joined(pieces), amount, floor):
+        amount[everything.window] = _erased(everything, rules, amount, floor)
         pen = float(amount.max())
         if pale := [line.level for line in rules if line.level < _PALE * pen]:
             floor = max(floor, min(1.3 * float(np.median(pale)), 0.5 * pen))  # and what they left
         pieces = pieces_of(amount, amount > floor, smallest)
 
-    frames, empty = [], []
+    frames: dict[Piece, list[Line]] = {}
+    empty: dict[Piece, list[Line]] = {}
+    underlines = {}
     for piece in (piece for piece in pieces if piece.size >= max(smallest, 24)):
         if not (flat := _lines(piece, upright=False)):
             continue
         lines = flat + (_lines(piece, upright=True) if len(flat) > 1 else [])
         if len(lines) - len(flat) > 1:  # a box, or many
-            if _holds_writing(piece, lines, amount, floor):
-                frames.append(piece)
-                _erase(amount, lines, floor)
-            else:
-                empty.append((piece, lines))
+            (frames if _holds_writing(piece, lines, amount, floor) else empty)[piece] = lines
         elif flat[0].length > 2.3 * piece.height / max(1, len(flat) - 1):
-            _erase(amount, lines, floor)
-    for piece, lines in empty:  # a square 0 stands alone, and is taller than wide
-        if frames or piece.width > 0.9 * piece.height:
-            _erase(amount, lines, floor)
-    return Ink(amount, floor), frames
+            underlines[piece] = lines
+    for piece, lines in (frames | empty | underlines).items():
+        is_square_zero = piece in empty and not frames and piece.width < 0.9 * piece.height
+        if not is_square_zero:
+            amount[piece.window] = _erased(piece, lines, amount, floor)
+    return Ink(amount, floor), list(frames)
 
 
-def _rules(pieces: list[Piece], amount: Array, floor: float) -> list[Line]:
+def _rules(everything: Piece, amount: Array, floor: float) -> list[Line]:
     """The lines that run through the whole picture or along its edge, and belong to no digit."""
-    shape, everything = amount.shape, joined(pieces)
+    shape = amount.shape
     if min(shape) < 20 or not everything.touches_edge(shape):
         return []
     lines = []
@@ -76,7 +77,7 @@ def _rules(pieces: list[Piece], amount: Array, floor: float) -> list[Line]:
     if not lines:
         return []
     rest = amount.copy()
-    _erase(rest, lines, floor)
+    rest[everything.window] = _erased(everything, lines, amount, floor)
     pen = float(rest.max())
     left = pieces_of(rest, rest > max(floor, 0.4 * pen), max(5, 0.02 * max(shape)))
     left = [piece for piece in left if piece.height > 3 * lines[0].pixels.stroke]
@@ -104,9 +105,7 @@ def _rules(pieces: list[Piece], amount: Array, floor: float) -> list[Line]:
 
 
 def _holds_writing(frame: Piece, lines: list[Line], amount: Array, floor: float) -> bool:
-    rest = amount.copy()
-    _erase(rest, lines, floor)
-    rest = rest[frame.top : frame.bottom, frame.left : frame.right]
+    rest = _erased(frame, lines, amount, floor)
     cell = frame.height / (sum(not line.upright for line in lines) - 1)
     return any(
         piece.height > 0.3 * cell and 0.15 * cell < piece.x < frame.width - 0.15 * cell
@@ -148,7 +147,8 @@ def _lines(piece: Piece, upright: bool, span: int | None = None) -> list[Line]:
         level = float(np.median(darkest[darkest > 0]))
         own = near & (thickness <= 1.3 * usual + 1) & (piece.ink < 1.3 * level + 0.05)
         covered = np.unique(along[own])
-        if len(covered) > max(0.4 * span, 0.6 * _SLENDER * usual) and span > _SLENDER * usual:
+        stretches = 1 + np.sum(np.diff(np.unique(along[distance <= 1])) > 1)  # many, in a zigzag
+        if len(covered) > max(0.4 * span, 3 * usual * stretches) and span > _SLENDER * usual:
             inked = np.flatnonzero(darkest > 0.5 * level)
             ends = int(inked[0]), int(inked[-1]) + 1
             lines.append(Line(upright, *ends, place - span, level, piece.part(own)))
@@ -162,14 +162,16 @@ def _thickness(piece: Piece, upright: bool) -> Array:
     return np.asarray(np.bincount(runs)[runs])
 
 
-def _erase(amount: Array, lines: list[Line], floor: float) -> None:
-    """Erase the lines with their soft edges, and the knots where two of them meet."""
-    erased = np.zeros((2, *amount.shape), bool)
-    for line in lines:
-        erased[int(line.upright), line.pixels.rows, line.pixels.columns] = True
-    amount[erased.any(axis=0)] = 0
+def _erased(piece: Piece, lines: list[Line], amount: Array, floor: float) -> Array:
+    """The ink in the piece's box, without its lines and the knots where two of them meet."""
+    rest = amount[piece.window].copy()
+    erased = np.zeros((2, *rest.shape), bool)
+    for upright, *_, pixels in lines:
+        erased[int(upright), pixels.rows - piece.top, pixels.columns - piece.left] = True
+    rest[erased.any(axis=0)] = 0
     reach = 2 + int(2 * np.median([line.pixels.stroke for line in lines]))
     knots = spread(erased[0], reach) & spread(erased[1], reach)
-    for piece in pieces_of(amount, amount > floor) if knots.any() else []:
-        if knots[piece.rows, piece.columns].mean() > 0.7:
-            amount[piece.rows, piece.columns] = 0
+    for each in pieces_of(rest, rest > floor) if knots.any() else []:
+        if knots[each.rows, each.columns].mean() > 0.7:
+            rest[each.rows, each.columns] = 0
+    return rest

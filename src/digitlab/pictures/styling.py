@@ -38,10 +38,11 @@ def _at_side(digit: Piece, side: float) -> Array:
 
 
 def _with_stroke_of(style: Style, ink: Array) -> Array:
-    """Thicken or thin the strokes, if their width would be unusual in the training images."""
+    """Thicken or thin the strokes, to match the bolder training images, which read best."""
     ink = cropped(ink)
     size, width = max(ink.shape), stroke_width(ink)
-    thin, thick = (min(stroke / style.box, 0.5) for stroke in style.stroke)
+    bolder = sum(style.stroke) / 2, style.stroke[1]
+    thin, thick = (min(stroke / style.box, 0.5) for stroke in bolder)
     if thin <= width / size <= thick:
         return ink
     # Adding `growth` on each side gives (width + 2 growth) / (size + 2 growth) = wanted.

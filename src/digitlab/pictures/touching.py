@@ -17,6 +17,7 @@ Judge = Callable[[list[Piece]], Array]  # the probability of each one's likelies
 
 _NEAR = 0.2  # of the height: figures further apart are never one digit
 _WIDEST = 2.0  # of the height: anything wider is no digit
+_LONGEST = 8  # of the size: the strokes of an 8 come to less than half of that
 _SLANTS = np.array([0, 0.2, -0.2, 0.4])
 _SURE = 0.9  # label smoothing keeps a model's probabilities down to about this
 # The costs are on the scale of the model's doubt, -log(probability).
@@ -39,10 +40,10 @@ def digits_of(line: list[Piece], judge: Judge) -> list[Piece]:
 
 
 def is_legible(digit: Piece) -> bool:
-    """Not a scrawl too wide for a digit, nor a blot."""
+    """Not too wide for a digit, nor a blot, nor a tangle or a texture."""
     rim = 1 + digit.height // 4
     blot = digit.width > max(20, 0.75 * digit.height) and digit.image()[rim:-rim, rim:-rim].all()
-    return digit.width <= _WIDEST * digit.height and not blot
+    return digit.width <= _WIDEST * digit.height and digit.length < _LONGEST * digit.size and not blot
 
 
 def _regrouped(clump: list[Piece], height: float, judge: Judge) -> list[Piece]:

@@ -222,4 +222,4 @@ def _spelled(
         return Answer(name, text, "")
     if doubts := [f"{at} ({labels[at - 1]})" for at, p in enumerate(sure, 1) if p < _DOUBTFUL]:
         found.notes.append(f"{name}: unsure of digit {', '.join(doubts)}.")
-    return Answer(name, text, f"{np.prod(sure):.4f}")
+    return Answer(name, text, f"{min(sure):.4f}")

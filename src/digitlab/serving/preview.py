@@ -27,26 +27,26 @@ def write_preview(seen: list[Seen], path: Path) -> None:
     ]
     found = [(s, s.writing) for s in seen if s.writing and (s.writing.digits or s.writing.strays)]
     with replacing(path) as draft:
-        draft.write_bytes(png([_boxed(found), *figures] if found else figures))
+        draft.write_bytes(png([*_rows(found), *figures]))
 
 
-def _boxed(found: list[tuple[Seen, Writing]]) -> Any:
-    """The pictures in a grid, which has fewer columns the more digits a picture holds."""
-    most_digits = max(len(writing.digits) for _, writing in found)
-    columns = min(len(found), 5 if most_digits < 4 else 2 if most_digits < 40 else 1)
-    side = _WIDTH / max(columns, 2 if most_digits < 4 else 1)
-    pictures = []
-    for seen, _ in found:
-        pictures.append(open_picture(Path(seen.input), WORKING_SIDE).convert("RGB"))
-        pictures[-1].thumbnail((round(side * DPI),) * 2)
-    cell = _CAPTION + side * min(1, max(each.height / each.width for each in pictures))
-    rows = -(-len(found) // columns)
-    figure, [unused] = new_figure(columns * side, rows * cell)
-    unused.remove()
-    for index, ((seen, writing), picture) in enumerate(zip(found, pictures, strict=True)):
-        row, column = divmod(index, columns)
-        corner = (column + 0.02) / columns, 1 - (row + 0.99) / rows
-        axes = figure.add_axes((*corner, 0.96 / columns, (1 - _CAPTION / cell) / rows))
+def _rows(found: list[tuple[Seen, Writing]]) -> list[Any]:
+    """The pictures in rows, with fewer to a row the more digits they hold."""
+    most = max((len(writing.digits) for _, writing in found), default=0)
+    room = 1 if most > 40 else 2 if most > 6 else 5
+    columns = max(min(room, len(found)), 2 if most <= 6 else 1)
+    return [_row(found[at : at + columns], columns) for at in range(0, len(found), columns)]
+
+
+def _row(found: list[tuple[Seen, Writing]], columns: int) -> Any:
+    side = _WIDTH / columns
+    pictures = [open_picture(Path(seen.input), WORKING_SIDE).convert("RGB") for seen, _ in found]
+    height = side * min(1.2, max(picture.height / picture.width for picture in pictures))
+    figure, cells = new_figure(_WIDTH, height + _CAPTION, columns, (0.05, 0.05, 0.02, _CAPTION))
+    for unused in cells[len(found) :]:
+        unused.remove()
+    for (seen, writing), picture, axes in zip(found, pictures, cells, strict=False):
+        picture.thumbnail((round(1.2 * side * DPI),) * 2)
         axes.set_axis_off()
         axes.set_title(short(Path(seen.input).name, int(14 * side)), size=7.5)
         axes.imshow(picture, extent=(0, 1, 1, 0), aspect=picture.height / picture.width)
