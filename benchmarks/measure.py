@@ -84,7 +84,7 @@ def main(name, title, file):
     first, seconds, result = timings[best]
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
     if row.kind in ("optimum", "descent"):
-        quality = f"J {cost(result, X[parts[0]], y[parts[0]], row.settings.get('l2', 1.0)):.6f}"
+        quality = f"{cost(result, X[parts[0]], y[parts[0]], row.settings.get('l2', 1.0)):.5f}"
     else:
         quality = "" if result is None else f"{np.mean(np.asarray(result(X_test)) == y_test):.4f}"
     found = {"seconds": seconds, "warm_up": max(first - seconds, 0), "quality": quality}

@@ -1,4 +1,4 @@
-"""The default pipeline's seven models as a plain scikit-learn script: plain_sklearn.py MNIST EX3
+"""The default models but the CNN as a plain scikit-learn script: plain_sklearn.py MNIST EX3
 
 It reads prepared arrays, draws nothing and stores nothing. Its settings are the quickest found
 that reach the pipeline's targets, or else its own best.
@@ -42,4 +42,4 @@ for model in (OneVsRestClassifier(logistic, n_jobs=-1), MLPClassifier((512,), ra
 
 for model in (OneVsRestClassifier(logistic, n_jobs=-1), MLPClassifier((384, 256), random_state=0)):
     scores.append(model.fit(X, y).score(X_test, y_test))
-print(*(f"{score:.3f}" for score in scores))
+print(*(f"{score:.4f}" for score in scores))

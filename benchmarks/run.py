@@ -1,7 +1,7 @@
 """Time every side on every row, in turn, and print a Markdown table. Linux only.
 
-make bench                       all rows, which takes about half an hour
-make bench ROWS='Adam predict'   the rows whose titles hold one of these words
+make bench                       all rows, which takes about 35 minutes
+make bench ROWS='CNN predicts'   the rows whose titles hold one of these words
 """
 
 import argparse
@@ -18,13 +18,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import data, sweeps
-from benchmarks.rows import ROWS, operations
+from benchmarks.rows import ALL, ROWS
 from digitlab.core.machine import usable_cores
 from digitlab.models.kernels.vocabulary import in_turn, matrix
 from digitlab.project.programs import dvc
 from digitlab.project.scaffold import make_project
 
-PIPELINE = "cold dvc repro"
+PIPELINE = "cold dvc repro, without the CNN"
+COLUMNS = {"work": 31, "ratio": 5, "ours": 6, "JAX": 6, "torch": 6, "sklearn": 7, "we get": 7}
+COLUMNS["it gets"] = 7
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2",
@@ -63,57 +65,46 @@ def measure(python, side, title, file):
     return found
 
 
-def cell(found):
-    if not found:
-        return ""
-    warm_up = f" +{found['warm_up']:.1f}" if found["warm_up"] >= 0.05 else ""
-    facts = filter(None, [found["quality"], f"{found['gigabytes']:.1f} GB"])
-    return f"{found['seconds']:.3g}{warm_up} ({', '.join(facts)})"
+def line(*cells):
+    texts = (f"{cell:{width}}" for cell, width in zip(cells, COLUMNS.values(), strict=True))
+    print(f"| {' | '.join(texts)} |", flush=True)
 
 
-def line(title, ratio, goal, *cells):
-    print(f"| {title} | **{ratio:.1f}** | {' | '.join(cells)} |", flush=True)
-    if ratio < goal:
-        print(f"{title}: short of {goal} times the fastest peer", file=sys.stderr)
+def report(title, ours, peers):
+    """Each side's seconds, and what it reached."""
+    fastest = min(peers.values(), key=lambda found: found["seconds"])
+    ratio, sides = fastest["seconds"] / ours["seconds"], [ours, *map(peers.get, ALL)]
+    seconds = (f"{found['seconds']:.3g}" if found else "" for found in sides)
+    line(
+        title.removeprefix("other: "), f"{ratio:.1f}", *seconds, ours["quality"], fastest["quality"]
+    )
 
 
-def time_row(title, python, sides, peak, scratch):
-    row = ROWS[title]
-    file = stored(row.data, scratch)
+def time_row(title, python, sides, scratch):
+    file = stored(ROWS[title].data, scratch)
     ours = measure(sys.executable, "digitlab", title, file)
-    peers = {side: measure(python, side, title, file) for side in row.peers if side in sides}
-    ratio = min((found["seconds"] for found in peers.values()), default=0) / ours["seconds"]
-    count = operations(row, *list(np.load(file).values())[:2])
-    share = f"{count / ours['seconds'] / peak:.0%}" if count else ""
-    others = (cell(peers.get(side)) for side in ("jax", "torch", "sklearn"))
-    line(title, ratio, row.goal, cell(ours), share, *others)
+    peers = [side for side in ROWS[title].peers if side in sides]
+    report(title, ours, {side: measure(python, side, title, file) for side in peers})
 
 
 def time_pipeline(python, scratch):
-    """From nothing: no DVC cache and no compiled kernels."""
+    """From nothing: no DVC cache and no compiled kernels. scikit-learn has no CNN."""
     make_project(project := Path(scratch, "project"))
-    script = [
-        python,
-        "-m",
-        "benchmarks.plain_sklearn",
-        stored("mnist", scratch),
-        stored("ex3", scratch),
-    ]
+    params = project / "params.yaml"
+    params.write_text(params.read_text().split("  mnist10_cnn:")[0])
+    arrays = stored("mnist", scratch), stored("ex3", scratch)
     start = time.perf_counter()
     dvc("repro", folder=project, variables={"DIGITLAB_CACHE": f"{scratch}/cache"})
     middle = time.perf_counter()
-    their_scores = subprocess.check_output(script, text=True).strip()
+    scores = subprocess.check_output([python, "-m", "benchmarks.plain_sklearn", *arrays]).split()
     ours, theirs = middle - start, time.perf_counter() - middle
-    models = list(json.loads((project / "metrics/summary.json").read_text()).values())[4:]
-    scores = " ".join(f"{model['accuracy']:.3f}" for model in models)
-    cells = f"{ours:.0f} ({scores})", "", "", "", f"{theirs:.0f} ({their_scores})"
-    line(PIPELINE, theirs / ours, 2, *cells)
+    summary = json.loads((project / "metrics/summary.json").read_text())
+    report_runs(PIPELINE, (ours, summary["mnist10_mlp"]["accuracy"]), (theirs, float(scores[-1])))
 
 
-def time_sweep(title, python, scratch):
-    ours, theirs = sweeps.time_grid(title, python, scratch)
-    first, last = (f"{seconds:.1f} ({best:.4f})" for seconds, best in (ours, theirs))
-    line(title, theirs[0] / ours[0], sweeps.GOAL, first, "", "", "", last)
+def report_runs(title, *runs):
+    ours, theirs = ({"seconds": seconds, "quality": f"{score:.4f}"} for seconds, score in runs)
+    report(title, ours, {"sklearn": theirs})
 
 
 def main():
@@ -122,25 +113,22 @@ def main():
     parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
     parser.add_argument("--sides", default="jax,torch,sklearn")
     options = parser.parse_args()
-    titles = [
-        t
-        for t in [*ROWS, PIPELINE, *sweeps.GRIDS]
-        if any(word in t for word in options.words or [""])
-    ]
-    peak = peak_operations()
-    print(f"Measured peak: {peak / 1e9:.0f} GFLOPS. Seconds +warm-up (quality, peak memory).\n")
-    print("| work | ratio | digitlab | of peak | JAX | PyTorch | scikit-learn |")
-    print("|---" * 7 + "|")
+    titles = sorted([PIPELINE, *sweeps.GRIDS, *ROWS], key=lambda title: title.startswith("other"))
+    print(f"Measured peak: {peak_operations() / 1e9:.0f} GFLOPS.\n")
+    line(*COLUMNS)
+    line(*("-" * width for width in COLUMNS.values()))
     with tempfile.TemporaryDirectory() as scratch:
         for title in titles:
+            if not any(word in title for word in options.words or [""]):
+                continue
             if title == PIPELINE:
                 time_pipeline(options.peers, scratch)
             elif title in sweeps.GRIDS:
-                time_sweep(title, options.peers, scratch)
+                report_runs(title, *sweeps.time_grid(title, options.peers, scratch))
             elif ROWS[title].data == "fashion" and not data.FASHION.exists():
                 print(f"Skipped {title}: set FASHION_MNIST to its folder.", file=sys.stderr)
             else:
-                time_row(title, options.peers, options.sides, peak, scratch)
+                time_row(title, options.peers, options.sides, scratch)
 
 
 if __name__ == "__main__":

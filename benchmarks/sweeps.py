@@ -24,7 +24,6 @@ from digitlab.project.pipeline import paths
 from digitlab.project.programs import dvc, git
 from digitlab.project.scaffold import make_project
 
-GOAL = 2
 PENALTIES = 0.1, 0.3, 2, 3, 10, 30, 100, 300
 UNITS, RATES, EPOCHS, BATCH = (32, 64, 128), (0.0003, 0.001, 0.003, 0.01), 10, 128
 
