@@ -5,6 +5,7 @@ import json
 import re
 import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -27,17 +28,23 @@ STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 AFTER_TRAINING = ["score@pair", "evaluate", "plot@pair", "report"]
 
 
-def imported_files(file, found):
-    """All of the project's code that a file can import, lazily or not."""
+@cache
+def imports_of(file):
+    found = set()
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("digitlab"):
             for parts in (f"{node.module}.{alias.name}".split(".") for alias in node.names):
                 stems = [Path(ROOT, "src", *parts[:end]) for end in range(1, len(parts) + 1)]
-                for module in (m for s in stems for m in (s / "__init__.py", s.with_suffix(".py"))):
-                    if module.exists() and module not in found:
-                        found.add(module)
-                        if module.parent.name != "digitlab":  # its exports load on first use
-                            imported_files(module, found)
+                found |= {m for s in stems for m in (s / "__init__.py", s.with_suffix(".py"))}
+    return {module for module in found if module.exists()}
+
+
+def imported_files(file, found):
+    """All of the project's code that a file can import, lazily or not."""
+    for module in imports_of(file) - found:
+        found.add(module)
+        if module.parent.name != "digitlab":  # its exports load on first use
+            imported_files(module, found)
     return found
 
 
