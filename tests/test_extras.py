@@ -23,6 +23,8 @@ from digitlab.evaluation.results import evaluate_extra
 from digitlab.models.neural import epochs
 from digitlab.pictures.borrowing import borrow
 from digitlab.pictures.lookalikes import lookalikes
+from digitlab.readers import Hints
+from digitlab.serving.predict import SavedModel
 from digitlab.training import folds
 from digitlab.training.outcome import Outcome
 
@@ -140,7 +142,16 @@ def test_extra_rows_count_so_many_times_and_join_after_the_cuts(mnist, task, tmp
     expected = digitlab.NaiveBayes().fit(mnist.images[own], mnist.labels[own])
     assert np.array_equal(load_model(tmp_path).weights_[0], expected.weights_[0])
     assert outcome.row.tolist() == list(range(800, 1000))
-    assert len(np.load(tmp_path / "fitted.npz")["hash"]) == len(set(own))
+
+
+def test_predict_does_not_score_what_a_task_of_floats_also_trained_on(mnist, ex3, tmp_path):
+    images = np.float32(ex3[0][::20]).reshape(-1, 20, 20).swapaxes(1, 2)
+    task = Subset(dataset(images, ex3[1][::20]), list(range(10)), None, None)
+    mine = part(mnist, slice(9000, 9020))
+    trained(task, tmp_path, {"kind": "ova"}, {"mine": mine}, {})
+    np.savez(tmp_path / "mine.npz", X=mine.images, y=mine.labels)
+    notes = SavedModel(tmp_path).predict([tmp_path / "mine.npz"], Hints()).notes
+    assert notes[-1].endswith("mine.npz: Not scored: 20 that the model was fitted on.")
 
 
 def test_early_stopping_sets_the_same_rows_aside_with_extra_rows(

@@ -51,6 +51,7 @@ def test_only_recorded_outputs_are_removed_and_the_run_says_so(project):
     assert named("Removed") == removed
     assert not [path for path in removed if (project.folder / path).exists()]
     strays = {"data/models/pair/kept", "data/models/pair/noted", "plots/tasks/paper"}
+    strays.add("data/datasets/saved")
     assert named("warning:") == strays
     assert all((project.folder / path).is_dir() for path in {*copies, *strays})
     assert {path: project.outputs()[path] for path in before} == before

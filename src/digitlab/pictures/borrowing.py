@@ -8,8 +8,8 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, digest
 from digitlab.data.copies import image_hashes
-from digitlab.data.dataset import Dataset, Origins, unit_scale
-from digitlab.data.extras import TEST, TRAIN, Extra
+from digitlab.data.dataset import Dataset, Origins
+from digitlab.data.extras import TEST, TRAIN, Extra, as_type
 from digitlab.data.splits import Split
 from digitlab.data.style import Style
 from digitlab.data.subset import Subset
@@ -49,11 +49,13 @@ class _Choice:
     def __init__(self, key: str, name: str, data: Dataset, task: Subset, style: Style) -> None:
         self.name, self.raw, self._key, self._data = name, data.images, key, data
         self._task, self._style, self._left_out = task, style, dict[str, int]()
-        self.styled = _as_type(task.data.images, to_style(data.images, style))
         self.rows = np.arange(len(data))
         if data.is_test.any() and not data.is_test.all():
             part = "test" if key == TRAIN else "training"
             self.drop(f"of its official {part} part", data.is_test == (key == TRAIN))
+        # The part is prepared whole, as `predict` would prepare it, since its style decides how.
+        self.styled = np.zeros((len(data), *style.shape), task.data.images.dtype)
+        self.styled[self.rows] = as_type(to_style(data.images[self.rows], style), self.styled.dtype)
         self._labels = data.labels.astype(str)
         self.drop("of other classes", ~np.isin(self._labels[self.rows], self._names))
         if not len(self.rows):
@@ -89,20 +91,11 @@ class _Choice:
         return Extra(self._key, self.name, subset, repeats, fingerprint, self._note(repeats))
 
     def _note(self, repeats: int) -> str:
-        note = (
-            f"{self._key} takes {len(self.rows):,} of the {len(self.raw):,} images of {self.name}"
-        )
+        share = f"{len(self.rows):,} of the" if self._left_out else "all"
+        note = f"{self._key} takes {share} {len(self.raw):,} images of {self.name}"
         if not len(self.rows):
             note = note if _SEALED in self._left_out else f"warning: {note}"
         elif repeats > 1:
             note += f", {repeats} times each"
         reasons = "; ".join(f"{count:,} {why}" for why, count in self._left_out.items())
         return f"{note}. Left out: {reasons}." if reasons else f"{note}."
-
-
-def _as_type(model: Array, images: Array) -> Array:
-    """The images with pixels of the same type as those of `model`."""
-    if images.dtype == model.dtype:
-        return images
-    values = unit_scale(images)
-    return np.rint(255 * values.clip(0, 1)).astype(np.uint8) if model.dtype == np.uint8 else values

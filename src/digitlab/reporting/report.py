@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.data.copies import describe_copies
-from digitlab.data.extras import plain_name
+from digitlab.data.extras import TEST, TRAIN, plain_name
 from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record
 from digitlab.evaluation.tables import Tasks, each_model
 from digitlab.reporting import pages, text
@@ -48,6 +48,7 @@ def _task_settings(params: Any, name: str, task: Record) -> Record:
         "folds": method == "kfold",
         "holdout": method == "holdout" or validation,
         "repeats": method in ("holdout", "kfold") or validation,
+        **{key: bool(entry.get(key)) for key in (TRAIN, TEST)},
     }
     own = {key: value for key, value in entry.items() if key not in ("dataset", "subset", "split")}
     settings = params["datasets"][entry["dataset"]] | own | subset | split

@@ -13,7 +13,6 @@ from digitlab.core.files import Array, write_arrays
 from digitlab.core.machine import memory, usable_cores
 from digitlab.core.seeds import derive_seed
 from digitlab.core.settings import build
-from digitlab.data.copies import image_hashes
 from digitlab.data.extras import TEST, TRAIN, Extra, tested_on, used
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
@@ -161,6 +160,5 @@ def _save(
     model = unfitted.seat(members) if isinstance(unfitted, Committee) else members[0]
     about = {"fitted_on": fitted_on, "layout": pool.own.layout, "style": asdict(pool.style(rows))}
     save_model(model, folder, about)
-    learned = np.append(rows, np.unique(pool.repeated))
-    hashes = image_hashes(pool.data.images, learned, members[0].binarize)
+    hashes = pool.hashes(rows, members[0].binarize)
     write_arrays(folder / "fitted.npz", {"row": rows, "hash": hashes})

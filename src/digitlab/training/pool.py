@@ -6,7 +6,8 @@ import numpy as np
 
 from digitlab.core.files import Array, digest
 from digitlab.core.machine import require_memory
-from digitlab.data.extras import TEST, TRAIN, Extra, used
+from digitlab.data.copies import image_hashes
+from digitlab.data.extras import TEST, TRAIN, Extra, as_type, used
 from digitlab.data.splits import Split
 from digitlab.data.style import Style
 from digitlab.data.subset import Subset
@@ -41,6 +42,13 @@ class Pool:
         rows = np.insert(fitted, places, self.repeated) if len(places) else fitted
         tested = tuple(self._tested)
         return Job(model, rows, scored, keep, self._fingerprint, watch, tested, len(self.own))
+
+    def hashes(self, rows: Array, threshold: float | None) -> Array:
+        """Of these rows and the extra ones, also as the bytes that `predict` makes of a picture."""
+        extra = self.data.images[np.unique(self.repeated)]
+        forms = (as_type(extra, kind) for kind in (np.uint8, np.float32))
+        of_extra = (image_hashes(each, np.arange(len(each)), threshold) for each in forms)
+        return np.concatenate([image_hashes(self.own.images, rows, threshold), *of_extra])
 
     def style(self, rows: Array) -> Style:
         """That of these rows or, if other images were brought to a style, that very one."""
