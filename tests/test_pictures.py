@@ -3,13 +3,17 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from photos import photograph, write_photos
 from PIL import ExifTags, Image, ImageDraw
+from scipy import ndimage
 from sklearn.linear_model import LogisticRegression
 
 from digitlab.core.errors import DigitlabError
-from digitlab.data.style import Style, centre_of_mass, cropped, stroke_width, style_of
+from digitlab.data.style import Style, centre_of_mass, cropped, mnist_style, stroke_width, style_of
 from digitlab.pictures import preparation
+from digitlab.pictures.pieces import spread
 from digitlab.readers import picture_file
 
 
@@ -71,9 +75,76 @@ def test_photos_score_as_well_as_the_originals(mnist, style, tmp_path):
 
 
 def test_an_image_in_the_training_form_is_unchanged(mnist, prepare):
-    shifted = mnist.images[0]
-    for picture in (Image.fromarray(shifted), Image.fromarray(shifted).convert("RGB")):
-        np.testing.assert_array_equal(prepare(picture), shifted / np.float32(255), strict=True)
+    digit = mnist.images[0]
+    for picture in (Image.fromarray(digit), Image.fromarray(~digit).convert("RGB")):
+        np.testing.assert_array_equal(prepare(picture), digit / np.float32(255), strict=True)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda digit: digit // 2,
+        lambda digit: np.roll(digit, 3, axis=1),
+        lambda digit: np.pad(Image.fromarray(digit).resize((22, 22)), 3),
+        lambda digit: digit // 4 * 3 + 60,
+    ],
+)
+def test_the_size_alone_does_not_skip_the_preparation(mnist, prepare, spoil):
+    digit = mnist.images[0]
+    result = prepare(Image.fromarray(spoil(digit)))
+    assert likeness(result, digit) > 0.9
+    assert (result.min(), result.max()) == (0, 1)
+
+
+def test_mnist_style_is_what_mnist_measures(style):
+    constant = mnist_style()
+    for name in ("paper", "ink", "box", "centre", "stroke"):
+        assert getattr(constant, name) == pytest.approx(getattr(style, name), abs=0.05)
+
+
+def test_a_dataset_in_the_style_keeps_its_bytes_and_others_are_brought_to_it(mnist, ex3, style):
+    images = mnist.images[60000:]
+    assert preparation.to_style(images, style) is images
+    np.testing.assert_array_equal(preparation.to_style(~images, style), images)
+    mixed = np.stack([images[0], images[1] // 2, 0 * images[2]])
+    same, pale, blank = preparation.to_style(mixed, style)
+    assert (same == images[0]).all() and pale.max() == 255 and not blank.any()
+    small = ex3[0][:20].reshape(-1, 20, 20).swapaxes(1, 2).astype(np.float32)
+    zeros = mnist.images[mnist.labels == 0][:20]
+    assert np.mean(list(map(likeness, preparation.to_style(small, style), zeros))) > 0.85
+
+
+@pytest.mark.parametrize("invert", [np.array, np.invert])
+def test_a_fat_one_is_a_one(prepare, invert):
+    one = np.tile(np.uint8([0, 0, 255, 255, 255, 255, 0, 0]), (8, 1))
+    height, width = cropped(prepare(Image.fromarray(invert(one)))).shape
+    assert height >= 19 and width <= 6
+
+
+def test_which_folders_hold_photos(mnist):
+    rng, digits = np.random.default_rng(0), mnist.images[:20]
+    clean = [Image.fromarray(~digit).resize((100, 100)) for digit in digits]
+    things = [Image.fromarray(rng.integers(256, size=(32, 32), dtype=np.uint8)) for _ in digits]
+    photos = [photograph(digit, rng) for digit in digits]
+    folders = [clean, things, photos, [*clean, seven()]]
+    assert list(map(preparation.are_photos, folders)) == [False, False, True, True]
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(2, 256), st.integers(1, 9))
+def test_any_picture_gives_an_image_or_none(height, width, levels, grain):
+    values = np.random.default_rng(levels).integers(levels, size=(height, width))
+    values = np.kron(values * (255 // (levels - 1)), np.ones((grain, grain)))[:height, :width]
+    picture = Image.fromarray(values.astype(np.uint8))
+    found = preparation.find_writing(picture, mnist_style(), lambda some: np.full(len(some), 0.5))
+    assert (found.whole is None) == (not found.digits)
+    assert all(digit.image.shape == (28, 28) and digit.image.any() for digit in found.digits)
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.integers(0, 20))
+def test_spread_is_a_maximum_filter(height, width, reach):
+    image = np.random.default_rng(reach).random((height, width))
+    expected = ndimage.maximum_filter(image, 2 * reach + 1, mode="constant")
+    np.testing.assert_array_equal(spread(image, reach), expected)
 
 
 def test_polarity_follows_the_training_images(mnist, prepare):

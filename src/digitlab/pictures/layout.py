@@ -126,8 +126,9 @@ def _figures(pieces: list[Piece], height: float) -> tuple[list[Piece], list[Piec
     """Join the pieces of each digit. Also return those left over, and the digits' height."""
     parts = [piece for piece in pieces if piece.size >= 0.3 * height]
     rest = [piece for piece in pieces if piece.size < 0.3 * height]
-    # In a picture of one digit, the usual height may be that of a half.
-    alone = len(parts) < 4 or (len(parts) < 9 and joined(parts).size < 3 * height)
+    # In a picture of one digit or one line, the usual height may be that of half a digit.
+    span = joined(parts).height / height
+    alone = len(parts) < 4 or span < (3 if len(parts) < 9 else 2.1)
     figures = _mended(parts, np.inf if alone else 1.4 * height)
     height = _usual_height(figures)
     rest += [figure for figure in figures if figure.height < _FULL * height]
@@ -159,7 +160,11 @@ def _mended(parts: list[Piece], tallest: float) -> list[Piece]:
         side_by_side = -down > 0.5 * both.height and -across < 0.9 * min(one.width, other.width)
         fits = both.height <= tallest and both.width < 1.5 * both.height and not side_by_side
         squat = all(1.2 * each.height < each.width < 4 * each.height for each in (one, other))
-        widest = 0.3 * both.height if squat else min(0.13 * both.height, 0.25 * max(one.size, other.size))
+        widest = (
+            0.3 * both.height
+            if squat
+            else min(0.13 * both.height, 0.25 * max(one.size, other.size))
+        )
         if fits and gap < widest:
             figure = {part: both if old in (one, other) else old for part, old in figure.items()}
     return list(dict.fromkeys(figure.values()))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
+import scipy  # which loads ndimage only when a picture must be searched
 
 from digitlab.core.files import Array
 
@@ -51,9 +51,12 @@ class Piece:
         return len(self) / self.stroke
 
     def encloses(self, other: "Piece") -> bool:
-        if not (self.top < other.top < other.bottom < self.bottom and self.left < other.left < other.right < self.right):
+        if not (
+            self.top < other.top < other.bottom < self.bottom
+            and self.left < other.left < other.right < self.right
+        ):
             return False
-        inside = ndimage.binary_fill_holes(self.image())
+        inside = scipy.ndimage.binary_fill_holes(self.image())
         return bool(inside[other.rows[0] - self.top, other.columns[0] - self.left])
 
     def touches_edge(self, shape: tuple[int, ...]) -> bool:
@@ -81,13 +84,13 @@ def joined(pieces: list[Piece]) -> Piece:
 
 def numbered(mask: Array) -> Array:
     """Each pixel's piece, from 1, and 0 outside the mask."""
-    return np.asarray(ndimage.label(mask, _NEIGHBOURS)[0])
+    return np.asarray(scipy.ndimage.label(mask, _NEIGHBOURS)[0])
 
 
 def pieces_of(ink: Array, mask: Array, smallest: float = 0) -> list[Piece]:
     """The mask's pieces that are at least so high or so wide."""
     numbers, found = numbered(mask), []
-    for number, (down, across) in enumerate(ndimage.find_objects(numbers), 1):
+    for number, (down, across) in enumerate(scipy.ndimage.find_objects(numbers), 1):
         if max(down.stop - down.start, across.stop - across.start) >= smallest:
             rows, columns = np.nonzero(numbers[down, across] == number)
             rows, columns = rows + down.start, columns + across.start

@@ -6,7 +6,7 @@ A digit has straight strokes too, so a line is erased only for a reason that no 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from digitlab.core.files import Array
 from digitlab.pictures.ink import Ink
@@ -157,7 +157,7 @@ def _lines(piece: Piece, upright: bool, span: int | None = None) -> list[Line]:
 
 def _thickness(piece: Piece, upright: bool) -> Array:
     """For each pixel, the length of the run of ink through it, across a line's direction."""
-    runs = ndimage.label(piece.image() > 0, _DOWN.T if upright else _DOWN)[0]
+    runs = scipy.ndimage.label(piece.image() > 0, _DOWN.T if upright else _DOWN)[0]
     runs = runs[piece.rows - piece.top, piece.columns - piece.left]
     return np.asarray(np.bincount(runs)[runs])
 

@@ -1,8 +1,8 @@
 """Making the ink of one digit look like a model's training images."""
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy import ndimage
 
 from digitlab.core.files import Array
 from digitlab.data.style import VISIBLE, Style, centre_of_mass, cropped, stroke_width
@@ -51,8 +51,8 @@ def _with_stroke_of(style: Style, ink: Array) -> Array:
     growth = (wanted * size - width) / (2 - 2 * wanted)
     solid = padded(solid, int(max(growth, 0)) + 2)
     if growth > 0:
-        return np.asarray((growth + 1 - ndimage.distance_transform_edt(~solid)).clip(0, 1))
-    depth = ndimage.distance_transform_edt(solid)
+        return np.asarray((growth + 1 - scipy.ndimage.distance_transform_edt(~solid)).clip(0, 1))
+    depth = scipy.ndimage.distance_transform_edt(solid)
     spine = spread(depth, int(width / 2) + 1)  # thin parts must not vanish
     thinned = (depth - np.minimum(-growth, 0.6 * spine)).clip(0, 1)
     return np.asarray(thinned if thinned.max() > VISIBLE else ink)

@@ -41,9 +41,14 @@ def digits_of(line: list[Piece], judge: Judge) -> list[Piece]:
 
 def is_legible(digit: Piece) -> bool:
     """Not too wide for a digit, nor a blot, nor a tangle or a texture."""
-    rim = 1 + digit.height // 4
-    blot = digit.width > max(20, 0.75 * digit.height) and digit.image()[rim:-rim, rim:-rim].all()
-    return digit.width <= _WIDEST * digit.height and digit.length < _LONGEST * digit.size and not blot
+    is_simple = digit.length < _LONGEST * digit.size
+    return digit.width <= _WIDEST * digit.height and is_simple and not _is_blot(digit)
+
+
+def _is_blot(figure: Piece) -> bool:
+    rim = 1 + figure.height // 4
+    is_round = figure.width > max(20, 0.75 * figure.height)
+    return is_round and bool(figure.image()[rim:-rim, rim:-rim].all())
 
 
 def _regrouped(clump: list[Piece], height: float, judge: Judge) -> list[Piece]:
@@ -90,7 +95,7 @@ def _misshapen(group: Piece, height: float) -> float:
 
 def _sliced(figure: Piece) -> tuple[list[Piece], list[float]]:
     """A wide figure in slices, and how many strokes' worth of ink each cut crosses."""
-    if figure.width < 0.85 * figure.height or figure.height < 12:
+    if figure.width < 0.85 * figure.height or figure.height < 12 or _is_blot(figure):
         return [figure], []
     places = figure.columns - figure.left + np.outer(_SLANTS, figure.rows - figure.y)
     places = places.round().astype(int).clip(0, figure.width - 1)

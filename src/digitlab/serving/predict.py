@@ -14,6 +14,7 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.machine import cores
 from digitlab.data.copies import image_hashes
+from digitlab.data.dataset import unit_scale
 from digitlab.data.style import Style
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
 from digitlab.pictures.preparation import (
@@ -191,7 +192,10 @@ class SavedModel:
         fitted = np.zeros_like(known)
         if self._fitted.exists():
             stored, rows = read_stored(self._fitted)["hash"], np.arange(len(known))
-            fitted = np.isin(image_hashes(inputs.images, rows, self._first.binarize), stored)
+            forms = [inputs.images]  # also_train's images are stored in the task's type
+            forms += [unit_scale(inputs.images)] if inputs.images.dtype == np.uint8 else []
+            for form in forms:
+                fitted |= np.isin(image_hashes(form, rows, self._first.binarize), stored)
         fitted &= known
         scored = correct[known & ~fitted]
         if len(scored):
