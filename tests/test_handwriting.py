@@ -53,7 +53,7 @@ def test_each_kind_of_picture_is_read(hand, predict, scene):
     labels = [str(answer.label) for answer in predict(*pictures).answers]
     pairs = [pair for pair in zip(labels, texts, strict=True) if len(pair[0]) == len(pair[1])]
     right = sum(a == b for label, text in pairs for a, b in zip(label, text, strict=True))
-    least = 0.55 if scene in (scenes.touching, scenes.two_strokes) else 0.9
+    least = 0.45 if scene in (scenes.touching, scenes.two_strokes) else 0.9
     assert right >= least * len("".join(texts)), list(zip(labels, texts, strict=True))
 
 

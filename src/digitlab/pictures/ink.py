@@ -32,13 +32,19 @@ def find_ink(picture: Image.Image, dark: bool | None = None) -> Ink:
     amount = _lack(grey, _paper(grey, reach))
     if max(grey.shape) > _ICON_SIDE and (closer := _pen_reach(amount)) < reach:
         amount = _lack(grey, _paper(grey, closer))
+    level, floor = _bare_paper(amount, grey)
+    amount = _with_cut_strokes(amount, grey, level + floor) - level
+    return Ink(amount, max(floor, 0.12 * _darkest(amount)))
+
+
+def _bare_paper(amount: Array, grey: Array) -> tuple[float, float]:
+    """How much ink bare paper seems to have, and how much more its noise may give it."""
     step = 1 + max(grey.shape) // 100
     sample = np.sort(amount[::step, ::step], axis=None)
-    low, usual = sample[[len(sample) // 20, len(sample) // 3]]  # paper, about a deviation apart
+    low, usual = sample[[len(sample) // 20, len(sample) // 3]]  # about a deviation apart
+    mottle = min(6 * float(usual - low), 1 if low else 0.25)  # in a tight crop `usual` may be ink
     faintest = _FAINTEST_INK / (2 if max(grey.shape) <= _ICON_SIDE else 1)  # shrinking pales ink
-    floor = max(faintest, _grain(grey[::step]), min(6 * (usual - low), 0.25 if low == 0 else 1))
-    amount = _with_cut_strokes(amount, grey, floor + usual) - usual
-    return Ink(amount, max(float(floor), 0.12 * _darkest(amount)))
+    return float(usual), max(faintest, mottle, _grain(grey[::step]))
 
 
 def _clearest_channel(picture: Image.Image) -> Image.Image:
@@ -133,9 +139,8 @@ def _with_cut_strokes(amount: Array, grey: Array, floor: float) -> Array:
     whole = _lack(grey, _paper(grey, 2 * _reach(grey), lightest))
     numbers = numbered(whole > max(floor, 0.68 * whole.max()))
     inside = numbers > 0
-    known, total = (
-        np.bincount(numbers[inside], each[inside], 1) for each in (amount * (amount > floor), whole)
-    )
+    known = np.bincount(numbers[inside], (amount * (amount > floor))[inside], 1)
+    total = np.bincount(numbers[inside], whole[inside], 1)
     strokes = known > 0.2 * total
     if amount.max() < floor:  # a fat 1 is all there is, but a shadow would cover a corner
         strokes[total.argmax()] = whole.max() > 0.5

@@ -16,6 +16,7 @@ _STEEPEST = 0.2  # the slope of a line against the picture's edges
 _COVER = 0.6  # the share of a piece's width or height that a line in it must cover
 _SLENDER = 10  # a line is at least so many times as long as it is thick
 _PALE = 0.6  # of the pen's darkness
+_SMALLEST_BOX = 24  # pixels
 _DOWN = np.array([[0, 1, 0]] * 3, bool)
 
 
@@ -35,33 +36,29 @@ class Line(NamedTuple):
 def without_ruling(ink: Ink) -> tuple[Ink, list[Piece]]:
     """The ink that is left, and the frames of the boxes that hold some of it."""
     amount, floor = ink.amount.copy(), ink.floor
-    smallest = min(16, 0.5 * min(amount.shape))
-    pieces = pieces_of(amount, amount > floor, 3)
-    if not pieces:
+    if not (pieces := pieces_of(amount, amount > floor, 3)):
         return ink, []
     if rules := _rules(everything := joined(pieces), amount, floor):
         amount[everything.window] = _erased(everything, rules, amount, floor)
         pen = float(amount.max())
         if pale := [line.level for line in rules if line.level < _PALE * pen]:
             floor = max(floor, min(1.3 * float(np.median(pale)), 0.5 * pen))  # and what they left
-        pieces = pieces_of(amount, amount > floor, smallest)
+        pieces = pieces_of(amount, amount > floor, _SMALLEST_BOX)
 
-    frames: dict[Piece, list[Line]] = {}
-    empty: dict[Piece, list[Line]] = {}
-    underlines = {}
-    for piece in (piece for piece in pieces if piece.size >= max(smallest, 24)):
-        if not (flat := _lines(piece, upright=False)):
-            continue
-        lines = flat + (_lines(piece, upright=True) if len(flat) > 1 else [])
-        if len(lines) - len(flat) > 1:  # a box, or many
-            (frames if _holds_writing(piece, lines, amount, floor) else empty)[piece] = lines
-        elif flat[0].length > 2.3 * piece.height / max(1, len(flat) - 1):
-            underlines[piece] = lines
-    for piece, lines in (frames | empty | underlines).items():
-        is_square_zero = piece in empty and not frames and piece.width < 0.9 * piece.height
+    ruled, boxes = {}, []
+    for piece in pieces:
+        if piece.size >= _SMALLEST_BOX and (flat := _lines(piece, upright=False)):
+            upright = _lines(piece, upright=True) if len(flat) > 1 else []
+            spacing = piece.height / max(1, len(flat) - 1)
+            boxes += [piece] * (len(upright) > 1)
+            if len(upright) > 1 or flat[0].length > 2.3 * spacing:  # longer than a digit's bar
+                ruled[piece] = flat + upright
+    frames = [box for box in boxes if _holds_writing(box, ruled[box], amount, floor)]
+    for piece, lines in ruled.items():
+        is_square_zero = piece in boxes and not frames and piece.width < 0.9 * piece.height
         if not is_square_zero:
             amount[piece.window] = _erased(piece, lines, amount, floor)
-    return Ink(amount, floor), list(frames)
+    return Ink(amount, floor), frames
 
 
 def _rules(everything: Piece, amount: Array, floor: float) -> list[Line]:
@@ -76,6 +73,7 @@ def _rules(everything: Piece, amount: Array, floor: float) -> list[Line]:
             lines += [line] * (line.length > 0.92 * length or aside)
     if not lines:
         return []
+    # What is left without any of the lines shows where the writing is, and how dark.
     rest = amount.copy()
     rest[everything.window] = _erased(everything, lines, amount, floor)
     pen = float(rest.max())
@@ -85,17 +83,18 @@ def _rules(everything: Piece, amount: Array, floor: float) -> list[Line]:
         return lines if sum(not line.upright for line in lines) > 1 else []
     main = joined([piece for piece in left if len(piece) > 0.2 * max(map(len, left))])
     tallest = max(piece.height for piece in left)
-    in_the_clear = min(
-        main.top, main.left, shape[0] - main.bottom, shape[1] - main.right
-    ) > 0.04 * min(shape)
+    margin = min(main.top, main.left, shape[0] - main.bottom, shape[1] - main.right)
+    in_the_clear = margin > 0.04 * min(shape)  # and so no tight crop
     numbers = numbered(amount > floor)
     written = np.unique(numbers[main.rows, main.columns])
 
     def is_rule(line: Line) -> bool:
-        if line.level < _PALE * pen or sum(each.upright == line.upright for each in lines) > 3:
-            return not line.upright or tallest < 0.9 * line.length or line.level < _PALE * pen
+        if line.level < _PALE * pen:
+            return True
+        if sum(each.upright == line.upright for each in lines) > 3:
+            return not line.upright or tallest < 0.9 * line.length
         if line.upright and tallest > (0.78 if in_the_clear else 0.6) * line.length:
-            return False
+            return False  # a 1, or a digit's stem
         start, stop = (main.top, main.bottom) if line.upright else (main.left, main.right)
         overshoots = min(start - line.start, line.stop - stop) > 0.06 * line.length
         attached = np.isin(numbers[line.pixels.rows, line.pixels.columns], written).any()
@@ -134,9 +133,8 @@ def _lines(piece: Piece, upright: bool, span: int | None = None) -> list[Line]:
     free = np.ones(len(piece), bool)
     while votes.max() * step >= _COVER * span:
         # A thick line wins at several slopes and places, and the middle one is its own.
-        slope, place = divmod(
-            int(np.convolve(votes * (votes > 0.9 * votes.max()), [1, 1, 1], "same").argmax()), bins
-        )
+        winners = np.convolve(votes * (votes > 0.9 * votes.max()), [1, 1, 1], "same")
+        slope, place = divmod(int(winners.argmax()), bins)
         distance = np.abs(across - slopes[slope] * offsets + span - place)
         usual = float(np.median(thickness[distance <= 1.5]))
         near = free & (distance <= usual + 1.5)

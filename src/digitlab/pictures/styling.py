@@ -38,11 +38,10 @@ def _at_side(digit: Piece, side: float) -> Array:
 
 
 def _with_stroke_of(style: Style, ink: Array) -> Array:
-    """Thicken or thin the strokes, to match the bolder training images, which read best."""
+    """Thicken or thin the strokes, if their width would be unusual in the training images."""
     ink = cropped(ink)
     size, width = max(ink.shape), stroke_width(ink)
-    bolder = sum(style.stroke) / 2, style.stroke[1]
-    thin, thick = (min(stroke / style.box, 0.5) for stroke in bolder)
+    thin, thick = (min(stroke / style.box, 0.5) for stroke in style.stroke)
     if thin <= width / size <= thick:
         return ink
     # Adding `growth` on each side gives (width + 2 growth) / (size + 2 growth) = wanted.
