@@ -9,7 +9,7 @@ from digitlab.core.files import new_folder
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.readers import load_dataset
-from digitlab.readers.finding import files_at, is_archive, label_file_of
+from digitlab.readers.finding import ARCHIVE, files_at, label_file_of
 
 
 def ingest(params: Any, name: str) -> None:
@@ -29,12 +29,13 @@ def ingest(params: Any, name: str) -> None:
 
 def _check_watched(path: Path) -> None:
     """What is read but not hashed by DVC could change, and leave a stale score."""
-    files, beside = files_at(path) if path.is_file() and not is_archive(path) else ([], [])
-    if files and (labels := label_file_of(files[0], beside)):
-        raise DigitlabError(
-            f"DVC watches only `path`, and would not notice new labels in {labels.path}. "
-            f"Write `path: {path.parent.as_posix()}` and `file: {path.name}`."
-        )
+    if path.is_file() and not ARCHIVE.fullmatch(path.name):
+        [file], beside = files_at(path)
+        if labels := label_file_of(file, beside):
+            raise DigitlabError(
+                f"DVC watches only `path`, and would not notice new labels in {labels.path}. "
+                f"Write `path: {path.parent.as_posix()}` and `file: {path.name}`."
+            )
     for folder, names, _ in os.walk(path):
         for link in (Path(folder, name) for name in names if not name.startswith(".")):
             if link.is_symlink() and not link.resolve().is_relative_to(path.resolve()):

@@ -58,7 +58,7 @@ def test_each_form_gives_upright_unclipped_images_and_true_digits(sample, tmp_pa
 
 def test_features_alone_are_still_turned_upright(sample, tmp_path):
     np.savetxt(tmp_path / "new.csv", sample[0], delimiter=",")
-    reading = read_source(tmp_path / "new.csv", Hints(), None)
+    reading = read_source(tmp_path / "new.csv", Hints())
     assert not reading.labelled
     np.testing.assert_array_equal(reading.dataset.images, upright(sample[0]))
 

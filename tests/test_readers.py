@@ -201,7 +201,7 @@ def test_forms_without_labels(digits, tmp_path, name):
     scipy.io.savemat(tmp_path / "X.mat", {"X": x.reshape(-1, 784)})
     np.save(tmp_path / "a.npy", x)
     save_pictures(tmp_path, x, ["loose"] * len(x))
-    reading = read_source(tmp_path / name, Hints(), None)
+    reading = read_source(tmp_path / name, Hints())
     assert not reading.labelled
     assert is_picture_folder(tmp_path / name) == (name == "loose")
     np.testing.assert_array_equal(reading.dataset.images, x)

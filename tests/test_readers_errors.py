@@ -78,7 +78,7 @@ BAD_FILES = [
     (idx(Y), "holds labels"),
     (idx(X[:0]), "no images"),
     (gzip.compress(struct.pack(">4I", 0x803, 50_000_000, 28, 28)), "claims 50000000 x 28 x 28"),
-    (struct.pack(">4I", 0x803, 1, 60_000, 60_000), "the limits are"),
+    (idx(np.zeros((1, 1025, 1025))), "the limits are"),
     (npz_claiming((10**9, 784)), "cut off or damaged"),
     (MAT.replace(struct.pack("2i", 6, 16), struct.pack("2i", 10**9, 16)), "claims 1000000000 x"),
     (MAT[:-30], "cut off"),
@@ -95,7 +95,10 @@ BAD_FILES = [
     (saved(np.savez, X=X // 16, y=Y), "0 to 15.*Set pixel_range to 15,"),
     (saved(np.savez, X=X / 127.5 - 1, y=Y), r"-1 to 1.*Set pixel_range to \[-1, 1\]"),
     (saved(np.savez, X=np.stack([X] * 3, axis=-1), y=Y), "Save grey images"),
-    (saved(np.savez, x_train=X / 255, y_train=Y, x_test=X, y_test=Y), "x_train are 0..1"),
+    (
+        saved(np.savez, x_train=X / 255, y_train=Y, x_test=X, y_test=Y),
+        "only the pixels of .*x_train are 0..1",
+    ),
     (saved(np.savez, Theta1=X, Theta2=X), r"\(Theta1, Theta2\)"),
     (saved(np.savez, x_train=X, y_train=Y, x_test=X[:, 1:], y_test=Y), "belong together"),
 ]
@@ -177,6 +180,11 @@ def test_a_library_that_crashes_takes_only_its_own_process():
         in_child(crash, on_disk(Path(__file__), Path()))
 
 
+def test_a_line_that_starts_with_a_percent_label_is_no_comment(tmp_path):
+    (tmp_path / "a.csv").write_bytes(table(f"%,{ROW}"))
+    assert load_dataset(tmp_path / "a.csv").labels.tolist() == ["3", "1", "%", "4"]
+
+
 def test_missing_path(tmp_path):
     with pytest.raises(DigitlabError, match="nowhere: No such file"):
         load_dataset(tmp_path / "nowhere")
@@ -235,7 +243,7 @@ def test_damage_gives_a_dataset_or_a_clear_error(tmp_path_factory, form, edits):
         content[start : start + (length or len(patch))] = patch
     file.write_bytes(content)
     try:
-        dataset = read_source(file, Hints(), None).dataset
+        dataset = read_source(file, Hints()).dataset
     except DigitlabError as error:
         assert str(error).startswith(str(file))
     else:

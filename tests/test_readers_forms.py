@@ -70,7 +70,7 @@ def big_endian_mat(file, x, y):
 def workspace(file, x, y):
     """With a sparse logical, and a function handle that MATLAB itself saved."""
     mask = scipy.sparse.eye_array(100_000, dtype=bool, format="csc")
-    scipy.io.savemat(file, {"X": flat(x), "y": y, "mask": mask})
+    scipy.io.savemat(file, {"X": flat(x), "y": y, "mask": mask, "options": {"data": 1, "y": 2}})
     file.write_bytes(file.read_bytes() + (SCIPYS_FILES / "parabola.mat").read_bytes()[128:])
 
 

@@ -51,7 +51,8 @@ def test_photos_are_prepared_as_for_predicting_and_the_dataset_records_it(digits
 
 
 def test_equal_pictures_are_only_resized_and_the_dataset_records_it(digits, tmp_path):
-    save_pictures(tmp_path / "scans", *digits)
+    for split in ("test", "train"):
+        save_pictures(tmp_path / "scans" / split, *digits)
     load_dataset(tmp_path / "scans", shape=[12, 16]).save(tmp_path)
     dataset = Dataset.open(tmp_path)
     assert dataset.images.shape[1:] == (12, 16) and dataset.prepared_to is None
@@ -87,7 +88,7 @@ def test_heic_is_turned_upright_and_needs_the_extra(digits, tmp_path, monkeypatc
     stored.save(tmp_path / "a.heic", exif=exif.tobytes())
     assert likeness(np.array(open_picture(tmp_path / "a.heic")), np.array(upright)) > 0.99
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(DigitlabError, match=r"a\.heic: this needs the formats extra"):
+    with pytest.raises(DigitlabError, match=r"a\.heic: this needs an extra: .*formats"):
         open_picture(tmp_path / "a.heic")
 
 

@@ -46,7 +46,7 @@ def test_the_error_names_the_hints_that_give_the_digits(digits, tmp_path, turned
     )
     np.savez(file, X=images, y=labels)
     advice = " and ".join(f"{key} to {value}" for key, value in hints.items())
-    with pytest.raises(DigitlabError, match=re.escape(f"would if you set {advice}. To keep")):
+    with pytest.raises(DigitlabError, match=re.escape(f"only if you set {advice}. To keep")):
         load_dataset(file)
     assert_same(load_dataset(file, **hints), x, y)
     assert_same(load_dataset(file, orientation="rows", zero_label=0), images, labels)

@@ -1,7 +1,7 @@
 """Reading datasets in the forms that people have them. docs/data.md lists the forms.
 
-`finding` chooses the files, `formats` and `text_tables` turn each into arrays, `variables` and
-`columns` decide what those mean, and `parts` makes one Dataset of them.
+`finding` chooses the files, `formats` and `text_tables` turn each into arrays, `meaning` decides
+what those are, and `parts` makes one Dataset of them.
 """
 
 from dataclasses import replace
@@ -11,7 +11,7 @@ from pathlib import Path
 from digitlab.core.errors import under_key
 from digitlab.core.settings import build
 from digitlab.data.dataset import Dataset
-from digitlab.readers import finding, folders, text_tables, variables
+from digitlab.readers import finding, meaning, text_tables
 from digitlab.readers.access import File, reading
 from digitlab.readers.finding import files_under, is_picture, is_picture_folder
 from digitlab.readers.formats import READERS
@@ -27,21 +27,21 @@ def load_dataset(path: str | Path, **hints: object) -> Dataset:
     return read_source(path, checked, labelled=True).dataset
 
 
-def read_source(path: str | Path, hints: Hints, labelled: bool | None = None) -> Reading:
-    """Read any source. Labels are required (True), ignored (False) or optional (None)."""
+def read_source(path: str | Path, hints: Hints, labelled: bool = False) -> Reading:
+    """Read any source. Labels are optional, unless it must be `labelled`."""
     path = Path(expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     files, beside = finding.files_at(path)
-    if finding.holds_pictures(files):
-        parts = folders.parts_of(path, files, hints)
-    else:
-        chosen = finding.image_files(path, files)
-        parts = [part for file in chosen for part in _parts_of(file, beside, hints)]
-    if parts[0].pictures:
-        from digitlab.readers.picture_file import decode
+    chosen = [] if finding.holds_pictures(files) else finding.image_files(path, files)
+    parts = [part for file in chosen for part in _parts_of(file, beside, hints)]
+    notes, preparation = list[str](), {}
+    if not parts or parts[0].pictures:
+        from digitlab.readers import folders
 
-        decode(parts, hints)
+        parts = parts or folders.parts_of(path, files, hints, notes)
+        preparation = folders.decode(parts, hints, notes)
     with under_key(f"{path}: "):
-        return assemble(parts, hints, labelled)
+        found = assemble(parts, hints, labelled, notes)
+    return found._replace(dataset=replace(found.dataset, **preparation))
 
 
 def _parts_of(file: File, beside: list[File], hints: Hints) -> list[Part]:
@@ -49,10 +49,10 @@ def _parts_of(file: File, beside: list[File], hints: Hints) -> list[Part]:
     if label_file := finding.label_file_of(file, beside):
         hints, form = replace(hints, label_column="none"), finding.format_of(label_file)
         with reading(label_file.path):
-            labels = (variables if form in READERS else text_tables).labels_in(label_file, form)
+            labels = (meaning if form in READERS else text_tables).labels_in(label_file, form)
     form = finding.format_of(file)
     with reading(file.path):
-        parts: list[Part] = (variables if form in READERS else text_tables).read(file, form, hints)
+        parts: list[Part] = (meaning if form in READERS else text_tables).read(file, form, hints)
         if label_file is None or len(parts) > 1:
             return parts
         return [replace(parts[0], labels=labels, label_place=label_file.name, labels_apart=True)]

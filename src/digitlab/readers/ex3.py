@@ -26,8 +26,7 @@ def rebuild(mnist: Dataset) -> tuple[Array, Array]:
     images = mnist.images[chosen] / 255
     small = _shrink(_shrink(images.transpose(1, 2, 0)))  # (image, row, column) again
     features = small.transpose(0, 2, 1).reshape(len(chosen), SIDE * SIDE)
-    labels = mnist.labels[chosen]
-    return features, np.where(labels == 0, 10, labels)
+    return features, np.repeat([10, *range(1, 10)], PER_DIGIT)
 
 
 def write(features: Array, labels: Array, folder: Path) -> None:

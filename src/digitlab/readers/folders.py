@@ -1,19 +1,26 @@
 """Picture files, labelled by a folder for each class or by a table beside them."""
 
+import math
 import re
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile, zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from digitlab.core.errors import DigitlabError, under_key
-from digitlab.readers.access import File
+from digitlab.core.machine import cores
+from digitlab.data.style import mnist_style
+from digitlab.pictures.preparation import WORKING_SIDE, are_photos, prepare_picture, resized
+from digitlab.readers.access import File, check_limits
 from digitlab.readers.finding import is_picture, start_of
 from digitlab.readers.hints import Hints
-from digitlab.readers.labels import LABEL_NAMES, canonical_labels
+from digitlab.readers.meaning import LABEL_NAMES, MISSING, canonical_labels
 from digitlab.readers.parts import Part, listed, split_of
+from digitlab.readers.picture_file import open_picture
 from digitlab.readers.text_tables import rows_of
 
 _SPLIT = re.compile(r"(.*[-_ ])?(train|test|val)(ing|id|idation)?([-_ ]?(set|data|images))?", re.I)
@@ -21,30 +28,53 @@ _PNG_OR_JPEG = b"\x89PNG", b"\xff\xd8\xff"
 Routes = dict[str, list[str]]  # the folders that lead to each picture
 
 
-def parts_of(path: Path, files: list[File], hints: Hints) -> list[Part]:
+def parts_of(path: Path, files: list[File], hints: Hints, notes: list[str]) -> list[Part]:
     """A part for each split, with its pictures not yet decoded."""
     found = {f.name: f for f in files if is_picture(f.path) or start_of(f).startswith(_PNG_OR_JPEG)}
     routes = {name: name.split("/")[:-1] for name in found}
-    splits, written, strays = _take_splits(routes), dict[str, str](), []
-    for other in (file for file in files if file.name not in found):
-        split = split_of(other.name)
+    splits, written = _take_splits(routes), dict[str, str]()
+    strays = sorted((f for f in files if f.name not in found), key=lambda file: -file.size)
+    for table in strays[:10]:
+        split = split_of(table.name)
         near = [name for name in found if not split or split_of(splits[name]) in (split, "")]
-        written |= (entries := _entries(other, near, hints))
-        splits |= {name: split for name in entries if not splits[name]}
-        strays += [] if entries else [other.name]
-    parts, has_table = [], any(name.lower().endswith(".csv") for name in strays)
+        if entries := _entries(table, near, hints):
+            strays.remove(table)
+        written |= entries
+        if hints.label_column or len(set(map(tuple, routes.values()))) == 1:  # no class folders
+            splits |= {name: split for name in entries if not splits[name]}
+    parts, names = [], sorted(file.name for file in strays)
     for split in dict.fromkeys(splits.values()):
         own = {name: route for name, route in routes.items() if splits[name] == split}
         with under_key(f"{path}: "):
-            cells, place = _labels(own, written, has_table, hints)
+            cells, place = _labels(own, written, any(n.endswith(".csv") for n in names), hints)
             labels = canonical_labels(np.array(cells)) if cells else None
-        origin = "pictures", split or "the folder", split_of(split)
-        parts.append(
-            Part(*origin, np.empty(len(own)), labels, place, pictures=[found[name] for name in own])
-        )
-    if strays:
-        parts[0].notes.append(f"Files that are no pictures ({listed(strays)}) were passed over.")
+        origin, members = (split or "the folder", split_of(split)), [found[name] for name in own]
+        parts.append(Part("pictures", *origin, np.empty(len(own)), labels, place, False, members))
+    if names:
+        notes.append(f"Files that are no pictures ({listed(names)}) were passed over.")
     return parts
+
+
+def decode(parts: list[Part], hints: Hints, notes: list[str]) -> dict[str, Any]:
+    """Fill in the parts' images, and say for the Dataset how they were prepared or resized."""
+    files = [file for part in parts for file in part.pictures]
+    opened = partial(open_picture, enough=WORKING_SIDE)
+    sample = list(map(opened, files[:: 1 + len(files) // 20]))
+    size, photos = sample[0].size[::-1], are_photos(sample)
+    check_limits(len(files), math.prod(hints.shape or ((28, 28) if photos else size)))
+    alike = takewhile(lambda p: p.size[::-1] == size, map(opened, [] if photos else files))
+    images: list[Any] = [resized(picture, hints.shape) for picture in alike]
+    record: dict[str, Any] = {"resized_from": size if hints.shape not in (None, size) else None}
+    if len(images) < len(files):
+        record = {"prepared_to": (style := mnist_style(hints.shape or (28, 28)))}
+        notes.append("The pictures were prepared as photos, to MNIST's style.")
+        with ThreadPoolExecutor(cores()) as pool:
+            images = list(pool.map(lambda file: prepare_picture(opened(file), style), files))
+    if blank := [str(f.path) for f, image in zip(files, images, strict=True) if image is None]:
+        raise DigitlabError(f"{listed(blank)}: no ink stands out. Remove, or photograph again.")
+    for part in parts:
+        part.images, images = np.array(images[: len(part.pictures)]), images[len(part.pictures) :]
+    return record
 
 
 def _shared(routes: Routes) -> list[str]:
@@ -57,14 +87,12 @@ def _take_splits(routes: Routes) -> dict[str, str]:
     """Take the split's folder out of each route. It lies above the class's folder, or below."""
     shared = len(_shared(routes))
     # A class may be called "train" too, but then it has no folders inside, and others beside it.
-    only_splits = all(
-        _SPLIT.fullmatch(route[shared]) for route in routes.values() if route[shared:]
-    )
+    only_splits = all(_SPLIT.fullmatch(each[shared]) for each in routes.values() if each[shared:])
     splits = {}
     for name, route in routes.items():
         near = route[shared : shared + 2] if only_splits or route[shared + 1 :] else []
-        splits[name] = split = next(filter(_SPLIT.fullmatch, near), "")
-        routes[name] = [folder for folder in route if folder != split]
+        split = next(filter(_SPLIT.fullmatch, near), "")
+        splits[name] = split and route.pop(route.index(split, shared))
     return splits
 
 
@@ -99,16 +127,16 @@ def _entries(table: File, pictures: list[str], hints: Hints) -> dict[str, str]:
     if table.path.suffix.lower() in (".csv", ".tsv", ".txt") and hints.label_column != "none":
         with suppress(DigitlabError):  # it may be any kind of notes
             columns = list(zip_longest(*rows_of(table), fillvalue=""))
-    tails = [(tail, name) for name in pictures if columns for tail in _tails(name)]
-    counts = Counter(tail for tail, _ in tails)
-    owners = {tail: name for tail, name in tails if counts[tail] == 1}
+    owners: dict[str, str] = {}
+    for name in pictures if columns else []:
+        owners |= {tail: "" if tail in owners else name for tail in _tails(name)}
     named = [[next(filter(None, map(owners.get, _tails(c))), "") for c in each] for each in columns]
     names = max(named, key=lambda column: len(set(column)), default=[])
     others = [column for column, its in zip(columns, named, strict=True) if its is not names]
-    titled = [c for c in others if c[0] == hints.label_column]
-    titled += [c for c in others if c[0].lower() in LABEL_NAMES or len(others) == 1]
+    titled = [c for c in others if hints.label_column in c[:10]]  # title lines may come first
+    titled += [c for c in others if LABEL_NAMES & set(map(str.lower, c[:10])) or len(others) == 1]
     pairs = zip_longest(names, titled[0] if titled else (), fillvalue="")
-    return {name: label for name, label in pairs if name}
+    return {name: "" if label in MISSING else label for name, label in pairs if name}
 
 
 def _tails(name: str) -> list[str]:

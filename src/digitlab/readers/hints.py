@@ -1,9 +1,7 @@
 """What a user can say about a dataset that its files leave open."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
-
-from annotated_types import Ge, Le
+from typing import Literal
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.settings import Count, Positive
@@ -17,7 +15,7 @@ class Hints:
     orientation: Literal["rows", "columns"] | None = None  # how an image is unrolled
     shape: tuple[Count, Count] | None = None  # height, width
     pixel_range: Positive | tuple[float, float] | None = None  # full ink, or paper and full ink
-    zero_label: Annotated[int, Ge(0), Le(10)] | None = None  # the other digits follow it in turn
+    zero_label: Literal[0, 1, 9, 10] | None = None  # of digit 0; the others follow it in turn
 
     def __post_init__(self) -> None:
         if isinstance(self.pixel_range, tuple) and self.pixel_range[0] == self.pixel_range[1]:

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.data.dataset import Dataset, Origins, invert, unit_scale
 from digitlab.data.style import border, has_dark_ink
-from digitlab.readers.access import File, check_limits
-from digitlab.readers.columns import likely_shape
+from digitlab.readers.access import File, check_limits, require_room
 from digitlab.readers.hints import Hints
 from digitlab.readers.resemblance import check_resemblance
-from digitlab.readers.scaling import join, scale_of
 
 _SPLITS = {"test": r"test|t10k|tes$|t(\.bz2|\.gz)?$", "val": r"val(id|\b|_)", "train": "train"}
+_ROUNDING = 0.13  # of a grey level: the most that k/255 is off when printed with three decimals
+_OVERSHOOT = 0.25  # of the range: cubic resizing, as in ex3, goes a little past both ends
+Scale = tuple[float, float]  # the values that become 0 and 1
 
 
 @dataclass
@@ -32,8 +33,6 @@ class Part:
     label_place: str = "none"
     labels_apart: bool = False  # in a file or variable of their own
     pictures: list[File] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    preparation: dict[str, Any] = field(default_factory=dict)  # for the Dataset to record
 
     def __post_init__(self) -> None:
         check_limits(count := len(self.images), math.prod(self.images.shape[1:]))
@@ -61,21 +60,20 @@ def split_of(name: str) -> str:
     return ""
 
 
-def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
+def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) -> Reading:
     """Join the parts, the training images first."""
-    notes = tuple(note for part in parts for note in part.notes)
     parts, left_out = _select(parts, labelled)
     first, sizes = parts[0], [len(part.images) for part in parts]
-    given = [part.labels for part in parts if part.labels is not None and labelled is not False]
+    given = [part.labels for part in parts if part.labels is not None]
     labels = np.concatenate(given) if given else np.zeros(sum(sizes), np.int64)
     is_test = np.repeat([part.split == "test" != first.split for part in parts], sizes)
 
     low, high = _extremes(parts)
-    scale = scale_of(low, high, hints.pixel_range or (255 if first.pictures else None))
-    is_ex3 = hints.orientation != "rows" and _is_ex3(first, labels if given else None, low)
+    scale = _scale_of(low, high, hints.pixel_range or (255 if first.pictures else None))
+    is_ex3 = hints.orientation != "rows" and _is_ex3(first, labels if given else labels[:0], low)
     by_column, orientation = _orientation(first, hints, is_ex3)
     stored = _stored_shape(parts, hints, by_column)
-    images = join([part.images for part in parts], scale).reshape(-1, *stored)
+    images = _joined([part.images for part in parts], scale).reshape(-1, *stored)
     images = np.ascontiguousarray(images.swapaxes(1, 2)) if by_column else images
     if inverted := hints.pixel_range is None and _is_dark_on_light(images):
         invert(images)
@@ -86,7 +84,6 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
     check_resemblance(images, labels, hints, by_column)
 
     classes = [f"{c} ({n:,})" for c, n in zip(*np.unique(labels, return_counts=True), strict=True)]
-    ink = "dark on light, so inverted (pixel_range prevents that)" if inverted else "as stored"
     facts = {
         "format": first.format + ", ex3 layout (label 10 is digit 0)" * is_ex3,
         "read from": listed([part.name for part in parts]),
@@ -94,7 +91,7 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
         "label column": first.label_place,
         "classes": f"{len(classes)}: {listed(classes)}" if given else "none",
         "pixel range": f"{low:g} to {high:g}, on a scale of {scale[0]:g}..{scale[1]:g}",
-        "ink": ink,
+        "ink": "dark on light (pixel_range keeps it so)" if inverted else "as stored",
         "orientation": orientation,
         "test part": f"{is_test.sum():,} images" if is_test.any() else "none",
     }
@@ -106,10 +103,9 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool | None) -> Reading:
         f"The validation rows ({merged}) were joined to the training part.": merged,
         f"The images without labels ({left_out}) were left out.": left_out,
     }
-    notes += tuple(note for note, decided in decisions.items() if decided)
-    facts |= {"left out": left_out and f"{left_out} (no labels)", "notes": " ".join(notes)}
-    layout = "ex3" if is_ex3 else "rows"
-    data = Dataset(images, labels, is_test, _origins(parts), layout, notes, **first.preparation)
+    told = (*notes, *(note for note, decided in decisions.items() if decided))
+    facts |= {"left out": left_out and f"{left_out} (no labels)", "notes": " ".join(told)}
+    data = Dataset(images, labels, is_test, _origins(parts), "ex3" if is_ex3 else "rows", told)
     return Reading(data, bool(given), {name: fact for name, fact in facts.items() if fact})
 
 
@@ -117,11 +113,11 @@ def listed(items: list[str]) -> str:
     return ", ".join(items[:12]) + ", ..." * (len(items) > 12)
 
 
-def _select(parts: list[Part], labelled: bool | None) -> tuple[list[Part], str]:
+def _select(parts: list[Part], labelled: bool) -> tuple[list[Part], str]:
     """The parts to join, and the names of those left out: test images whose labels are secret."""
     parts = sorted(parts, key=lambda part: (part.split == "test", part.split == "val"))
     bare = [part for part in parts if part.labels is None]
-    if labelled is False or (labelled is None and len(bare) == len(parts)):
+    if not labelled and len(bare) == len(parts):
         return parts, ""
     # Where labels have files of their own, a part without one is an incomplete copy.
     if bare and (parts[0].labels is None or parts[0].labels_apart or bare[0].split != "test"):
@@ -140,9 +136,44 @@ def _extremes(parts: list[Part]) -> tuple[float, float]:
             fault = f"image {place[0] + 1} has a pixel that is {part.images[place]}"
             raise DigitlabError(f"in {part.name}, {fault}. Correct or remove that image.")
         if 0 < ends[1] <= 1 and ranges.max() > 2:  # it would come out black
-            remedy = "Save all on one scale."
-            raise DigitlabError(f"the pixels of {part.name} are 0..1, unlike the others. {remedy}")
+            raise DigitlabError(f"only the pixels of {part.name} are 0..1. Save all on one scale.")
     return float(ranges.min()), float(ranges.max())
+
+
+def _scale_of(low: float, high: float, hint: float | Scale | None) -> Scale:
+    """For a source whose pixels run from `low` to `high`."""
+    found = f"the pixels run from {low:g} to {high:g}"
+    likely = f"{high:g}" if 0 <= low < high else f"[{low:g}, {high:g}]"
+    remedy = f"Set pixel_range to {likely}, or to the [low, high] of their true scale."
+    if hint is not None:
+        scale = hint if isinstance(hint, tuple) else (0.0, hint)
+        margin = _OVERSHOOT * abs(scale[1] - scale[0])
+        if low < min(scale) - margin or high > max(scale) + margin:
+            raise DigitlabError(f"{found}, beyond {scale[0]:g}..{scale[1]:g}. {remedy}")
+        return scale
+    if low >= -_OVERSHOOT and (0.5 < high <= 1 + _OVERSHOOT or low == high == 0):
+        return 0, 1
+    if low >= 0 and 128 <= high <= 255:
+        return 0, 255
+    raise DigitlabError(f"{found}, which is neither 0..1 nor 0..255. {remedy}")
+
+
+def _joined(sources: list[Array], scale: Scale, dtype: type = np.uint8) -> Array:
+    """Bytes where that is exact, and else floats of about 0..1. Worked out in small blocks."""
+    count, start, (zero, one) = sum(map(len, sources)), 0, scale
+    require_room(count * sources[0][0].size * np.dtype(dtype).itemsize)
+    images: Array = np.empty((count, *sources[0].shape[1:]), dtype)
+    step = 1 + 2**19 // images[0].size
+    for block in (each[i : i + step] for each in sources for i in range(0, len(each), step)):
+        if dtype is np.float32:
+            block = (block.astype(np.float32) - np.float64(zero)) / (one - zero)
+        elif block.dtype != np.uint8 or scale != (0, 255):
+            levels = (block.astype(np.float32) - zero) * (255 / (one - zero))
+            if np.abs(levels - (block := np.rint(levels).clip(0, 255))).max() > _ROUNDING:
+                return _joined(sources, scale, np.float32)
+        images[start : start + len(block)] = block
+        start += len(block)
+    return images
 
 
 def _is_dark_on_light(images: Array) -> bool:
@@ -161,36 +192,29 @@ def _origins(parts: list[Part]) -> Origins:
     return Origins(tuple(sizes), file, np.arange(len(file)) - np.searchsorted(file, file))
 
 
-def _is_ex3(part: Part, labels: Array | None, lowest_pixel: float) -> bool:
+def _is_ex3(part: Part, labels: Array, lowest_pixel: float) -> bool:
     """400 unrolled pixels, with the course's file name, its label 10 or its negative pixels."""
-    classes = set() if labels is None else set(np.unique(labels).tolist())
-    if part.images.shape[1:] != (400,) or not classes <= set(range(11)):
-        return False
-    if re.search(r"(^|/)ex[34]data[^/]*$", part.name.lower()):
-        return True
-    return 0 not in classes and (-0.2 < lowest_pixel < 0 or (10 in classes and part.labels_apart))
+    classes = set(np.unique(labels).tolist())
+    named = re.search(r"(^|/)ex[34]data[^/]*$", part.name.lower())
+    alike = 0 not in classes and (-0.2 < lowest_pixel < 0 or (10 in classes and part.labels_apart))
+    return part.images.shape[1:] == (400,) and classes <= set(range(11)) and bool(named or alike)
 
 
 def _orientation(part: Part, hints: Hints, is_ex3: bool) -> tuple[bool, str]:
     """Whether images are stored column by column, and how that is known."""
     if hints.orientation:
         return hints.orientation == "columns", f"{hints.orientation}, as set"
-    if part.pictures:
-        return False, "as in the pictures"
-    if is_ex3 or re.search(r"(?<![a-z])emnist", part.name.lower()):
+    if is_ex3 or (re.search(r"(?<![a-z])emnist", part.name.lower()) and not part.pictures):
         return True, f"columns, as {'ex3' if is_ex3 else 'EMNIST'} stores them"
     return False, "rows (set orientation to columns if the images lie on their side)"
 
 
 def _stored_shape(parts: list[Part], hints: Hints, by_column: bool) -> tuple[int, ...]:
     """The two axes of an image, before it is turned upright."""
-    stored, turn = parts[0].images.shape[1:], -1 if by_column else 1
-    for part in parts:
-        if part.images.shape[1:] != stored:
-            raise DigitlabError(
-                f"an image has the shape {stored} in {parts[0].name} but {part.images.shape[1:]} "
-                f"in {part.name}. Check that they belong together."
-            )
+    shapes = {part.images.shape[1:]: f"{part.images.shape[1:]} in {part.name}" for part in parts}
+    if len(shapes) > 1:
+        raise DigitlabError(f"an image is {listed([*shapes.values()])}. Do they belong together?")
+    [stored], turn = shapes, -1 if by_column else 1
     own = stored if len(stored) == 2 else (math.isqrt(stored[0]),) * 2
     shape = hints.shape[::turn] if hints.shape else own
     if math.prod(shape) != math.prod(stored) or (len(stored) == 2 and shape != own):
@@ -201,3 +225,18 @@ def _stored_shape(parts: list[Part], hints: Hints, by_column: bool) -> tuple[int
             f"Set shape to {likely}, and label_column if one column is the label."
         )
     return shape
+
+
+def row_length(images: Array) -> int:
+    """Of unrolled images. A pixel is most like its neighbour, and next like the one below it."""
+    images = np.nan_to_num(images[:100].astype(float))
+    lags = range(4, min(images.shape[1] // 2, 1024) + 1)
+    return min(lags, key=lambda n: np.abs(images[:, n:] - images[:, :-n]).mean(), default=1)
+
+
+def likely_shape(images: Array, hints: Hints) -> str:
+    """The value to write for `shape`, for unrolled images with at most a label beside them."""
+    length = row_length(images)
+    count, spare = divmod(images.shape[1], length)
+    shape = [length, count] if hints.orientation == "columns" else [count, length]
+    return str(shape) if spare < 2 < length else "their [height, width]"

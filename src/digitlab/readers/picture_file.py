@@ -1,23 +1,15 @@
-"""Opening picture files as a viewer would show them, and making a dataset's images of them."""
+"""Opening one picture file as a viewer would show it."""
 
-import math
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import takewhile
+from importlib import import_module
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from digitlab.core.errors import DigitlabError
-from digitlab.core.machine import cores
-from digitlab.data.style import mnist_style
-from digitlab.pictures.preparation import WORKING_SIDE, are_photos, prepare_picture, resized
-from digitlab.readers.access import File, check_limits, optional, reading
+from digitlab.readers.access import File, reading
 from digitlab.readers.finding import on_disk
-from digitlab.readers.hints import Hints
-from digitlab.readers.parts import Part, listed
 
 MAX_MEGAPIXELS = 80  # as decoded
 _MAX_JPEG_MEGAPIXELS = 250
@@ -45,28 +37,6 @@ def open_picture(file: Path | File, enough: int | None = None) -> Image.Image:
         return picture if picture.mode == "L" else picture.convert("RGB")
 
 
-def decode(parts: list[Part], hints: Hints) -> None:
-    """Fill in the parts' images. Photos are prepared, and others only made grey."""
-    files = [file for part in parts for file in part.pictures]
-    opened = partial(open_picture, enough=WORKING_SIDE)
-    sample = list(map(opened, files[:: 1 + len(files) // 20]))
-    (width, height), photos = sample[0].size, are_photos(sample)
-    check_limits(len(files), math.prod(hints.shape or ((28, 28) if photos else (height, width))))
-    alike = takewhile(lambda p: p.size == (width, height), map(opened, [] if photos else files))
-    images: list[Any] = [resized(picture, hints.shape) for picture in alike]
-    if len(images) < len(files):
-        style = parts[0].preparation["prepared_to"] = mnist_style(hints.shape or (28, 28))
-        parts[0].notes.append("The pictures were prepared as photos, to MNIST's style.")
-        with ThreadPoolExecutor(cores()) as pool:
-            images = list(pool.map(lambda file: prepare_picture(opened(file), style), files))
-    elif hints.shape not in (None, (height, width)):
-        parts[0].preparation["resized_from"] = height, width
-    if blank := [str(f.path) for f, image in zip(files, images, strict=True) if image is None]:
-        raise DigitlabError(f"{listed(blank)}: no ink stands out. Remove, or photograph again.")
-    for part in parts:
-        part.images, images = np.array(images[: len(part.pictures)]), images[len(part.pictures) :]
-
-
 def _identified(stream: IO[bytes]) -> Image.Image:
     start = stream.read(12)
     stream.seek(0)
@@ -76,7 +46,7 @@ def _identified(stream: IO[bytes]) -> Image.Image:
         return Image.open(stream, formats=_FORMATS)
     except UnidentifiedImageError:
         if start[4:8] == b"ftyp":
-            return optional("pillow_heif").HeifImageFile(stream)  # type: ignore[no-any-return]
+            return import_module("pillow_heif").HeifImageFile(stream)  # type: ignore[no-any-return]
         raise DigitlabError("this is no picture that can be read. Use PNG or JPEG.") from None
     except Image.DecompressionBombError:
         raise DigitlabError(_TOO_LARGE) from None

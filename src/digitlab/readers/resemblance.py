@@ -46,9 +46,8 @@ def check_resemblance(images: Array, labels: Array, hints: Hints, by_column: boo
         now, other = ("columns", "rows") if by_column else ("rows", "columns")
         changes = [f"orientation to {other}"] * turn + [f"zero_label to {zero}"] * bool(zero)
         raise DigitlabError(
-            f"the classes do not look like the digits of their labels, and would if you set "
-            f"{' and '.join(changes)}. To keep this reading, set orientation to {now} and "
-            "zero_label to 0."
+            f"the classes would look like their digits only if you set {' and '.join(changes)}. "
+            f"To keep this reading, set orientation to {now} and zero_label to 0."
         )
 
 
