@@ -112,9 +112,8 @@ class _Layer:
         with code.upto(self.count) as image:
             with code.upto(height) as y:
                 source = code.offset(self.places[0], (image, self.pitches[0]), (y, 4 * width))
-                code.copy(
-                    code.offset(self.scratch, (y, row), (plan.margin, row + 4)), source, width
-                )
+                within = code.offset(self.scratch, (y, row), (plan.margin, row + 4))
+                code.copy(within, source, width)
             yield image, lambda y, x: code.offset(self.scratch, (y, row), (x, 4))
 
     def _filters(self, rows: int, columns: int, tap: int) -> None:
@@ -174,14 +173,12 @@ class _Layer:
         half = self._square(room, before, size)
         read = partial(code.read, kind=self.kind)
         with code.upto(before) as j:
-            for i, value in enumerate(
-                self._times(T, [read(source(WORD(n), j)) for n in range(before)])
-            ):
+            column = [read(source(WORD(n), j)) for n in range(before)]
+            for i, value in enumerate(self._times(T, column)):
                 code.write(half(WORD(i), j), value)
         with code.upto(after) as i:
-            for k, value in enumerate(
-                self._times(T, [read(half(i, WORD(n))) for n in range(before)])
-            ):
+            row = [read(half(i, WORD(n))) for n in range(before)]
+            for k, value in enumerate(self._times(T, row)):
                 address = out(i, WORD(k))
                 code.write(address, code.fadd(read(address), value) if adding else value)
 

@@ -2,18 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import IntEnum
 from fractions import Fraction
 from typing import Any
 
 from digitlab.models.kernels.memory import Place, Room, round_up
 from digitlab.models.kernels.tracing import ELEMENTWISE, Symbol, simplified
 
-END, COMPUTE, READ, WRITE, TRANSPOSE, TRANSPOSE_LIT, SUM, MAX, CALL, CHAIN = range(10)
+
+class Kind(IntEnum):
+    END, COMPUTE, READ, WRITE, TRANSPOSE, TRANSPOSE_LIT, SUM, MAX, CALL, CHAIN = range(10)
 
 
 @dataclass(eq=False)
 class Pass:
-    kind: int
+    kind: Kind
     shape: tuple[int, ...]
     places: list[Place]  # to compute: the two factors, then the formula's operands
     depth: int = 0  # of the product, if there is one
@@ -32,9 +35,7 @@ class Pass:
     recipe: tuple[Any, ...] = ()  # of the code to call, which takes `scratch` bytes and `work`
     scratch: int = 0
     work: float = 0
-    members: list["Pass"] = field(
-        default_factory=list
-    )  # of a chain, whose shape is (images, group)
+    members: list["Pass"] = field(default_factory=list)  # of a chain; its shape is (images, group)
 
     def line(self, *line: Any) -> int:
         self.lines.append(line)
@@ -64,16 +65,17 @@ class Pass:
 def chained(passes: list[Pass]) -> list[Pass]:
     """Join the passes that treat each image on its own. Others that they do not need go before."""
     done: list[Pass] = []
-    chain = Pass(CHAIN, (0, 0), [])
-    for each in [*passes, Pass(END, (0, 0), [], changes=True)]:
+    chain = Pass(Kind.CHAIN, (0, 0), [])
+    for each in [*passes, Pass(Kind.END, (0, 0), [], changes=True)]:
         images, group = chain.shape
         if joins := each.images and not (each.changes or each.depth):
-            ends = each.images != images or each.leads or 0 != group != each.group != 0
+            clashes = each.images != images or len({0, group, each.group}) > 2
+            ends = each.leads or clashes
         else:
             ends = each.changes or not _rooms(chain).isdisjoint(_rooms(each))
         if ends:
             done += [chain] if chain.members else []
-            chain, group = Pass(CHAIN, (0, 0), []), 0
+            chain, group = Pass(Kind.CHAIN, (0, 0), []), 0
         if joins:
             chain.shape = each.images, group or each.group
             chain.members.append(each)

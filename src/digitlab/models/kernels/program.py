@@ -14,7 +14,7 @@ from digitlab.core.machine import most_threads
 from digitlab.models.kernels import native
 from digitlab.models.kernels.memory import Place, Room, aligned_zeros, round_up
 from digitlab.models.kernels.native import LANES, STRIP, compiled
-from digitlab.models.kernels.passes import CALL, COMPUTE, END, TRANSPOSE_LIT, Pass
+from digitlab.models.kernels.passes import Kind, Pass
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats
 from digitlab.models.kernels.scheduling import Schedule
 from digitlab.models.kernels.tracing import Symbol, trace
@@ -81,7 +81,7 @@ def _brightest_unlit(full: float, threshold: float) -> float:
 
 
 def _work(each: Pass) -> float:
-    if each.members or each.kind == CALL:
+    if each.members or each.kind == Kind.CALL:
         return each.work + sum(map(_work, each.members))
     cells = each.shape[0] * each.shape[1] / (4 if each.lit or each.factors[0] else 1)
     return cells * (each.depth + len(each.lines) + 1)
@@ -95,7 +95,7 @@ def _allocate(passes: list[Pass], start: int, threads: int) -> Array:
     for each in passes:
         rooms = dict.fromkeys(place.room for place in each.places if place.room.size)
         for room in rooms:
-            if (room.each_thread or each.kind == TRANSPOSE_LIT) and room not in offsets:
+            if (room.each_thread or each.kind == Kind.TRANSPOSE_LIT) and room not in offsets:
                 offsets[room], start = start, start + room.size * threads
                 room.each_thread = room.size
             elif room not in offsets and free[room.size]:
@@ -129,10 +129,10 @@ def _table(passes: list[Pass]) -> Array:
         widths = STRIP if each.shape[1] > STRIP else last, last
         if each.depth:
             code[:2] = (compiled("products", *each.factors, width) for width in widths)
-        if each.kind == COMPUTE:
+        if each.kind == Kind.COMPUTE:
             known = widths if each.images or lit_only else (0, 0)  # where it repays more compiling
             code[2:] = (compiled("formulas", tuple(each.lines), lit_only, n) for n in known)
-        elif each.kind == CALL:
+        elif each.kind == Kind.CALL:
             code[2] = compiled(*each.recipe)
         private = max(place.room.each_thread for place in each.places[:2])
         words.extend([each.kind, _HEADER + 3 * len(each.places), rows, each.shape[1], each.depth])
@@ -155,7 +155,7 @@ def _table(passes: list[Pass]) -> Array:
                 growth[:, _HEADER + 3 * slot] = int(by_group), room.each_thread
             words += growth.ravel().tolist()
         words[start + 1] = len(words) - start
-    table, at = np.array([*words, END], np.int64), np.array(list(constants), np.intp)
+    table, at = np.array([*words, Kind.END], np.int64), np.array(list(constants), np.intp)
     table[at] = table.ctypes.data + 8 * (at + 1)  # a constant lies right behind its address
     table.view(np.float32)[2 * (at + 1)] = list(constants.values())
     return table

@@ -11,9 +11,9 @@ import numba
 import numpy as np
 
 from digitlab.models.kernels import intrinsics as cpu
-from digitlab.models.kernels import passes
 from digitlab.models.kernels.intrinsics import doubles, floats, ints, octets, words
 from digitlab.models.kernels.native import LANES, STRIP, TILE, has_avx512
+from digitlab.models.kernels.passes import Kind
 from digitlab.models.kernels.program import ROWS_AT_ONCE
 from digitlab.models.kernels.team import ABANDONED, ARRIVED, ROUND
 
@@ -46,22 +46,22 @@ def run(table: int, memory: int, each: int, steps: int, rank: int, team: int, si
     mode, scratch = cpu.set_float_mode(-1, cpu.FLUSH_DENORMALS), memory + rank * each
     for step in range(steps):
         at = table
-        while words(at)[KIND] != passes.END:
+        while words(at)[KIND] != Kind.END:
             op, kind = words(at), words(at)[KIND]
-            if kind == passes.COMPUTE:
+            if kind == Kind.COMPUTE:
                 _compute(at, scratch, rank, team)
-            elif kind == passes.CHAIN:
+            elif kind == Kind.CHAIN:
                 _chain(at, scratch, each, rank, team)
-            elif kind == passes.CALL:
+            elif kind == Kind.CALL:
                 if rank == 0:
                     cpu.call(op[FORMULA], at + 8 * A, scratch, 1)
-            elif kind == passes.TRANSPOSE:
+            elif kind == Kind.TRANSPOSE:
                 _transpose(op, rank, team)
-            elif kind == passes.TRANSPOSE_LIT:
+            elif kind == Kind.TRANSPOSE_LIT:
                 _transpose_lit(op, op[B] + rank * op[PRIVATE])
             else:
                 for i in range(op[ROWS] * rank // team, op[ROWS] * (rank + 1) // team):
-                    if kind == passes.READ:
+                    if kind == Kind.READ:
                         _read_row(op, step * op[ROWS] + i, i, scratch)
                     else:
                         _use_row(op, step * op[ROWS] + i, i)
@@ -111,7 +111,7 @@ def _chain(at: int, scratch: int, room: int, rank: int, team: int) -> None:
             for word in range(length):
                 mine[word] = op[word] + group * op[length + word] + rank * op[2 * length + word]
             mine[ROWS] *= min(size, images - group * size)
-            if op[KIND] == passes.CALL:
+            if op[KIND] == Kind.CALL:
                 cpu.call(op[FORMULA], copy + 8 * A, scratch, mine[ROWS])
             else:
                 _compute(copy, scratch, 0, 1)
@@ -167,12 +167,12 @@ def _convert(row: Any, columns: int, full: float, threshold: float, out: Any) ->
 @_jit
 def _use_row(op: Any, position: int, i: int) -> None:
     row, columns, out = floats(op[A] + i * op[A_ROW]), op[COLUMNS], floats(op[B] + i * op[B_ROW])
-    if op[KIND] == passes.WRITE:
+    if op[KIND] == Kind.WRITE:
         feed = words(op[B])
         out = floats(words(feed[ARRAY])[DATA] + 4 * columns * position)
         for j in range(columns if position < feed[COUNT] else 0):
             out[j] = row[j]
-    elif op[KIND] == passes.MAX:
+    elif op[KIND] == Kind.MAX:
         largest = row[0]
         for j in range(1, columns):
             largest = row[j] if row[j] > largest else largest

@@ -9,18 +9,7 @@ from typing import Any
 
 from digitlab.models.kernels.memory import NOWHERE, Place, Room, round_up
 from digitlab.models.kernels.native import LANES, STRIP
-from digitlab.models.kernels.passes import (
-    CALL,
-    COMPUTE,
-    MAX,
-    READ,
-    SUM,
-    TRANSPOSE,
-    TRANSPOSE_LIT,
-    WRITE,
-    Pass,
-    chained,
-)
+from digitlab.models.kernels.passes import Kind, Pass, chained
 from digitlab.models.kernels.tracing import ELEMENTWISE, Symbol
 from digitlab.models.kernels.winograd import Plan, pitch_of
 
@@ -62,7 +51,7 @@ class Schedule:
                 self._join_corners(x)
             elif x.op in ("sum", "max"):
                 self._places[x] = out = Place.new(*x.shape)
-                self._add(SUM if x.op == "sum" else MAX, x.inputs[0], out)
+                self._add(Kind.SUM if x.op == "sum" else Kind.MAX, x.inputs[0], out)
             elif x.op == "hstack":
                 self._places[x] = out = Place.new(len(x), x.shape[1] + LANES)
                 for part in x.inputs:  # in turn, as each may overrun into the next
@@ -70,13 +59,13 @@ class Schedule:
                     self._close()
                     out = out._replace(offset=out.offset + 4 * part.shape[1])
         for result, destination in results:
-            self._add(WRITE, result, destination)
+            self._add(Kind.WRITE, result, destination)
         self._close()
         self.passes = chained(self.passes)
 
-    def _call(self, recipe: tuple[Any, ...], places: list[Place], **more: Any) -> Pass:
+    def _call(self, recipe: tuple[Any, ...], places: list[Place], images: int = 0) -> Pass:
         recipe = *recipe, tuple(place.row for place in places)
-        self.passes.append(Pass(CALL, (more.get("images", 1), 1), places, recipe=recipe, **more))
+        self.passes.append(Pass(Kind.CALL, (images, 1), places, recipe=recipe, images=images))
         return self.passes[-1]
 
     def _convolve(self, x: Symbol, plan: Plan) -> None:
@@ -86,16 +75,10 @@ class Schedule:
             filters = Place.new(plan.span**2, rows * pitch_of(columns) // 4)
             self._call(("convolutions", f"filters_to_{x.op}", plan), [places[1], filters])
             places[1] = filters
-        images = x.images
-        call = self._call(
-            ("convolutions", x.op, plan), places, images=images, leads=x.op == "convolve"
-        )
-        call.group, call.scratch, call.work = (
-            plan.side and plan.group,
-            plan.scratch,
-            images * plan.work,
-        )
-        call.heights = {slot: len(y) // images for slot, y in enumerate([*x.inputs, x])}
+        call = self._call(("convolutions", x.op, plan), places, images=x.images)
+        call.group, call.leads = plan.side and plan.group, x.op == "convolve"
+        call.scratch, call.work = plan.scratch, x.images * plan.work
+        call.heights = {slot: len(y) // x.images for slot, y in enumerate([*x.inputs, x])}
         call.heights |= {2: Fraction(1, plan.group)} if x.op == "correlate" else {1: 0}
         self._places[x] = places[2]
 
@@ -119,8 +102,8 @@ class Schedule:
         self._close()
         self._places[x] = out
 
-    def _add(self, kind: int, source: Symbol, out: Place) -> None:
-        place = self._plain(source) if kind != TRANSPOSE else self._place(source)
+    def _add(self, kind: Kind, source: Symbol, out: Place) -> None:
+        place = self._plain(source) if kind != Kind.TRANSPOSE else self._place(source)
         self.passes.append(Pass(kind, source.shape, [place, out]))
 
     def _close(self) -> None:
@@ -131,7 +114,7 @@ class Schedule:
     def _pass_for(self, shape: tuple[int, ...], product: bool = False) -> Pass:
         if self._open and (self._open.shape != shape or (product and self._open.depth)):
             self._close()
-        self._open = self._open or Pass(COMPUTE, shape, [NOWHERE, NOWHERE])
+        self._open = self._open or Pass(Kind.COMPUTE, shape, [NOWHERE, NOWHERE])
         return self._open
 
     def _compute(self, x: Symbol) -> None:
@@ -222,7 +205,7 @@ class Schedule:
         if x.op == "T":
             rows, width = round_up(len(x), LANES), min(STRIP, round_up(x.shape[1], LANES))
             size = 4 * rows * round_up(x.shape[1], width)
-            self._add(TRANSPOSE, x.T, out := Place(Room(size), 0, 4 * width, 4 * rows * width))
+            self._add(Kind.TRANSPOSE, x.T, out := Place(Room(size), 0, 4 * width, 4 * rows * width))
             return out
         if x.op in ("input", "numbers"):
             reading = self._reading(x)
@@ -251,7 +234,7 @@ class Schedule:
 
     def _reading(self, x: Symbol) -> Pass:
         if x not in self._homes:
-            self._homes[x] = Pass(READ, x.shape, [x.detail[0], NOWHERE, NOWHERE])
+            self._homes[x] = Pass(Kind.READ, x.shape, [x.detail[0], NOWHERE, NOWHERE])
             self.passes.append(self._homes[x])
         return self._homes[x]
 
@@ -260,7 +243,7 @@ class Schedule:
         entries, counts = Place.new(len(x), x.shape[1] + LANES, 8), round_up(4 * len(x), 64)
         out = Place(Room(counts + entries.room.size), counts, entries.row, counts)
         if x.op == "T":
-            self.passes.append(Pass(TRANSPOSE_LIT, x.T.shape, [self._lit(x.T), out]))
+            self.passes.append(Pass(Kind.TRANSPOSE_LIT, x.T.shape, [self._lit(x.T), out]))
             return out
         reading = self._reading(x)
         if reading.places[2] is NOWHERE:
