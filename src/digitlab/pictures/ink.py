@@ -39,6 +39,8 @@ def find_ink(picture: Image.Image, dark: bool | None = None) -> Ink:
 
 def _bare_paper(amount: Array, grey: Array) -> tuple[float, float]:
     """How much ink bare paper seems to have, and how much more its noise may give it."""
+    if _is_sliver(grey):  # it has too little paper to measure
+        return 0, 2 * _FAINTEST_INK
     step = 1 + max(grey.shape) // 100
     sample = np.sort(amount[::step, ::step], axis=None)
     low, usual = sample[[len(sample) // 20, len(sample) // 3]]  # about a deviation apart
@@ -64,10 +66,13 @@ def _clearest_channel(picture: Image.Image) -> Image.Image:
 
 
 def _has_dark_ink(grey: Array) -> bool:
-    if 3 * grey.shape[1] <= grey.shape[0] and grey.shape[1] <= _ICON_SIDE / 4:  # a 1, cropped close
+    if _is_sliver(grey):
         return bool(grey[:, grey.shape[1] // 2].mean() < grey[:, [0, -1]].mean())
+    darker = grey < (int(grey.min()) + int(grey.max())) / 2
+    if (dark := _fills_a_crop(darker)) != _fills_a_crop(~darker):
+        return dark
     if max(grey.shape) <= _ICON_SIDE:  # the paper has most of the edge, and about half the area
-        light = np.sign(2.0 * grey - grey.min() - grey.max())
+        light = np.where(darker, -1, 1)
         edge = border(light).mean()
         if abs(edge) > 0.2 and light.mean() * np.sign(edge) > -0.2:
             return bool(edge > 0)
@@ -78,6 +83,20 @@ def _has_dark_ink(grey: Array) -> bool:
         if abs(skew := cubes.sum()) > 0.3 * np.abs(cubes).sum():
             return bool(skew > 0)
     return _misfit(grey) <= _misfit(255 - grey)
+
+
+def _is_sliver(grey: Array) -> bool:
+    """Whether the picture has the shape of a 1 that was cropped close."""
+    return bool(3 * grey.shape[1] <= min(grey.shape[0], 3 * _ICON_SIDE))
+
+
+def _fills_a_crop(mask: Array) -> bool:
+    """Whether the mask is one figure that reaches every edge, and so cuts the rest into pieces."""
+    reaches = all(edge.any() for edge in (mask[0], mask[-1], mask[:, 0], mask[:, -1]))
+    if not reaches or border(mask).mean() > 0.62 or mask.mean() > 0.75:
+        return False
+    own, others = (np.bincount(numbered(each).ravel())[1:] for each in (mask, ~mask))
+    return bool(own.max() > 0.95 * own.sum() and np.sum(others > 0.008 * mask.size) >= 3)
 
 
 def _misfit(grey: Array) -> float:
@@ -145,5 +164,6 @@ def _with_cut_strokes(amount: Array, grey: Array, floor: float) -> Array:
     if amount.max() < floor:  # a fat 1 is all there is, but a shadow would cover a corner
         strokes[total.argmax()] = whole.max() > 0.5
         strokes[numbers[[0, 0, -1, -1], [0, -1, 0, -1]]] = False
+    strokes[total.argmax()] |= _is_sliver(grey)
     strokes[0] = False
     return np.where(spread(strokes[numbers] & (whole > amount + floor), 1), whole, amount)

@@ -113,9 +113,12 @@ def _foreign(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
             and piece.height > 1.25 * height
         ):
             return True  # as straight and as upright as only a ruler draws
-        if len(writing) < 3 and any(piece.gap(p) < 2.5 * stroke for p in writing):
-            return piece.size > 5 * height  # it may be the stem of a broken digit
-        if piece.touches_edge(shape) and (piece.width > 3 * height or piece.stroke > 2.5 * stroke):
+        at_edge = piece.touches_edge(shape)
+        others = (writing if len(writing) < 3 else []) if at_edge else inner
+        close = (p for p in others if p is not piece and max(piece.box_gaps(p)) < 2.5 * stroke)
+        if piece.size < 5 * height and any(piece.gap(p) < 2.5 * stroke for p in close):
+            return False  # it may be the stem of a broken digit
+        if at_edge and (piece.width > 3 * height or piece.stroke > 2.5 * stroke):
             return True
         return piece.height > (3 if piece in curved and piece in inner else 1.7) * height
 
@@ -129,8 +132,10 @@ def _figures(pieces: list[Piece], height: float) -> tuple[list[Piece], list[Piec
     # In a picture of one digit or one line, the usual height may be that of half a digit.
     span = joined(parts).height / height
     alone = len(parts) < 4 or span < (3 if len(parts) < 9 else 2.1)
-    figures = _mended(parts, np.inf if alone else 1.4 * height)
-    height = _usual_height(figures)
+    figures = parts
+    for _ in range(2):  # what was joined shows the height better
+        figures = _mended(figures, height, np.inf if alone else 1.4 * height)
+        height = _usual_height(figures)
     rest += [figure for figure in figures if figure.height < _FULL * height]
     figures = [figure for figure in figures if figure.height >= _FULL * height]
 
@@ -145,7 +150,7 @@ def _figures(pieces: list[Piece], height: float) -> tuple[list[Piece], list[Piec
     return figures + small, [piece for piece in rest if piece not in small], height
 
 
-def _mended(parts: list[Piece], tallest: float) -> list[Piece]:
+def _mended(parts: list[Piece], height: float, tallest: float) -> list[Piece]:
     """Join the parts that only a break in a stroke keeps apart, the narrowest break first."""
     boxes = np.array([(part.top, part.left, part.bottom, part.right) for part in parts])
     apart = (boxes[:, None, :2] - boxes[None, :, 2:]).max(axis=2)
@@ -158,12 +163,16 @@ def _mended(parts: list[Piece], tallest: float) -> list[Piece]:
             continue
         both, (down, across) = joined([one, other]), one.box_gaps(other)
         side_by_side = -down > 0.5 * both.height and -across < 0.9 * min(one.width, other.width)
-        fits = both.height <= tallest and both.width < 1.5 * both.height and not side_by_side
+        fits = (
+            both.height <= tallest
+            and both.width < 1.5 * max(height, both.height)
+            and not side_by_side
+        )
         squat = all(1.2 * each.height < each.width < 4 * each.height for each in (one, other))
         widest = (
             0.3 * both.height
             if squat
-            else min(0.13 * both.height, 0.25 * max(one.size, other.size))
+            else min(0.13 * max(height, both.height), 0.25 * max(one.size, other.size))
         )
         if fits and gap < widest:
             figure = {part: both if old in (one, other) else old for part, old in figure.items()}
