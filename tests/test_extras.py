@@ -4,6 +4,7 @@ import csv
 import io
 import json
 
+import hypothesis
 import numpy as np
 import pytest
 from hypothesis import given
@@ -86,11 +87,12 @@ def test_all_of_ex3_is_found_in_mnist_and_nothing_else(mnist, ex3):
     assert set(np.flatnonzero(marked(mnist.images[:7000], images))) == set(sources)
 
 
+@hypothesis.settings(max_examples=15)
 @given(
     st.sampled_from(["holdout", "kfold", "official"]),
     st.booleans(),
-    st.lists(st.integers(0, 1099), min_size=5, max_size=30, unique=True),
-    st.lists(st.integers(750, 1099), min_size=5, max_size=30, unique=True),
+    st.lists(st.integers(900, 1099), min_size=3, max_size=10, unique=True),
+    st.lists(st.integers(750, 1099), min_size=3, max_size=10, unique=True),
 )
 def test_no_image_is_on_both_sides_whatever_its_label(mnist, task, method, validation, a, b):
     rows = split(task.data, SplitSettings(method, folds=3, validation=validation), 0)

@@ -8,8 +8,8 @@ from PIL import Image
 from digitlab.core.files import Array
 
 _WAVES = 10  # along each axis: an image is compared by its slowest cosines
-# What the best match leaves unexplained. Of MNIST, resized copies leave up to 0.04, and no test
-# image comes closer to a training image than about 0.05.
+# What the best match leaves unexplained. A resized copy or a JPEG leaves less, and each of MNIST's
+# test images more, against its training images.
 _MOST_MISFIT = 0.05
 _LENGTH = 2048  # of a sketch. Its numbers are whole, so that any BLAS sums their products exactly
 _NUMBERS_AT_ONCE = 2**22
