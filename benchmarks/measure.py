@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.rows import ROWS
 
 CORES = len(os.sched_getaffinity(0))
-REPEATS, ENOUGH_SECONDS = 7, 3
+REPEATS, ENOUGH_SECONDS = 7, 2
 
 
 def timed(work, compiles):
