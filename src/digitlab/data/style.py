@@ -67,7 +67,9 @@ def style_of(images: Array, rows: Array | None = None) -> Style:
     thin, thick = np.quantile(stroke_width(inks), [0.1, 0.9]).round(2).tolist()
     box = float(np.median(_sizes(inks)))
     traits = _traits(sample, paper, full)
-    limits = (traits.min(axis=0) - _SLACK).round(2), (traits.max(axis=0) + _SLACK).round(2)
+    # Images that vary much will also stray further beyond the range of a sample.
+    slack = np.maximum(_SLACK, 1.5 * np.ptp(np.quantile(traits, [0.25, 0.75], axis=0), axis=0))
+    limits = (traits.min(axis=0) - slack).round(2), (traits.max(axis=0) + slack).round(2)
     levels, rounded = (round(paper, 2), round(full, 2)), tuple(each.tolist() for each in limits)
     return Style((height, width), *levels, box, (row, column), (thin, thick), rounded)
 

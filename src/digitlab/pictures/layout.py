@@ -122,7 +122,8 @@ def _foreign(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
             return True
         return piece.height > (3 if piece in curved and piece in inner else 1.7) * height
 
-    return list(filter(is_foreign, pieces))
+    foreign = list(filter(is_foreign, pieces))
+    return foreign if len(foreign) < len(pieces) else []
 
 
 def _figures(pieces: list[Piece], height: float) -> tuple[list[Piece], list[Piece], float]:
