@@ -69,6 +69,7 @@ def style_of(images: Array, rows: Array | None = None) -> Style:
     traits = _traits(sample, paper, full)
     # Images that vary much will also stray further beyond the range of a sample.
     slack = np.maximum(_SLACK, 1.5 * np.ptp(np.quantile(traits, [0.25, 0.75], axis=0), axis=0))
+    slack[2] = max(slack[2], 1.1 / min(height, width))  # a size is a whole number of pixels
     limits = (traits.min(axis=0) - slack).round(2), (traits.max(axis=0) + slack).round(2)
     levels, rounded = (round(paper, 2), round(full, 2)), tuple(each.tolist() for each in limits)
     return Style((height, width), *levels, box, (row, column), (thin, thick), rounded)

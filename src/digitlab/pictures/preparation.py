@@ -20,7 +20,7 @@ from digitlab.pictures.touching import digits_of, is_legible
 WORKING_SIDE = 800  # a picture's shorter side needs no more pixels than this
 _AREAS = 250_000, 4_000_000  # a picture is searched at the second only if its writing is small
 _SMALL_WRITING = 28  # pixels
-_NEARLY_ALL = 0.95
+_NEARLY_ALL = 0.9
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the picture
 
