@@ -56,6 +56,7 @@ def test_a_cluster_gives_the_local_bytes_even_if_a_worker_dies(project, cluster)
     assert model_bytes(project) == local
 
 
+@pytest.mark.slow
 def test_a_lone_fit_outlives_its_worker_after_dask_has_dropped_spare_copies(project, cluster):
     address, client, workers = cluster
     lone = PARAMS["tasks"]["pair"] | {"split": {"method": "holdout"}}
