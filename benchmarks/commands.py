@@ -24,6 +24,8 @@ COMMANDS = {
     "`dvc repro --force`, with them cached": "dvc repro --force",
     "`dvc repro` with nothing to do": "dvc repro",
     "the stage train@mnist38_mlp": "python -m stages.train mnist38_mlp",
+    "the stage train@mnist10_mlp": "python -m stages.train mnist10_mlp",
+    "the stage train@mnist10_cnn": "python -m stages.train mnist10_cnn",
     "the stage evaluate": "python -m stages.evaluate",
     "the stage plot@mnist38": "python -m stages.plot mnist38",
     "the stage report": "python -m stages.report",

@@ -26,7 +26,7 @@ def timed(work, compiles):
     """The first run's seconds, the best of the later ones, and the result."""
     times = []
     while len(times) <= REPEATS and (
-        sum(times[1:]) < ENOUGH_SECONDS and (compiles or sum(times[:1]) < 3 * ENOUGH_SECONDS)
+        sum(times[1:]) < ENOUGH_SECONDS and (compiles or sum(times[:1]) < 5 * ENOUGH_SECONDS)
     ):
         start = time.perf_counter()
         result = work()
