@@ -76,6 +76,7 @@ def test_a_point_is_what_dvc_exp_run_gives(project, tmp_path):
     assert project.outputs() == plain.outputs()
 
 
+@pytest.mark.slow
 def test_a_new_project_in_a_subfolder_with_its_own_stages_shares_its_points(tmp_path, mnist):
     top = tmp_path / "données 数字"
     project = Project.create(top / "sub", mnist)
@@ -143,6 +144,7 @@ def test_a_name_stands_for_the_code_and_the_data(project, tmp_path, mnist):
     assert list(json.loads(project.run("dvc", "status", "--json"))) == ["plot@pair", "report"]
 
 
+@pytest.mark.slow
 def test_only_keeps_the_other_tasks_and_gives_them_no_seed(project):
     project.set_params(WITH_OTHER)
     [name] = names_in(output := project.run("digitlab", "sweep", "seed=7", "--only", "pair"))

@@ -143,6 +143,7 @@ def test_outputs_do_not_depend_on_the_folder_or_the_cores(project):
     assert project.run("git", "status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 def test_adding_models_changes_no_other(project):
     before = project.outputs()
     svm = {"task": "pair", "kind": "sklearn", "estimator": "sklearn.svm.SVC", "arguments": {"C": 3}}

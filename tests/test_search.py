@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 from project import MLP, PARAMS
 from sweeping import names_in, state_of, yaml_in
 
@@ -52,6 +53,7 @@ def test_a_search_is_repeatable_and_resumable_and_its_winner_is_promoted(project
     assert not tuning.roles[:, final.scored(0)].any()
 
 
+@pytest.mark.slow
 def test_promote_claims_no_sealed_score_without_validation_and_refuses_other_inputs(project):
     project.run("dvc", "exp", "run", "--temp", "--name", "mine", "-S", "models.pair_nb.alpha=4")
     data = project.folder / "data/raw/cut.npz"

@@ -37,12 +37,13 @@ class Noisy(BernoulliNB):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "verdict"),
     [
         ("None", "differs: train@pair_mlp gives other bytes each time"),
-        pytest.param("2", "within tolerance: train@pair_mlp is the first", marks=pytest.mark.slow),
-        pytest.param("1", "identical", marks=pytest.mark.slow),
+        ("2", "within tolerance: train@pair_mlp is the first"),
+        ("1", "identical"),
     ],
 )
 def test_verify_tells_an_unseeded_generator_from_another_machine(project, seed, verdict):
