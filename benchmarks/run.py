@@ -1,6 +1,6 @@
 """Time every side on every row, in turn, and print a Markdown table. Linux only.
 
-make bench                       all rows, which takes about 35 minutes
+make bench                       all rows, which takes about 40 minutes
 make bench ROWS='CNN predicts'   the rows whose titles hold one of these words
 """
 
