@@ -29,7 +29,7 @@ COMMANDS = {
     "the stage evaluate": "python -m stages.evaluate",
     "the stage plot@mnist38": "python -m stages.plot mnist38",
     "the stage report": "python -m stages.report",
-    "`dvc exp run --temp` of that one model": f"dvc exp run --temp -S {SEED}=1",
+    "`dvc exp run --temp` of mnist38_mlp": f"dvc exp run --temp -S {SEED}=1",
     "`digitlab sweep` of it, two points": f"digitlab sweep {SEED}=2,3",
     "DVC's queue, two points": f"dvc exp run --queue -S {SEED}=4,5; dvc exp run --run-all",
     "`dvc exp run` of it": f"dvc exp run -S {SEED}=6",
