@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,26 @@ def finished_project(tmp_path_factory, mnist):
 def project(finished_project, tmp_path):
     """A copy to work in, in a folder with a space in its name."""
     return Project(shutil.copytree(finished_project.folder, tmp_path / "my project"))
+
+
+@pytest.fixture
+def cluster(project, tmp_path):
+    """The scheduler's address, a client and two workers that run the project's code."""
+    from distributed import Client  # slow, and few tests need it
+
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+            shared += "--scheduler-file", str(tmp_path / "scheduler.json")
+            process = stack.enter_context(
+                project.start("dask", *arguments, *shared, PYTHONPATH="src")
+            )
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0")
+        workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        client = stack.enter_context(Client(scheduler_file=tmp_path / "scheduler.json", timeout=60))
+        client.wait_for_workers(2, timeout=60)
+        yield client.scheduler.address, client, workers

@@ -50,5 +50,5 @@ jobs:
           cache: pip
           cache-dependency-path: requirements-dev.lock
       - run: python -m pip install --requirement requirements-dev.lock --editable .
-      - run: pytest tests/test_estimators.py tests/test_files.py tests/test_readers.py tests/test_splits.py
+      - run: pytest tests/core tests/readers tests/data/test_splits.py tests/models/test_estimators.py
       - run: digitlab verify

@@ -105,7 +105,7 @@ def test_a_dataset_of_another_size_is_read_like_its_pictures(mnist, saved, predi
 def test_a_model_whose_style_has_no_limits_reads_pictures(mnist, hand, tmp_path):
     style = {"shape": [28, 28], "paper": 0.0, "ink": 1.0, "box": 20.0}
     style |= {"centre": [14.0, 14.01], "stroke": [1.64, 3.0]}
-    save_model(load_model(Path(__file__).parent / "stored/format1"), tmp_path, {"style": style})
+    save_model(load_model(Path(__file__).parents[1] / "stored/format1"), tmp_path, {"style": style})
     files = [tmp_path / name for name in ("zeros.png", "same.png", "pale.png")]
     hand.shot(hand.write(3, among=[0], pen=0)).save(files[0])
     Image.fromarray(mnist.images[1]).save(files[1])

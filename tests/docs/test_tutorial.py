@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[1] / "docs/changing.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/changing.md").read_text(encoding="utf-8")
 LAYERS, ACTIVATIONS = dict.fromkeys(re.findall(r"`(src/\S+\.py)`", PAGE))
 
 

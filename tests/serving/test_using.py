@@ -140,13 +140,13 @@ def test_init_refuses_a_folder_in_use(finished_project):
 
 
 def test_the_wheel_packs_what_init_copies():
-    pyproject = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    pyproject = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
     packed = pyproject["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     assert packed == {name: f"digitlab/template/{name}" for name in CODE_FILES + STARTING_FILES}
 
 
 def test_a_model_of_format_1_still_opens(mnist):
-    model = load_model(Path(__file__).parent / "stored/format1")
+    model = load_model(Path(__file__).parents[1] / "stored/format1")
     assert model.score(mnist.images[60000:], mnist.labels[60000:]) == pytest.approx(
         0.8593, abs=3e-4
     )

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import digitlab
 from digitlab.cli import app
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 def call(command):

@@ -10,7 +10,7 @@ from digitlab.experiments.overrides import with_overrides
 from digitlab.project.pipeline.params import parse_yaml, read_params
 from digitlab.project.validation import validate_params
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)

@@ -79,7 +79,7 @@ def test_only_validation_rows_are_scored_by_epoch(subset, tmp_path, validation):
 
 
 def test_an_outcome_of_version_0_1_opens_as_one_seed():
-    outcome = Outcome.open(Path(__file__).parent / "stored/outcome")
+    outcome = Outcome.open(Path(__file__).parents[1] / "stored/outcome")
     assert (outcome.name, outcome.split, outcome.probabilities.shape) == ("held_ova", None, (44, 3))
     assert outcome.seed.tolist() == [0] * 44
 

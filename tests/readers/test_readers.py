@@ -16,7 +16,7 @@ from PIL import Image
 
 from digitlab.readers import Hints, is_picture_folder, load_dataset, read_source
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 TRAIN = 20
 NAMES = [f"pixel{i}" for i in range(784)]
 

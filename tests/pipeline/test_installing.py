@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from project import Project
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_documented_learner_works(project):

@@ -11,7 +11,7 @@ from digitlab import CNN, MLP, Committee, DigitlabError, NaiveBayes, load_model,
 from digitlab.models.neural import activations, augmentation
 from digitlab.serving import exports, onnx_graph
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture(scope="module")

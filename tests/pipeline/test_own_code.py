@@ -15,7 +15,7 @@ from digitlab import DigitlabError
 from digitlab.project import scaffold
 from digitlab.project.pipeline.params import parse_yaml
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "9ed58a0"
 MODEL = "data/models/pair/pair_mlp"
 

@@ -16,7 +16,7 @@ from digitlab.experiments.search import search
 from digitlab.experiments.sweep import Sweep
 from digitlab.project.pipeline.params import parse_yaml
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 TEXT = (ROOT / "params.yaml").read_bytes()
 BASE = parse_yaml(TEXT, "")
 WORDS = st.sampled_from(["relu", "no", "1e5", "010", "null", "día 1", "a: b", "#c"])

@@ -8,7 +8,6 @@ import pytest
 from distributed import get_task_stream
 from project import PARAMS, Project, stages_run
 from sweeping import OTHER, WITH_OTHER, file_in, fits, names_in, state_of, yaml_in
-from test_cluster import cluster  # noqa: F401
 
 from digitlab.project.pipeline.params import parse_yaml
 
@@ -238,7 +237,7 @@ def test_a_sweep_gives_what_dvcs_queue_gives(project, tmp_path):
     assert ours == theirs and len(ours) == 4
 
 
-def test_a_sweep_on_a_cluster_gives_the_local_points(project, cluster, tmp_path):  # noqa: F811
+def test_a_sweep_on_a_cluster_gives_the_local_points(project, cluster, tmp_path):
     address, client, _ = cluster
     local = Project(shutil.copytree(project.folder, tmp_path / "local"))
     sweep = "digitlab", "sweep", "models.pair_mlp.hidden=[5],[30]"

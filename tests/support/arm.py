@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 NEEDED = "numpy", "numba", "llvmlite", "pydantic", "psutil", "platformdirs", "joblib"
-LOCK = Path(__file__).parents[1] / "requirements.lock"
+LOCK = Path(__file__).parents[2] / "requirements.lock"
 
 
 def install(root):

@@ -18,7 +18,7 @@ from digitlab import DigitlabError
 from digitlab.core.files import new_folder, write_arrays, write_text
 from digitlab.project.pipeline.params import parse_yaml
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_arrays_get_the_same_bytes_on_windows(tmp_path, monkeypatch):

@@ -4,34 +4,11 @@ import os
 import socket
 import sys
 import time
-from contextlib import ExitStack
 
 import pytest
-from distributed import Client
 from project import MLP, PARAMS
 
 TRAIN = sys.executable, "-m", "stages.train", "pair_mlp"
-
-
-@pytest.fixture
-def cluster(project, tmp_path):
-    """The scheduler's address, a client and two workers that run the project's code."""
-    with ExitStack() as stack:
-
-        def start(*arguments):
-            shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-            shared += "--scheduler-file", str(tmp_path / "scheduler.json")
-            process = stack.enter_context(
-                project.start("dask", *arguments, *shared, PYTHONPATH="src")
-            )
-            stack.callback(process.kill)
-            return process
-
-        start("scheduler", "--port", "0")
-        workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
-        client = stack.enter_context(Client(scheduler_file=tmp_path / "scheduler.json", timeout=60))
-        client.wait_for_workers(2, timeout=60)
-        yield client.scheduler.address, client, workers
 
 
 def model_bytes(project):

@@ -23,7 +23,7 @@ from digitlab.training.local import run_locally
 from digitlab.training.outcome import Outcome
 from digitlab.training.progress import Progress
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 AFTER_TRAINING = ["score@pair", "evaluate", "plot@pair", "report"]
 
