@@ -1,74 +1,91 @@
-# `validate` hands each stage a file in data/validated, with its part of the params and a hash of the
-# code that all stages share: core, data and project/pipeline. Up to `train`, a stage lists only the
-# other layers that it imports, so an edit to a figure or a reader retrains nothing.
-# data/validated/source is a hash of all the package's code. tests/test_pipeline.py checks the lists.
+#   rebuild_ex3 -> ingest -> subset -> split -> train -> score -> evaluate
+#                                     validate ---^               plot -> report
+#
+# `foreach` makes a stage for each dataset, task or model in params.yaml, such as train@ex3_mlp.
+# A stage's deps are the data that it reads, and then the code that it runs.
 
 stages:
-  validate:
+  validate: # it stands first, so that a bad setting stops the run before any work
+    desc: Check params.yaml, and remove the outputs of entries that have left it
     cmd: python -m stages.validate
-    deps: [params.yaml, stages/validate.py, src/digitlab, custom]
+    deps: [params.yaml, custom,
+           stages/validate.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
+           src/digitlab/readers, src/digitlab/models, src/digitlab/training, src/digitlab/project]
     outs:
-      - data/validated: {persist: true} # so never taken from the run cache: it also tidies up
+      # Each model's exact settings (to DVC, 1 is 1.0), with a hash of custom/ if the model uses it.
+      - data/validated: {persist: true} # never from the run cache, or nothing would be removed
 
-  # MNIST is no dep, so that a project can drop it. The stage checks its images by their hash.
   rebuild_ex3:
+    desc: Make the course's ex3data out of MNIST, if a dataset uses it
     cmd: python -m stages.rebuild_ex3
-    deps: [data/validated/rebuild_ex3, stages/rebuild_ex3.py,
-           src/digitlab/readers, src/digitlab/pictures]
+    params: [datasets]
+    # data/raw/mnist is no dep, so that a project can drop it. The script checks its hash.
+    deps: [stages/rebuild_ex3.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
+           src/digitlab/readers, src/digitlab/project/pipeline]
     outs: [data/generated/ex3]
 
   ingest:
     foreach: ${datasets}
     do:
+      desc: Read a dataset, in whatever format, into arrays of images and labels
       cmd: python -m stages.ingest ${key}
       params: ["datasets.${key}"]
-      deps: ["data/validated/ingest/${key}", "${item.path}", stages/ingest.py,
-             src/digitlab/readers, src/digitlab/pictures]
+      deps: ["${item.path}",
+             stages/ingest.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
+             src/digitlab/readers, src/digitlab/project/pipeline]
       outs: ["data/datasets/${key}"]
-
-  gather:
-    cmd: python -m stages.gather
-    deps: [data/validated/gather, data/datasets, stages/gather.py]
-    outs: [data/gathered]
 
   subset:
     foreach: ${tasks}
     do:
+      desc: Take a task's classes out of its dataset, and set the threshold to binarize at
       cmd: python -m stages.subset ${key}
-      deps: ["data/validated/subset/${key}", "data/datasets/${item.dataset}", stages/subset.py]
+      params: [seed, "tasks.${key}"]
+      deps: ["data/datasets/${item.dataset}",
+             stages/subset.py, src/digitlab/core, src/digitlab/data, src/digitlab/project/pipeline]
       outs: ["data/tasks/${key}/subset"]
 
   split:
     foreach: ${tasks}
     do:
+      desc: Divide a task's rows into folds, and add those of also_train and also_test
       cmd: python -m stages.split ${key}
-      deps: ["data/validated/split/${key}", "data/tasks/${key}/subset", "data/gathered/${key}",
-             stages/split.py, src/digitlab/pictures]
+      params: [seed, "tasks.${key}"]
+      deps: ["data/tasks/${key}/subset", data/datasets,
+             stages/split.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
+             src/digitlab/project/pipeline]
       outs: ["data/tasks/${key}/split"]
 
   train:
     foreach: ${models}
     do:
+      desc: Fit a model on every fold, and predict the held-out rows
       cmd: python -m stages.train ${key}
       params: [seed, "models.${key}"]
-      deps: ["data/validated/train/${key}",
-             "data/tasks/${item.task}/subset", "data/tasks/${item.task}/split",
-             stages/train.py, src/digitlab/models, src/digitlab/training, custom]
+      deps: ["data/tasks/${item.task}/subset", "data/tasks/${item.task}/split",
+             "data/validated/models/${key}.json",
+             stages/train.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
+             src/digitlab/training, src/digitlab/project/pipeline]
       outs: ["data/models/${item.task}/${key}"]
 
   score:
     foreach: ${tasks}
     do:
+      desc: Score the predictions of a task's models, and test their differences
       cmd: python -m stages.score ${key}
-      deps: ["data/validated/score/${key}", "data/tasks/${key}", "data/models/${key}",
-             stages/score.py, src/digitlab]
+      deps: ["data/models/${key}", "data/tasks/${key}", "data/validated/tasks/${key}.json",
+             stages/score.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
+             src/digitlab/training, src/digitlab/evaluation, src/digitlab/project]
       outs:
         - metrics/tasks/${key}.json: {cache: false}
         - data/points/${key}.json
 
   evaluate:
+    desc: Join the tasks' scores into the summary, the tables and the curves that DVC shows
     cmd: python -m stages.evaluate
-    deps: [params.yaml, metrics/tasks, data/points, stages/evaluate.py, data/validated/source]
+    deps: [metrics/tasks, data/points, params.yaml,
+           stages/evaluate.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
+           src/digitlab/training, src/digitlab/evaluation, src/digitlab/project]
     outs:
       - metrics/summary.json: {cache: false}
       - metrics/tables: {cache: false}
@@ -77,17 +94,22 @@ stages:
   plot:
     foreach: ${tasks}
     do:
+      desc: Draw a task's samples and curves, and each model's mistakes and weights
       cmd: python -m stages.plot ${key}
-      # The task's results hold the hash of each of its models.
-      deps: ["metrics/tasks/${key}.json", "data/tasks/${key}",
-             stages/plot.py, data/validated/source]
+      deps: ["metrics/tasks/${key}.json", "data/models/${key}", "data/tasks/${key}",
+             stages/plot.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
+             src/digitlab/training, src/digitlab/evaluation, src/digitlab/reporting,
+             src/digitlab/project]
       outs:
         - plots/tasks/${key}: {persist: true} # the figures of an unchanged model are kept
 
   report:
+    desc: Put all scores, figures and settings on one page
     cmd: python -m stages.report
-    deps: [params.yaml, metrics/tasks, plots/tasks,
-           stages/report.py, data/validated/source, src/digitlab/reporting/templates]
+    deps: [metrics/tasks, plots/tasks, params.yaml,
+           stages/report.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
+           src/digitlab/training, src/digitlab/evaluation, src/digitlab/reporting,
+           src/digitlab/project]
     outs:
       - plots/report.html
       - plots/summary.md: {cache: false}
@@ -103,3 +125,13 @@ plots:
       {title: ROC, template: stages/templates/roc.json, x: false_positive_rate, y: true_positive_rate}
   - metrics/curves/training.csv:
       {title: Training loss, template: stages/templates/training.json, x: step, y: loss}
+
+artifacts: # the shipped models, by name, for `dvc artifacts get`
+  mnist38_ova: {type: model, path: data/models/mnist38/mnist38_ova}
+  mnist38_mlp: {type: model, path: data/models/mnist38/mnist38_mlp}
+  mnist38_nb: {type: model, path: data/models/mnist38/mnist38_nb}
+  ex3_ova: {type: model, path: data/models/ex3/ex3_ova}
+  ex3_mlp: {type: model, path: data/models/ex3/ex3_mlp}
+  mnist10_ova: {type: model, path: data/models/mnist10/mnist10_ova}
+  mnist10_mlp: {type: model, path: data/models/mnist10/mnist10_mlp}
+  mnist10_cnn: {type: model, path: data/models/mnist10/mnist10_cnn}

@@ -14,7 +14,7 @@ from digitlab.evaluation.results import evaluate_task
 from digitlab.evaluation.runs import runs_of
 from digitlab.evaluation.statistics import Evidence, compare_all
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import read_params, task_seed
+from digitlab.project.pipeline.params import read_params
 from digitlab.reporting.text import markdown_table
 from digitlab.training.folds import train
 
@@ -33,7 +33,7 @@ def fitted(params, name, changes, rows):
     task = settings["task"]
     subset = Subset.open(paths.subset_folder(task))
     how = SplitSettings(**params["tasks"][task]["split"] | {"train_size": rows})
-    folds = split(subset.data, how, task_seed(params, task), subset.threshold)
+    folds = split(subset.data, how, params.tasks[task].seed, subset.threshold)
     with tempfile.TemporaryDirectory() as folder:
         outcome = train(name, settings, params["seed"], subset, folds, Path(folder))
     results = evaluate_task(subset, folds, [outcome])

@@ -2,23 +2,21 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import new_folder
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.readers import load_dataset
 from digitlab.readers.finding import ARCHIVE, files_at, label_file_of
 
 
-def ingest(params: Any, name: str) -> None:
-    hints = dict(params["datasets"][name])
-    tracked = Path(hints.pop("path"))
-    source = tracked / hints.pop("file", "")
+def ingest(params: Params, name: str) -> None:
+    entry = params.datasets[name]
     with under_key(f"datasets.{name}: "):
-        _check_watched(tracked)
-        dataset = load_dataset(source, **hints)
+        _check_watched(entry.path)
+        dataset = load_dataset(entry.path / entry.file, **entry.hints)
     with new_folder(paths.DATASETS / name) as folder:
         dataset.save(folder)
     count, height, width = dataset.images.shape

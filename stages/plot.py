@@ -3,23 +3,25 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any
 
 from digitlab.core.files import digest, new_folder, read_json, source_digest, write_text
 from digitlab.data.extras import TEST, TRAIN, open_extras, tested_on, used
 from digitlab.data.subset import Subset
+from digitlab.evaluation.scores import Record
 from digitlab.project import outputs
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.reporting.figures import draw_extras, draw_model, draw_task
 from digitlab.training.outcome import Outcome
 
 _STAMP = "drawn_from.txt"
+_CODE = "core", "data", "models", "training", "evaluation", "reporting"  # that figures depend on
 
 
-def plot(_params: Any, task: str) -> None:
+def plot(_params: Params, task: str) -> None:
     results, subset = read_json(outputs.results_file(task)), Subset.open(paths.subset_folder(task))
-    models = [paths.MODELS / task / name for name in results["models"]]
+    models = [paths.model_folder(task, name) for name in results["models"]]
     extras = open_extras(paths.split_folder(task))
     with new_folder(outputs.FIGURES / task) as folder:
         outcomes = [Outcome.open(model) for model in models]
@@ -34,9 +36,12 @@ def plot(_params: Any, task: str) -> None:
 
 
 def _draw_models(
-    task: str, results: Any, subset: Subset, outcomes: list[Outcome], folder: Path
+    task: str, results: Record, subset: Subset, outcomes: list[Outcome], folder: Path
 ) -> None:
-    shared = [source_digest("."), results["scored_rows"], results["threshold"], results["positive"]]
+    shared = [
+        source_digest(*_CODE),
+        *(results[k] for k in ("scored_rows", "threshold", "positive")),
+    ]
     for outcome in outcomes:
         inputs = json.dumps([shared, results["models"][outcome.name]])
         old, new = outputs.FIGURES / task / outcome.name, folder / outcome.name

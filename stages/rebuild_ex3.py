@@ -1,17 +1,16 @@
 """Write the two text files of ex3data, rebuilt from MNIST, if a dataset uses them."""
 
-from typing import Any
-
 from digitlab.core.errors import under_key
 from digitlab.core.files import new_folder, write_text
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.readers import ex3, load_dataset
 
 
-def rebuild_ex3(params: Any) -> None:
+def rebuild_ex3(params: Params) -> None:
     with new_folder(paths.EX3) as folder, under_key("ex3 is rebuilt from MNIST: "):
-        if paths.uses_ex3(params):
+        if params.uses_ex3:
             ex3.write(*ex3.rebuild(load_dataset(paths.MNIST)), folder)
         else:
             write_text(folder / "README.md", "No dataset in params.yaml is read from here.\n")

@@ -1,30 +1,28 @@
 """Divide a task's rows into the folds that all its models share, and choose its extra rows."""
 
-import shutil
 from pathlib import Path
-from typing import Any
 
 from digitlab.core.errors import under_key
-from digitlab.core.files import new_folder, read_json
-from digitlab.core.settings import build
+from digitlab.core.files import new_folder, write_json
 from digitlab.data import splits
 from digitlab.data.copies import describe_copies
 from digitlab.data.dataset import Dataset
 from digitlab.data.extras import save_extras
 from digitlab.data.subset import Subset
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.lock import Lock
+from digitlab.project.pipeline.params import Params, TaskEntry
 from digitlab.project.pipeline.stage import run_stage
 
 
-def split(_params: Any, name: str) -> None:
-    keys, seed, others = read_json(paths.VALIDATED / "split" / name)["given"]
-    subset = Subset.open(paths.subset_folder(name))
+def split(params: Params, name: str) -> None:
+    task = params.tasks[name]
+    settings, subset = task.split, Subset.open(paths.subset_folder(name))
     with under_key(f"tasks.{name}.split."):
-        settings = build(splits.SplitSettings, keys)
-        folds = splits.split(subset.data, settings, seed, subset.threshold)
+        folds = splits.split(subset.data, settings, task.seed, subset.threshold)
     with new_folder(paths.split_folder(name)) as folder:
         folds.save(folder)
-        notes = _add_extras(name, others, subset, folds, folder) if any(others) else []
+        notes = _add_extras(task, subset, folds, folder) if task.other_datasets else []
     print(f"{name}: {folds.description}, scored on {folds.scored_on} rows")
     if folds.copies:
         print(f"{name}: {describe_copies(folds.copies, folds.copies_across)}")
@@ -32,17 +30,19 @@ def split(_params: Any, name: str) -> None:
         print(f"{name}: {note}")
 
 
-def _add_extras(
-    name: str, others: list[list[str]], subset: Subset, folds: splits.Split, folder: Path
-) -> list[str]:
+def _add_extras(task: TaskEntry, subset: Subset, folds: splits.Split, folder: Path) -> list[str]:
+    """Save the rows that the task takes from other datasets, and return a note on each dataset."""
     from digitlab.pictures.borrowing import borrow  # most tasks need not wait for SciPy
 
-    gathered = paths.GATHERED / name
-    train, test = ({each: Dataset.open(gathered / each) for each in names} for names in others)
-    with under_key(f"tasks.{name}."):
+    train = {name: Dataset.open(paths.DATASETS / name) for name in task.also_train}
+    test = {name: Dataset.open(paths.DATASETS / name) for name in task.also_test}
+    with under_key(f"tasks.{task.name}."):
         extras = borrow(subset, folds, train, test)
     save_extras(extras, folder)
-    shutil.copyfile(gathered / paths.HASHES, folder / paths.HASHES)
+
+    lock = Lock.read()
+    hashes = {n: lock.hash_of(f"ingest@{n}", paths.DATASETS / n) for n in task.other_datasets}
+    write_json(folder / paths.DATASET_HASHES, hashes)
     return [each.note for each in extras]
 
 

@@ -1,26 +1,31 @@
 """Fit one model on every fold of its task."""
 
-from typing import Any
-
-from digitlab.core.errors import under_key
+from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import new_folder
 from digitlab.data.extras import open_extras
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
+from digitlab.models.kernels.vocabulary import COMPILED
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.training import folds
 
 
-def train(params: Any, name: str) -> None:
-    settings = params["models"][name]
-    task = settings["task"]
-    subset, split = Subset.open(paths.subset_folder(task)), Split.open(paths.split_folder(task))
-    extras = open_extras(paths.split_folder(task))
-    with under_key(f"models.{name}: "), new_folder(paths.model_folder(params, name)) as folder:
-        outcome = folds.train(name, settings, params["seed"], subset, split, folder, extras)
-    for warning in outcome.warnings:
-        print(f"warning: {name}: {warning}")
+def train(params: Params, name: str) -> None:
+    model = params.models[name]
+    subset = Subset.open(paths.subset_folder(model.task))
+    split = Split.open(paths.split_folder(model.task))
+    extras = open_extras(paths.split_folder(model.task))
+    with under_key(f"models.{name}: "), new_folder(model.folder) as folder:
+        outcome = folds.train(name, model.written, params.seed, subset, split, folder, extras)
+        for warning in outcome.warnings:
+            print(f"warning: {name}: {warning}")
+        if not COMPILED:
+            raise DigitlabError(
+                "nothing was written, because NUMBA_DISABLE_JIT is set. An uncompiled fit rounds "
+                "differently, and DVC would keep its model as the real one. Unset the variable."
+            )
 
 
 if __name__ == "__main__":

@@ -1,51 +1,45 @@
-"""Check all the params before any work, and clear away the outputs of entries that have left."""
+"""Check all the params, note what DVC cannot track, and remove the outputs of entries that left.
 
-from collections.abc import Iterator
+DVC takes 1 and 1.0 for one value, overlooks the order of keys, and cannot give a dep to some models
+only. So each model gets a small file that changes whenever it must be trained again, and each task
+one that changes whenever it must be scored again.
+"""
+
+from pathlib import Path
 from pprint import pformat
-from typing import Any
 
-from digitlab.core.files import new_folder, source_digest, write_json
-from digitlab.data.extras import TEST, TRAIN
+from digitlab.core.files import new_folder, write_json
+from digitlab.project.contents import Content
+from digitlab.project.custom_code import uses_custom
 from digitlab.project.leftovers import prune
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import models_of, other_datasets, params_of, task_seed
+from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.project.validation import validate_params
 
-# One hash stands for them in dvc.lock, which DVC reads and rewrites after every stage.
-SHARED_LAYERS = "core", "data", "project/pipeline"
 
-
-def validate(params: Any) -> None:
+def validate(params: Params) -> None:
     validate_params(params)
     prune(params)
-    for task in params["tasks"]:
+    for task in params.tasks:
         (paths.MODELS / task).mkdir(parents=True, exist_ok=True)  # a dep, even without a model
-    if paths.VALIDATED.is_file():  # as an older commit left it
+    if paths.VALIDATED.is_file():  # as a project of version 0.1 has it
         paths.VALIDATED.unlink()
-    code = source_digest(*SHARED_LAYERS)
+
+    users = [name for name, model in params.models.items() if uses_custom(model)]
+    custom = {"custom_hash": Content.read(Path(), paths.CUSTOM.name).md5} if users else {}
+    code = {name: custom if name in users else {} for name in params.models}
     with new_folder(paths.VALIDATED) as folder:
-        write_json(folder / "source", source_digest("."))
-        for stage, part in _parts(params):
-            write_json(folder / stage, {"code": code, "given": part})
 
+        def write(path: Path, content: object) -> None:
+            write_json(folder / path.relative_to(paths.VALIDATED), content)
 
-def _parts(params: Any) -> Iterator[tuple[str, Any]]:
-    """What each later stage takes from the params, for it to depend on as a file.
-
-    DVC's own tracking of params takes 1 and 1.0 for one value, and fails on a key that is left out.
-    """
-    yield "rebuild_ex3", paths.uses_ex3(params)
-    for name, dataset in params["datasets"].items():
-        yield f"ingest/{name}", pformat(dataset)
-    yield "gather", {name: other_datasets(params, name) for name in sorted(params["tasks"])}
-    for name, task in params["tasks"].items():
-        seed, others = task_seed(params, name), [task.get(key) or [] for key in (TRAIN, TEST)]
-        yield f"subset/{name}", (task.get("subset") or {}, seed)
-        yield f"split/{name}", (task.get("split") or {}, seed, others)
-        yield f"score/{name}", repr([params_of(params, model) for model in models_of(params, name)])
-    for name, model in params["models"].items():
-        yield f"train/{name}", pformat(model)
+        for name, model in params.models.items():
+            write(paths.validated_model(name), {"settings": pformat(model.written)} | code[name])
+        for task in params.tasks:
+            names = [model.name for model in params.models_of(task)]
+            origins = {name: {"params": params.behind(name)} | code[name] for name in names}
+            write(paths.validated_task(task), origins)
 
 
 if __name__ == "__main__":

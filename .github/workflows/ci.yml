@@ -10,7 +10,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     env:
-      BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
+      # For a pull request, HEAD is the merge that GitHub has made. Its first parent is the base.
+      BASE: ${{ github.event_name == 'push' && github.event.before || 'HEAD^' }}
     steps:
       - uses: actions/checkout@v4
         with:

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from digitlab import DigitlabError
 from digitlab.core.files import new_folder, write_arrays, write_text
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 ROOT = Path(__file__).parents[2]
 

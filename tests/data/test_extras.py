@@ -198,7 +198,7 @@ def test_other_datasets_in_the_pipeline_in_sweeps_and_in_compare(project, mnist,
         np.savez(project.folder / f"data/raw/{name}.npz", X=images, y=mnist.labels[rows])
 
     def repro(*targets):
-        return [s for s in stages_run(project.run("dvc", "repro", *targets)) if s != "gather"]
+        return stages_run(project.run("dvc", "repro", *targets))
 
     for name, rows in (("mine", np.r_[:100, 2000:2100]), ("theirs", np.r_[1400:1800])):
         write(name, rows, 20)
@@ -240,7 +240,7 @@ def test_other_datasets_in_the_pipeline_in_sweeps_and_in_compare(project, mnist,
     assert {row["model"] for row in rows} == {"pair_nb", "pair_mlp"}
 
     write("idle", np.r_[:40], 28)
-    assert repro() == ["ingest@idle"]
+    assert repro() == ["ingest@idle", "split@pair"]
     gate = "digitlab", "compare", "HEAD", "workspace", "--fail-if-worse"
     assert "data differs" not in project.run(*gate)
     assert "pair_mlp@theirs: precision" in project.run("digitlab", "promote", rows[0]["experiment"])

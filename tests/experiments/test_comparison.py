@@ -14,8 +14,10 @@ from digitlab.evaluation.results import evaluate_task, rounded
 from digitlab.experiments import comparison_tables, gate
 from digitlab.experiments.comparison import compare
 from digitlab.experiments.comparison_figure import score_figures
-from digitlab.experiments.lineage import Lock
 from digitlab.experiments.revisions import Revision
+from digitlab.project.lineage import Lineage
+from digitlab.project.pipeline.lock import Lock
+from digitlab.project.pipeline.params import Params
 from digitlab.reporting.canvas import png
 from digitlab.training.outcome import Outcome
 
@@ -42,9 +44,11 @@ def revision(name, error, seed=0, rows=0, code="a", data="a", how=None, missed=(
     outcome = Outcome("net", row, np.repeat(range(seeds), len(row) // seeds), fold, predicted)
     task = json.loads(json.dumps(rounded(evaluate_task(SUBSET, folds, [outcome]))))
     models = {"net": {"task": "pair"} | settings}
-    params = {"seed": seed, "tasks": {"pair": {"seed": rows}}, "models": models}
+    tasks = {"pair": {"dataset": "digits", "seed": rows}}
+    params = {"seed": seed, "datasets": {}, "tasks": tasks, "models": models}
     results = {"net": (task, task["models"]["net"] | {"params": params})}
-    return Revision(name, None, params, Lock(LOCK % (code, data)), results, [])
+    lineage = Lineage(Lock.parse((LOCK % (code, data)).encode()))
+    return Revision(name, None, Params(params | {"headline": "net"}), lineage, results, [])
 
 
 def shown(*revisions, metric="accuracy"):
@@ -129,7 +133,7 @@ def test_csv_has_a_column_for_each_param_that_differs():
 
 
 def test_the_gate_passes_only_on_evidence(monkeypatch):
-    monkeypatch.setattr(gate, "_edited_inputs", lambda _: [])
+    monkeypatch.setattr(gate, "stale_stages", lambda *_: [])
 
     def status(*revisions):
         return gate.judge(list(revisions), "f1").status

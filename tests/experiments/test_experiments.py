@@ -9,7 +9,7 @@ from distributed import get_task_stream
 from project import PARAMS, Project, stages_run
 from sweeping import OTHER, WITH_OTHER, file_in, fits, names_in, state_of, yaml_in
 
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 DRAWING = {"plot", "report"}
 OWN_STAGES = """
@@ -53,8 +53,6 @@ def test_a_point_is_what_dvc_exp_run_gives(project, tmp_path):
     theirs = parse_yaml((plain.folder / "dvc.lock").read_bytes(), "")["stages"]
     assert list(ours) == list(theirs)
     for name in (name for name in theirs if name.partition("@")[0] not in DRAWING):
-        for entry in (ours[name], theirs[name]):  # DVC spells a list's items on lines of their own
-            entry["deps"] = [dep for dep in entry["deps"] if dep["path"] != "params.yaml"]
         assert ours[name] == theirs[name], name
     assert "dvc repro" in file_in(project, large, "plots/summary.md")
 

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from digitlab import DigitlabError
-from digitlab.experiments.engine.lab import Finished
-from digitlab.experiments.overrides import inline, overrides_between, rewritten, with_overrides
+from digitlab.experiments.engine.sweep_runner import Finished
+from digitlab.experiments.overrides import inline, overrides_between, with_overrides
+from digitlab.experiments.params_text import rewritten
 from digitlab.experiments.search import search
 from digitlab.experiments.sweep import Sweep
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 ROOT = Path(__file__).parents[2]
 TEXT = (ROOT / "params.yaml").read_bytes()
@@ -30,8 +31,8 @@ def in_the_repository(monkeypatch):
 
 
 def sweep(*arguments, only=(), seeds=None, params=BASE):
-    lab = SimpleNamespace(params=params, check=list)
-    return Sweep(lab, list(arguments), list(only), seeds, "accuracy")
+    runner = SimpleNamespace(params=params, check=list)
+    return Sweep(runner, list(arguments), list(only), seeds, "accuracy")
 
 
 def changes(*arguments, params=BASE, **options):
@@ -45,18 +46,24 @@ def test_overrides_give_the_params_that_dvc_gives(tmp_path_factory, values):
     (file := tmp_path_factory.mktemp("dvc") / "params.yaml").write_bytes(TEXT)
     apply_overrides(str(file), [f"++{override}" for override in overrides])
     ours = rewritten(TEXT, with_overrides(BASE, overrides))
-    assert repr(parse_yaml(ours, "")) == repr(parse_yaml(file.read_bytes(), ""))
+    assert ours == file.read_bytes()
 
 
 def test_only_the_overridden_lines_are_rewritten():
     rewritten(TEXT, with_overrides(BASE, ["~models.ex3_mlp.l2", "~models.ex3_ova", "~tasks.ex3"]))
-    text = rewritten(TEXT, with_overrides(BASE, ["models.ex3_mlp.hidden=[7,8]", "seed=4"]))
-    pairs = zip(TEXT.splitlines(), text.splitlines(), strict=True)
     assert rewritten(TEXT, BASE) == TEXT
-    assert [new.split(b"#")[0].strip() for old, new in pairs if old != new] == [
-        b"seed: 4",
-        b"hidden: [7, 8]",
-    ]
+    own = b"a: [1, 2]  # mine\nb: null\nc: 'text'\n"
+    assert rewritten(own, {"a": [7], "b": None, "c": "text"}) == own.replace(b"[1, 2]", b"[7]   ")
+
+
+@pytest.mark.parametrize(
+    "override", ["seed=4", "models.ex3_mlp.hidden=[7]", "tasks.ex3.split.train_size=50"]
+)
+def test_dvc_changes_one_line_of_the_shipped_params_for_one_value(tmp_path, override):
+    (file := tmp_path / "params.yaml").write_bytes(TEXT)
+    apply_overrides(str(file), [override])
+    pairs = zip(TEXT.splitlines(), file.read_bytes().splitlines(), strict=True)
+    assert sum(old != new for old, new in pairs) == 1
 
 
 def test_entries_that_share_an_anchor_keep_their_values():
@@ -143,9 +150,9 @@ def test_a_search_closes_in_on_the_best_value_and_stays_in_its_range():
     def run(points, _ahead):
         return (Finished(point, "name") for point in points)
 
-    lab = SimpleNamespace(params=BASE, check=list, run=run)
+    runner = SimpleNamespace(params=BASE, check=list, run=run)
     arguments = ["models.ex3_ova.l2=tag(log,interval(1e-6,1e4))"]
-    trials = search(Known(lab, arguments, [], None, "accuracy"), 30)
+    trials = search(Known(runner, arguments, [], None, "accuracy"), 30)
     misses = [abs(np.log10(rate(each) / 30)) for each in trials]
     assert np.median(misses[15:]) < 1.75  # values drawn at random would miss by 2.5
     assert all(1e-6 <= rate(each) <= 1e4 for each in trials)

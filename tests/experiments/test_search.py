@@ -8,7 +8,7 @@ from project import MLP, PARAMS
 from sweeping import names_in, state_of, yaml_in
 
 from digitlab.data.splits import Split
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 RANGES = (
     "models.pair_mlp.learning_rate=tag(log,interval(1e-5,0.1))",

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from sweeping import state_of
 
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 SIGNALS = [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, None]
 SWEEP = "digitlab", "sweep", "models.pair_mlp.l2=0.001,0.002,0.003,0.004,0.005,0.006"

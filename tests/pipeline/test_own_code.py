@@ -13,7 +13,7 @@ from project import PARAMS, Project, stages_run
 import digitlab
 from digitlab import DigitlabError
 from digitlab.project import scaffold
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "9ed58a0"
@@ -102,7 +102,7 @@ def test_a_new_projects_gate_needs_no_installed_digitlab_and_fails_a_worse_model
     assert "digitlab" not in install["run"] + (project.folder / "requirements.lock").read_text()
     summary = project.folder / "summary.md"
     variables = gate["env"] | {"GITHUB_STEP_SUMMARY": str(summary)}
-    variables["BASE"] = project.run("git", "rev-parse", "HEAD").strip()
+    project.run("git", "commit", "--allow-empty", "--message", "No change")
     step = "bash", "-eo", "pipefail", "-c", gate["run"]
     project.run(*step, **variables)
 

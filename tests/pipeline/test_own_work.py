@@ -11,6 +11,7 @@ from project import PARAMS, stages_run
 from digitlab import DigitlabError
 from digitlab.cli.options import check_target
 from digitlab.project.leftovers import prune
+from digitlab.project.pipeline.params import Params
 
 NB = PARAMS["models"]["pair_nb"]
 PAIR = PARAMS["tasks"]["pair"]
@@ -179,5 +180,5 @@ def test_an_output_that_a_user_added_to_a_stage_is_not_pruned(tmp_path, monkeypa
         out = {"path": file.relative_to(tmp_path).as_posix(), "md5": md5(b"made").hexdigest()}
         stages[stage] = {"outs": [out]}
     (tmp_path / "dvc.lock").write_text(json.dumps({"stages": stages}))
-    prune(PARAMS)
+    prune(Params(PARAMS))
     assert [stage for stage, file in files.items() if not file.exists()] == ["ingest@gone"]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from project import MLP, PARAMS, stages_run
 from ruamel.yaml import YAML
+from sweeping import fits
 
 from digitlab import load_model
 from digitlab.core.cache import cache_folder
@@ -55,12 +56,10 @@ def test_a_stage_lists_all_the_code_it_imports(name):
     files = imported_files(script, {script})
     files = {file for file in files if file.stem != "__init__" or "\n\n" in file.read_text()}
     files.discard(ROOT / "src/digitlab/__init__.py")  # stages use none of its names
-    if any(dep.is_relative_to(ROOT / "data/validated") for dep in deps):
-        deps += [ROOT / "src/digitlab" / layer for layer in ("core", "data", "project/pipeline")]
-    if ROOT / "data/validated/source" in deps:
-        deps.append(ROOT / "src/digitlab")
     assert len(files) > 5
     assert not [file for file in files if not any(map(file.is_relative_to, deps))]
+    code = [dep for dep in deps if dep.is_relative_to(ROOT / "src")]
+    assert all(any(file.is_relative_to(dep) for file in files) for dep in code), "and no other"
 
 
 def test_imports_point_only_to_earlier_layers():
@@ -70,6 +69,12 @@ def test_imports_point_only_to_earlier_layers():
         for file in (ROOT / "src/digitlab" / layer).rglob("*.py"):
             reached = {f.relative_to(ROOT).parts[2] for f in imported_files(file, set())}
             assert not reached & set(layers[index + 1 :]), file
+
+
+def test_one_module_has_the_private_names_of_dvc_and_hydra():
+    private = re.compile(r"^ *(from|import) (dvc(?!\.api)|hydra\._)", re.MULTILINE)
+    files = [file.name for file in (ROOT / "src").rglob("*.py") if private.search(file.read_text())]
+    assert files == ["dvc_internals.py"]
 
 
 def test_no_two_modules_share_a_name():
@@ -90,17 +95,64 @@ def test_an_edit_to_a_figure_a_reader_or_a_plots_path_retrains_nothing(project):
     assert figure.read_bytes() != before and (project.folder / "plots/front.png").exists()
 
 
-@pytest.mark.parametrize("file", ["core/seeds.py", "data/splits.py", "project/pipeline/paths.py"])
-def test_an_edit_to_shared_code_reaches_every_stage_that_lists_no_such_folder(project, file):
-    def handed():
-        return {
-            f: f.read_bytes() for f in project.folder.glob("data/validated/**/*") if f.is_file()
-        }
+def test_an_edit_to_commands_experiments_or_serving_leaves_the_lock_valid(project):
+    for file in ("cli/options.py", "experiments/gate.py", "serving/predict.py"):
+        project.edit(f"src/digitlab/{file}", "\n\nfrom", "\n\n# Edited\nfrom")
+    assert json.loads(project.run("dvc", "status", "--json")) == {}
+    before = project.outputs()
+    project.run("dvc", "repro", "--force", "--single-item", "plot@pair")
+    assert project.outputs() == before  # nor does any output hold a hash of that code
 
-    before = handed()
-    project.edit(f"src/digitlab/{file}", "\n\nfrom", "\n\n# Edited\nfrom")
-    project.run("python", "-m", "stages.validate")
-    assert len(before) == 9 and not before.items() & handed().items()
+
+def test_an_edit_in_custom_retrains_only_the_models_that_use_it(project):
+    mine = "from sklearn.naive_bayes import BernoulliNB\nclass Mine(BernoulliNB): pass\n"
+    (project.folder / "custom/mine.py").write_text(mine)
+    project.set_models(mine={"task": "pair", "kind": "sklearn", "estimator": "custom.mine.Mine"})
+    assert fits(project.run("dvc", "repro", "evaluate")) == ["mine"]
+    project.commit()
+
+    (project.folder / "custom/helper.py").write_text("")
+    gate = "digitlab", "compare", "HEAD", "workspace", "--fail-if-worse"
+    assert "scored before custom changed" in project.run(*gate, fails=True)
+    assert fits(project.run("dvc", "repro", "train")) == ["mine"]
+
+
+def test_an_uncompiled_train_stage_writes_nothing(project):
+    project.set_models(pair_mlp=MLP | {"epochs": 1})
+    output = project.run("dvc", "repro", "train@pair_mlp", fails=True, NUMBA_DISABLE_JIT="1")
+    assert "nothing was written, because NUMBA_DISABLE_JIT is set" in output
+    assert [each.name for each in (project.folder / "data/models/pair").iterdir()] == ["pair_nb"]
+
+
+def test_two_branches_that_change_different_models_merge_with_one_repro(project):
+    def change(branch, old, new):
+        project.run("git", "checkout", "--quiet", "-b", branch, "start")
+        project.edit("params.yaml", old, new)
+        project.run("dvc", "repro")
+        project.commit()
+        return project.json("metrics/summary.json")
+
+    project.run("git", "tag", "start")
+    theirs, ours = change("a", "alpha: 1.0", "alpha: 90.0"), change("b", "l2: 0.0", "l2: 0.1")
+    assert "CONFLICT" in project.run("git", "merge", "a", fails=True)
+    assert fits(project.run("dvc", "repro")) == []  # the run cache has both models
+    project.run("git", "commit", "--all", "--no-edit")
+    merged = project.json("metrics/summary.json")
+    assert (merged["pair_nb"], merged["pair_mlp"]) == (theirs["pair_nb"], ours["pair_mlp"])
+
+    # A project without our .gitattributes gets conflict markers, and advice that works.
+    project.run("git", "reset", "--quiet", "--hard", "HEAD^")
+    (project.folder / ".git/info/attributes").write_text("* merge=text\n")
+    project.run("git", "merge", "a", fails=True)
+    advice = re.search("Run `(.*?)`", project.run("digitlab", "compare", fails=True))[1]
+    project.run("sh", "-c", advice)
+    assert project.json("metrics/summary.json") == merged
+
+
+def test_the_shipped_models_are_artifacts():
+    pipeline, params = (YAML(typ="safe").load(ROOT / f) for f in ("dvc.yaml", "params.yaml"))
+    paths = {name: artifact["path"] for name, artifact in pipeline["artifacts"].items()}
+    assert paths == {n: f"data/models/{m['task']}/{n}" for n, m in params["models"].items()}
 
 
 def test_an_experiment_retrains_and_redraws_one_model_and_shows_on_the_first_screen(project):

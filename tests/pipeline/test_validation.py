@@ -7,7 +7,8 @@ import pytest
 from digitlab import DigitlabError
 from digitlab.experiments import studies
 from digitlab.experiments.overrides import with_overrides
-from digitlab.project.pipeline.params import parse_yaml, read_params
+from digitlab.project.pipeline.params import read_params
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.project.validation import validate_params
 
 ROOT = Path(__file__).parents[2]
@@ -55,7 +56,7 @@ def test_a_bad_param_is_named(override, message):
 
 
 def test_a_name_cannot_reach_the_shell():
-    params = read_params()
+    params = dict(read_params())
     params["models"]["a; touch b"] = params["models"]["ex3_ova"]
     with pytest.raises(DigitlabError, match="a name is a letter"):
         validate_params(params)

@@ -1,7 +1,7 @@
 """The reproducibility check, through the real dvc."""
 
 import pytest
-from project import PARAMS
+from project import PARAMS, Project
 
 
 def test_verify_fails_on_an_edited_metric(project):
@@ -53,3 +53,16 @@ def test_verify_tells_an_unseeded_generator_from_another_machine(project, seed, 
     project.run("dvc", "repro", NOISE_SEED="1")
     project.commit()
     assert verdict in project.run("digitlab", "verify", fails=seed == "None", NOISE_SEED=seed)
+
+
+def test_a_file_saved_with_crlf_is_named_here_and_in_another_clone(project, tmp_path):
+    file = project.folder / "src/digitlab/evaluation/scores.py"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    project.run("dvc", "repro")
+    project.commit()
+    project.run("git", "clone", "--quiet", ".", tmp_path / "ci")
+    gate = "compare", "HEAD^", "HEAD", "--fail-if-worse"
+    for clone, command in ((project, ["verify"]), (Project(tmp_path / "ci"), gate)):
+        said = " ".join(clone.run("digitlab", *command, fails=True).split())
+        assert "DVC hashed src/digitlab/evaluation/scores.py with CRLF line endings" in said
+        assert "Save with LF line endings, run `dvc repro`, and commit." in said

@@ -72,7 +72,6 @@ class Project:
         return output
 
     def run_by_hand(self, stage):
-        self.run("python", "-m", "stages.validate")
         self.run("python", "-m", f"stages.{stage}", "pair")
 
     def commit(self):

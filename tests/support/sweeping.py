@@ -4,7 +4,7 @@ import re
 
 from project import MLP, PARAMS, stages_run
 
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 OTHER = {"dataset": "cut", "subset": {"digits": [0, 1]}, "split": {"holdout": 0.2}}
 WITH_OTHER = PARAMS | {

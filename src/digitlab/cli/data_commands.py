@@ -16,7 +16,7 @@ _PREVIEWED = 100  # inputs
 
 def _hints(pairs: list[str] | None) -> "Hints":
     from digitlab.core.settings import build
-    from digitlab.project.pipeline.params import parse_yaml
+    from digitlab.project.pipeline.yaml_parser import parse_yaml
     from digitlab.readers.hints import Hints
 
     split = (pair.partition("=") for pair in pairs or [])

@@ -55,14 +55,14 @@ def sweep(
     """
     gc.set_threshold(100_000)  # imports would set off hundreds of collections that find nothing
     atexit.register(gc.freeze)
-    from digitlab.experiments.engine.opening import open_lab
+    from digitlab.experiments.engine.opening import open_runner
 
     _tidy_up_on_sigterm()
     view = View(style, sort, metric, plot, force)
-    with open_lab() as lab:
+    with open_runner() as runner:
         from digitlab.experiments.sweep import Sweep  # only now: the workers start up meanwhile
 
-        wanted = Sweep(lab, arguments, only or [], seeds, metric)
+        wanted = Sweep(runner, arguments, only or [], seeds, metric)
         view.check(wanted.varied)
         if trials:
             from digitlab.experiments.search import search

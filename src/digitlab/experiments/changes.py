@@ -63,7 +63,7 @@ class Changes:
 
 def changed_models(old: Revision, new: Revision) -> list[str]:
     """Those of both revisions whose fits are not known to be the same."""
-    shared = [model for model in new.params["models"] if model in old.params["models"]]
+    shared = [model for model in new.params.models if model in old.params.models]
     if not shared:
         raise DigitlabError(f"{old.name} and {new.name} have no model in common.")
 

@@ -33,11 +33,12 @@ class Entry:
     @classmethod
     def of(cls, revision: Revision, name: str) -> "Entry":
         task, model = revision.results[name]
+        inputs = {source.path: source.md5 for source in revision.sources(name)}
         settings, name = dict(flattened(model["params"])), plain_name(name)
         task_name = settings[f"models.{name}.task"]
         keys = "seed", f"tasks.{task_name}.seed", f"models.{name}.seed", f"models.{name}.seeds"
         seeds = {key: seed for key in keys if (seed := settings.pop(key, None)) is not None}
-        inputs, warnings = revision.inputs(name), model["warnings"]
+        warnings = model["warnings"]
         return cls([revision], settings, [seeds], inputs, task, model, runs_of(model), warnings)
 
     @property

@@ -16,9 +16,11 @@ from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import read_json
 from digitlab.data.extras import TEST
 from digitlab.data.subset import Subset
+from digitlab.evaluation.scores import Record
 from digitlab.experiments.comparison import flattened
 from digitlab.experiments.comparison_tables import stale_notes
 from digitlab.experiments.revisions import WORKSPACE, Revision, read_revisions
+from digitlab.project.dvc_internals import DvcCache, open_dvc
 from digitlab.project.pipeline import paths
 from digitlab.project.places import project_of
 from digitlab.training.outcome import Outcome
@@ -46,7 +48,7 @@ def results(*revisions: str) -> Any:
     return pd.DataFrame(rows)
 
 
-def _settings(params: Any) -> Iterator[tuple[str, Any]]:
+def _settings(params: Record) -> Iterator[tuple[str, Any]]:
     """The task's own dataset comes first. Only the others need their names."""
     own, *others = params["datasets"].items()
     yield from flattened(params | {"datasets": dict([own]), "other": dict(others)})
@@ -85,9 +87,9 @@ def held_out(revision: Revision, model: str) -> tuple[Any, Subset]:
     if model not in revision.results:
         remedy = suggest(model, [*revision.results, *revision.stale])
         raise DigitlabError(f"{revision.name} has no model {model}. {remedy}")
-    task, part = revision.params["models"][name]["task"], f"{TEST}/{other}" if other else "."
-    outcome = Outcome.open(_cached(revision, paths.model_folder(revision.params, name), part))
-    images = paths.split_folder(task) if other else paths.subset_folder(task)
+    entry, part = revision.params.models[name], f"{TEST}/{other}" if other else "."
+    outcome = Outcome.open(_cached(revision, entry.folder, part))
+    images = paths.split_folder(entry.task) if other else paths.subset_folder(entry.task)
     subset = Subset.open(_cached(revision, images, part))
 
     rows, origins = outcome.row, subset.data.origins
@@ -123,22 +125,20 @@ def _cached(revision: Revision, folder: Path, part: str) -> Path:
     store = _cache_of(Path.cwd())
 
     def path_of(md5: str) -> Path:
-        if not (path := Path(store.oid_to_path(md5))).exists():
+        if not (path := store.path_of(md5)).exists():
             raise DigitlabError(
                 f"DVC's cache lacks {folder.as_posix()} of {revision.name}. "
                 "Get it with `dvc pull` or `dvc exp pull`, or run `dvc repro` there."
             )
         return path
 
-    listing = read_json(path_of(revision.lock.hash_of(folder)))
+    listing = read_json(path_of(revision.lineage.hash_of(folder)))
     hashes = {Path(each["relpath"]): each["md5"] for each in listing}
     files = {file.name: path_of(md5) for file, md5 in hashes.items() if file.parent == Path(part)}
     return cast(Path, _CachedFolder(files))
 
 
 @cache
-def _cache_of(project: Path) -> Any:
-    from dvc.repo import Repo
-
-    with Repo(str(project)) as repo:
-        return repo.cache.local
+def _cache_of(project: Path) -> DvcCache:
+    with chdir(project), open_dvc() as dvc:
+        return dvc.cache

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import under_key
 from digitlab.data.extras import plain_name
 from digitlab.evaluation.statistics import Evidence, compare_all, interval
 from digitlab.experiments.comparison import Entry, Group, testable
 from digitlab.experiments.revisions import Revision
+from digitlab.project.staleness import remedy_for, stale_stages
 from digitlab.reporting import text
 
 PASSED, WORSE, UNKNOWN = 0, 1, 2  # exit statuses
@@ -70,48 +69,12 @@ def judge(revisions: list[Revision], metric: str) -> Judgement:
 
 
 def _out_of_date(revision: Revision) -> Iterator[str]:
-    remedy = "Run `dvc repro` there."
     if revision.stale:
         models = text.listed(revision.stale)
-        yield f"{revision.name} has stale or missing scores for {models}. {remedy}"
-    if edited := _edited_inputs(revision):
-        yield f"{revision.name} was scored before {text.listed(edited)} changed. {remedy}"
-
-
-def _edited_inputs(revision: Revision) -> list[str]:
-    """The code and raw data that are not what dvc.lock says. DVC hashes them, by its own rules."""
-    from dvc.dependency import ParamsDependency
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    lock, models = revision.lock, map(plain_name, revision.results)
-    names = {stage.name for model in models for stage in lock.scoring(revision.params, model)}
-    try:
-        with Repo() as repo, repo.switch(revision.commit or "workspace"):
-            stages = repo.index.stages
-            added = {Path(o.fs_path): o for s in stages if s.is_data_source for o in s.outs}
-            used = [stage for stage in stages if getattr(stage, "name", None) in names]
-            if len(used) < len(names) or any(stage.cmd_changed for stage in used):
-                return ["dvc.yaml"]
-            deps = {
-                (dep.def_path, dep.hash_info.value): dep
-                for stage in used
-                for dep in stage.deps
-                if not isinstance(dep, ParamsDependency) and not lock.is_made(dep.def_path)
-            }
-            return sorted({d.def_path for d in deps.values() if _is_edited(d, added, revision)})
-    except DvcException as error:
-        raise DigitlabError(f"DVC cannot read {revision.name}: {error}") from error
-
-
-def _is_edited(dep: Any, added: dict[Path, Any], revision: Revision) -> bool:
-    """A commit holds only the hashes of the data that DVC tracks, and none of data outside it."""
-    path = Path(dep.fs_path)
-    if revision.commit is None and dep.exists:
-        return bool(dep.changed_checksum())
-    if path in added:
-        return bool(added[path].hash_info.value != dep.hash_info.value)
-    nested = any(path.is_relative_to(out) or out.is_relative_to(path) for out in added)
-    if nested or Path(dep.def_path).is_absolute():
-        return False
-    return bool(not dep.exists or dep.changed_checksum())
+        yield f"{revision.name} has stale or missing scores for {models}. Run `dvc repro` there."
+    sources = [source for model in revision.results for source in revision.sources(model)]
+    with under_key(f"{revision.name}: "):
+        changes = stale_stages(sources, revision.commit)
+    if changes:
+        changed = text.listed(sorted({change.path for change in changes}))
+        yield f"{revision.name} was scored before {changed} changed. {remedy_for(changes)}"

@@ -9,14 +9,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from digitlab.core.errors import DigitlabError, suggest
+from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.data.extras import TEST, plain_name, tested_on
 from digitlab.evaluation.scores import Record
-from digitlab.experiments.lineage import Lock
 from digitlab.project import outputs
+from digitlab.project.lineage import Lineage, SourceDep
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import params_of, parse_yaml, read_params
+from digitlab.project.pipeline.lock import Lock
+from digitlab.project.pipeline.params import Params, require_project
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.project.programs import git
+from digitlab.project.staleness import is_current
 
 WORKSPACE = "workspace"
 Reader = Callable[[str | None, Path], bytes]  # a commit's file or the workspace's; empty if absent
@@ -26,14 +29,18 @@ Reader = Callable[[str | None, Path], bytes]  # a commit's file or the workspace
 class Revision:
     name: str
     commit: str | None  # None for the workspace
-    params: Any
-    lock: Lock
+    params: Params
+    lineage: Lineage
     results: dict[str, tuple[Record, Record]]  # by model or model@dataset: its task's, and its own
     stale: list[str]  # models whose stored scores are not those of these params, code and data
 
-    def inputs(self, model: str) -> dict[str, str]:
-        """The hashes of the code and the raw data behind a model's scores, by path."""
-        return self.lock.inputs(self.params, plain_name(model))
+    def sources(self, model: str) -> list[SourceDep]:
+        """The code and the raw data behind a model's scores."""
+        name = plain_name(model)
+        sources = self.lineage.sources(self.lineage.scoring(self.params, name))
+        if md5 := self.results[model][1].get("custom_hash"):  # it is no dep of `train` itself
+            sources.append(SourceDep(f"train@{name}", paths.CUSTOM.name, md5))
+        return sources
 
 
 def experiments_here() -> dict[str, str]:
@@ -62,7 +69,7 @@ def commit_of(name: str, known: dict[str, str] | None = None) -> str:
 
 def read_revisions(names: list[str]) -> list[Revision]:
     """With no names: HEAD, its experiments and the workspace."""
-    read_params()
+    require_project()
     here = experiments_here()
     known = _experiments("refs/exps") | here
     commits = {
@@ -92,40 +99,26 @@ def reading() -> Iterator[Reader]:
         yield read
 
 
-def _is_for(stored: Record, params: Any) -> bool:
-    """1 and 1.0 are two settings, but not to the pipeline of version 0.1, which has no `seeds`."""
-    both = stored["params"], json.loads(json.dumps(params))
-    if "seeds" in stored:
-        both = json.dumps(both[0], sort_keys=True), json.dumps(both[1], sort_keys=True)
-    return bool(both[0] == both[1])
-
-
 def _read(
     name: str, commit: str | None, read: Callable[[Path], bytes], parse: Callable[[bytes], Any]
 ) -> Revision:
     results, stale = {}, []
+    with under_key(f"{name}: "):
+        lock = Lock.parse(read(paths.LOCK))
     try:
-        params = parse_yaml(read(paths.PARAMS), paths.PARAMS)
-        lock = Lock(read(paths.LOCK).decode())
-        tasks = {task: parse(read(outputs.results_file(task)) or b"{}") for task in params["tasks"]}
-        for model, settings in params["models"].items():
-            task = tasks[settings["task"]]
-            stored = task.get("models", {}).get(model)
-            # `dvc exp run -S ... train@model` records new params or a new model beside old scores.
-            if (
-                stored
-                and _is_for(stored, params_of(params, model))
-                and lock.has_made(model, stored["lock_hash"])
-                and lock.has_datasets(task.get("dataset_hashes", {}))
-            ):
-                results[model] = task, stored
-                for other, test in task.get(TEST, {}).items():
-                    results[tested_on(model, other)] = test, test["models"][tested_on(model, other)]
-            else:
+        params, lineage = Params(parse_yaml(read(paths.PARAMS), paths.PARAMS)), Lineage(lock)
+        tasks = {task: parse(read(outputs.results_file(task)) or b"{}") for task in params.tasks}
+        for model, entry in params.models.items():
+            task = tasks[entry.task]
+            if not is_current(model, task, params, lineage):
                 stale.append(model)
+                continue
+            results[model] = task, task["models"][model]
+            for other, test in task.get(TEST, {}).items():
+                results[tested_on(model, other)] = test, test["models"][tested_on(model, other)]
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise DigitlabError(
             f"{name} has no readable params and results ({cause}). Run `dvc repro` there."
         ) from error
-    return Revision(name, commit, params, lock, results, stale)
+    return Revision(name, commit, params, lineage, results, stale)

@@ -1,5 +1,6 @@
 """Searching ranges of params: Optuna proposes each trial from the validation scores so far."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
-from digitlab.experiments.engine.lab import Finished, Point
+from digitlab.experiments.engine.sweep_runner import Finished, Point
 from digitlab.experiments.overrides import key_of, parsed, tasks_of, with_overrides
-from digitlab.experiments.sweep import MOST_EXPERIMENTS, Sweep, choices_of, split_of
+from digitlab.experiments.sweep import MOST_EXPERIMENTS, Sweep, choices_of
+from digitlab.project.pipeline.params import Params
 
 # A trial is proposed from all but the latest three, whether or not those have finished. So four
 # can run at once, and the trials are the same on any number of cores.
@@ -68,15 +70,19 @@ def search(sweep: Sweep, trials: int) -> list[Finished]:
     if all(len(axis.extremes()) == 1 for axis in axes):
         raise DigitlabError("--trials needs a range to search, such as 'KEY=interval(0,1)'.")
     usual = [axis.extremes()[0] for axis in axes]
-    sweep.lab.check(
+    sweep.runner.check(
         _point(sweep, [*usual[:index], extreme, *usual[index + 1 :]])
         for index, axis in enumerate(axes)
         for extreme in axis.extremes()
     )
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    seed = derive_seed(sweep.lab.params["seed"], "search") % 2**32
-    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+    seed = derive_seed(sweep.runner.params["seed"], "search") % 2**32
+    with warnings.catch_warnings(category=optuna.exceptions.ExperimentalWarning, action="ignore"):
+        # The defaults of the last two differ between versions of Optuna, and change the trials.
+        sampler = optuna.samplers.TPESampler(
+            seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
+        )
     study = optuna.create_study(sampler=sampler, direction="maximize")
     asked: deque[Any] = deque()
 
@@ -87,11 +93,11 @@ def search(sweep: Sweep, trials: int) -> list[Finished]:
             try:
                 yield _point(sweep, choices)
             except DigitlabError:  # values that do not go together: its first stage will fail
-                params = with_overrides(sweep.lab.params, choices)
+                params = Params(with_overrides(sweep.runner.params, choices))
                 yield Point("search", sweep.label(choices), params, [], sweep.only)
 
     finished = []
-    for each in sweep.reported(sweep.lab.run(points(), _AT_ONCE), trials, "search"):
+    for each in sweep.reported(sweep.runner.run(points(), _AT_ONCE), trials, "search"):
         # A fit that fails, as one that diverges does, marks its region as bad.
         study.tell(asked.popleft(), 0.0 if each.failure else sweep.score(each))
         finished.append(each)
@@ -104,7 +110,7 @@ def _point(sweep: Sweep, choices: list[str]) -> Point:
     sealing = []
     for task in tasks_of(params, sweep.models(params)):
         key = f"tasks.{task}.split.validation"
-        if not split_of(params, task).validation:
+        if not params.tasks[task].split.validation:
             if key in map(key_of, choices):
                 raise DigitlabError(f"{key}: a search always scores validation rows. Leave it out.")
             sealing.append(f"{key}=true")

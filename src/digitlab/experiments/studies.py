@@ -10,12 +10,13 @@ from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import replacing, write_text
 from digitlab.core.settings import build
 from digitlab.evaluation.scores import COUNTS
-from digitlab.experiments.engine.lab import Lab, Point
-from digitlab.experiments.engine.opening import open_lab
+from digitlab.experiments.engine.opening import open_runner
+from digitlab.experiments.engine.sweep_runner import Point, SweepRunner
 from digitlab.experiments.revisions import Revision, read_revisions
 from digitlab.experiments.sweep import checked_params, reported
 from digitlab.project import outputs
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.params import Written
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.reporting.text import markdown_table
 
 
@@ -38,10 +39,10 @@ class Study:
 def run_studies(files: list[Path], reports: Path) -> str:
     """Run each study, copy its report into `reports`, and return one Markdown table."""
     studies = [read_study(file) for file in files]
-    with open_lab() as lab:
-        points = [_point(lab, file, study) for file, study in zip(files, studies, strict=True)]
-        lab.check(points)
-        finished = list(reported(lab.run(points), len(points), "study"))
+    with open_runner() as runner:
+        points = [_point(runner, file, study) for file, study in zip(files, studies, strict=True)]
+        runner.check(points)
+        finished = list(reported(runner.run(points), len(points), "study"))
     if failures := [f"{each.point.label}: {each.failure}" for each in finished if each.failure]:
         raise DigitlabError("\n".join(failures))
     revisions = [read_revisions([each.name])[0] for each in finished]
@@ -67,13 +68,13 @@ def read_study(file: Path) -> Study:
     return study
 
 
-def params_for(study: Study, base: Any) -> Any:
+def params_for(study: Study, base: Written) -> Written:
     own = {"tasks": study.tasks, "models": study.models, "headline": next(iter(study.models), None)}
-    return base | own
+    return {**base, **own}
 
 
-def _point(lab: Lab, file: Path, study: Study) -> Point:
-    params = checked_params(params_for(study, lab.params), [], file.name)
+def _point(runner: SweepRunner, file: Path, study: Study) -> Point:
+    params = checked_params(params_for(study, runner.params), [], file.name)
     return Point(file.stem, file.name, params, [], figures=True)
 
 

@@ -13,12 +13,10 @@ from typing import Any
 from hydra.core.override_parser.types import ValueType
 
 from digitlab.core.errors import DigitlabError, suggest, under_key
-from digitlab.core.settings import build
-from digitlab.data.splits import SplitSettings
-from digitlab.experiments.engine.lab import Finished, Lab, Point
+from digitlab.experiments.engine.sweep_runner import Finished, Point, SweepRunner
 from digitlab.experiments.overrides import key_of, models_reached, parsed, tasks_of, with_overrides
 from digitlab.project.outputs import results_file
-from digitlab.project.pipeline.params import models_of, task_seed
+from digitlab.project.pipeline.params import Params, Written
 from digitlab.project.programs import git
 from digitlab.project.validation import validate_params
 from digitlab.training.folds import model_for
@@ -32,14 +30,9 @@ _MOVES_ROWS = re.compile(
 _SEEDS_ON_ONE_SPLIT = 3
 
 
-def split_of(params: Any, task: str) -> SplitSettings:
-    return build(SplitSettings, params["tasks"][task].get("split") or {})
-
-
-def checked_params(base: Any, overrides: list[str], label: str) -> Any:
+def checked_params(base: Written, overrides: list[str], label: str) -> Params:
     with under_key(f"{label}: "):
-        validate_params(params := with_overrides(base, overrides))
-    return params
+        return validate_params(with_overrides(base, overrides))
 
 
 def choices_of(argument: str) -> list[str]:
@@ -57,7 +50,7 @@ def choices_of(argument: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Sweep:
-    lab: Lab
+    runner: SweepRunner
     arguments: list[str]
     only: list[str]
     seeds: int | None
@@ -79,13 +72,16 @@ class Sweep:
         """The keys that have several values, or all if none has."""
         return self._several or [key_of(argument) for argument in self.arguments]
 
-    def models(self, params: Any) -> list[str]:
+    def models(self, params: Params) -> list[str]:
         """The models that this sweep is about."""
-        named = [m for task in self.only for m in models_of(params, task)] or params["models"]
+        named = self._models_of_only(params) or list(params.models)
         reached = [name for name in models_reached(params, self.varied) if name in named]
         if self.varied == ["seed"]:
             reached = [name for name in reached if _is_random(params, name)]
-        return reached or list(named)
+        return reached or named
+
+    def _models_of_only(self, params: Params) -> list[str]:
+        return [model.name for task in self.only for model in params.models_of(task)]
 
     def grid(self) -> list[Point]:
         """Every combination of the values."""
@@ -102,46 +98,43 @@ class Sweep:
 
     def point(self, prefix: str, choices: Sequence[str]) -> Point:
         label, overrides = self.label(choices), list(choices)
-        params = checked_params(self.lab.params, overrides, label)
+        params = checked_params(self.runner.params, overrides, label)
         self._check_only(params, overrides)
         if "seed" in map(key_of, overrides):
             overrides = self._with_rows_pinned(params, overrides)
         measuring = list(self._repeated(params))
         if measuring or overrides != list(choices):
-            params = checked_params(self.lab.params, overrides + measuring, label)
+            params = checked_params(self.runner.params, overrides + measuring, label)
         notes = [OVERRIDE + override for override in overrides]
         notes += [MOVED_ROWS + key for key in self._several if _MOVES_ROWS.fullmatch(key)]
         return Point(prefix, label, params, notes, self.only)
 
-    def _check_only(self, params: Any, overrides: list[str]) -> None:
+    def _check_only(self, params: Params, overrides: list[str]) -> None:
         for task in self.only:
-            if task not in params["tasks"]:
-                remedy = suggest(task, params["tasks"])
+            if task not in params.tasks:
+                remedy = suggest(task, params.tasks)
                 raise DigitlabError(f"--only: there is no task {task}. {remedy}")
-            if not models_of(params, task):
+            if not params.models_of(task):
                 raise DigitlabError(f"--only: {task} has no models. Add one under `models`.")
         for override in overrides if self.only else []:
             tasks = tasks_of(params, models_reached(params, [key_of(override)]))
             if tasks and not set(tasks) & set(self.only):
                 raise DigitlabError(f"--only leaves out what {override} would change.")
 
-    def _with_rows_pinned(self, params: Any, overrides: list[str]) -> list[str]:
+    def _with_rows_pinned(self, params: Params, overrides: list[str]) -> list[str]:
         """Another seed is to change the fits, never the rows: it would score sealed ones."""
         others = [override for override in overrides if key_of(override) != "seed"]
         if self.only:
-            models = [name for task in self.only for name in models_of(params, task)]
-            random = [name for name in models if _is_random(params, name)]
-            return [f"models.{name}.seed={params['seed']}" for name in random] + others
-        before = params | {"seed": self.lab.params.get("seed")}
-        loose = [name for name, task in params["tasks"].items() if task.get("seed") is None]
-        return overrides + [f"tasks.{name}.seed={task_seed(before, name)}" for name in loose]
+            random = [name for name in self._models_of_only(params) if _is_random(params, name)]
+            return [f"models.{name}.seed={params.seed}" for name in random] + others
+        loose = [task.name for task in params.tasks.values() if task.written.get("seed") is None]
+        return overrides + [f"tasks.{name}.seed={self.runner.params['seed']}" for name in loose]
 
-    def _repeated(self, params: Any) -> Iterator[str]:
+    def _repeated(self, params: Params) -> Iterator[str]:
         """One fit of a random learner on one split cannot tell a setting from a lucky seed."""
         keys = {key_of(argument) for argument in self.arguments}
         for name in self.models(params):
-            settings = params["models"][name]
-            split = split_of(params, settings["task"])
+            settings, split = params.models[name].written, params.task_of(name).split
             chosen = "seeds" in settings or keys & {"seed", f"models.{name}.seed"}
             by_default = split.method != "kfold" and split.repeats == 1 and not chosen
             if (self.seeds or by_default) and _is_random(params, name):
@@ -152,7 +145,7 @@ class Sweep:
         params = finished.point.params
         models = self.models(params)
         results = {task: results_in(finished.commit, task) for task in tasks_of(params, models)}
-        of_models = (results[params["models"][name]["task"]]["models"][name] for name in models)
+        of_models = (results[params.models[name].task]["models"][name] for name in models)
         return fmean(model["scores"][self.metric] for model in of_models)
 
     def reported(self, runs: Iterable[Finished], count: int, title: str) -> Iterator[Finished]:
@@ -163,8 +156,8 @@ class Sweep:
         return reported(runs, count, title, score)
 
     def run(self) -> list[Finished]:
-        self.lab.check(points := self.grid())
-        return list(self.reported(self.lab.run(points), len(points), "sweep"))
+        self.runner.check(points := self.grid())
+        return list(self.reported(self.runner.run(points), len(points), "sweep"))
 
 
 def results_in(commit: str, task: str) -> Any:
@@ -191,8 +184,8 @@ def reported(
             progress.say(f"left for `dvc repro`, as they are not up to date: {', '.join(left_out)}")
 
 
-def _is_random(params: Any, model: str) -> bool:
-    return model_for(params["models"][model], 0, None).is_random
+def _is_random(params: Params, model: str) -> bool:
+    return model_for(params.models[model].written, 0, None).is_random
 
 
 def _short(override: str) -> str:

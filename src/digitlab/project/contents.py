@@ -9,7 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-md5 = partial(hashlib.md5, usedforsecurity=False)
+from digitlab.project.dvc_internals import DvcRepository, unignored_files
+
+new_md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
 class File(NamedTuple):
@@ -21,7 +23,7 @@ class File(NamedTuple):
     @classmethod
     def at(cls, place: Path) -> "File":
         with place.open("rb") as stream:
-            checksum = hashlib.file_digest(stream, md5).hexdigest()
+            checksum = hashlib.file_digest(stream, new_md5).hexdigest()
         status = place.stat()
         return cls(checksum, status.st_size, place, bool(status.st_mode & 0o100))
 
@@ -36,19 +38,19 @@ class Content:
     @classmethod
     def read(cls, project: Path, path: str) -> "Content":
         """Hash a file, or what .dvcignore leaves of a folder."""
-        from dvc.fs import localfs
-        from dvc.ignore import DvcIgnoreFilter
-
-        def kept(folder: Path) -> Iterable[Path]:
-            return map(Path, DvcIgnoreFilter(localfs, str(project)).find(localfs, str(folder)))
-
-        return cls.at((project / path).resolve(), path, kept)
+        return cls.at((project / path).absolute(), path, partial(unignored_files, project))
 
     @classmethod
     def at(cls, place: Path, path: str, kept: Callable[[Path], Iterable[Path]]) -> "Content":
         """Hash the file at `place`, or those that `kept` finds in that folder."""
         files = [place] if place.is_file() else kept(place)
         return cls(path, {Path(path, f.relative_to(place)).as_posix(): File.at(f) for f in files})
+
+    @classmethod
+    def survey(cls, dvc: DvcRepository, path: str) -> "Content":
+        """Have DVC hash the user's own files, where they are."""
+        rows = dvc.hash_files(path)
+        return cls(path, {name: File(md5, size, Path(name), x) for name, md5, size, x in rows})
 
     @classmethod
     def gathered(cls, path: str, parts: Iterable["Content"]) -> "Content":
@@ -71,6 +73,10 @@ class Content:
         ]
         return json.dumps(rows).encode()
 
+    @property
+    def md5(self) -> str:
+        return str(self.record["md5"])
+
     @cached_property
     def record(self) -> dict[str, Any]:
         """Its lines in dvc.lock, but for the path."""
@@ -79,7 +85,7 @@ class Content:
             file = self.files[self.path]
             mode = {"isexec": True} if file.executable else {}
             return {"hash": "md5", "md5": file.md5, "size": size} | mode
-        checksum = f"{md5(self.listing).hexdigest()}.dir"
+        checksum = f"{new_md5(self.listing).hexdigest()}.dir"
         return {"hash": "md5", "md5": checksum, "size": size, "nfiles": len(self.files)}
 
 

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 from shutil import rmtree
-from typing import Any
 
 from digitlab.project import outputs
 from digitlab.project.contents import Content
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import read_lock
+from digitlab.project.pipeline.lock import Lock
+from digitlab.project.pipeline.params import Params
 
 _STAGES_OF_AN_ENTRY = "ingest@", "subset@", "split@", "train@", "score@", "plot@"
 _HOMES = {
@@ -22,30 +22,30 @@ _HOMES = {
 _CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")  # as in .dvcignore
 
 
-def entry_outputs(params: Any) -> set[Path]:
+def entry_outputs(params: Params) -> set[Path]:
     """The files and folders that are written for these datasets, tasks and models."""
-    written = {paths.DATASETS / name for name in params["datasets"]}
-    for task in params["tasks"]:
+    written = {paths.DATASETS / name for name in params.datasets}
+    for task in params.tasks:
         written |= {paths.subset_folder(task), paths.split_folder(task), outputs.FIGURES / task}
         written |= {outputs.results_file(task), outputs.points_file(task)}
-    return written | {paths.model_folder(params, name) for name in params["models"]}
+    return written | {model.folder for model in params.models.values()}
 
 
-def prune(params: Any) -> None:
+def prune(params: Params) -> None:
     """Remove what was made for entries that have left the params, if it is still as it was made."""
-    wanted = entry_outputs(params)
-    for name, stage in read_lock().items():
-        for out in stage.get("outs", []) if name.startswith(_STAGES_OF_AN_ENTRY) else []:
-            path = Path(out["path"])
+    wanted, lock = entry_outputs(params), Lock.read()
+    for name in (name for name in lock.stages if name.startswith(_STAGES_OF_AN_ENTRY)):
+        for output, recorded in lock.outs(name).items():
+            path = Path(output)
             left = path not in wanted and _HOMES.intersection(path.parents) and path.exists()
-            if left and lock_hash(path) == out.get("md5"):
+            if left and lock_hash(path) == recorded:
                 (rmtree if path.is_dir() else Path.unlink)(path)
                 print(f"Removed {path}, which {name} wrote: params.yaml no longer asks for it.")
                 if not any(path.parent.iterdir()):
                     path.parent.rmdir()
 
 
-def name_strays(params: Any, *parents: Path) -> None:
+def name_strays(params: Params, *parents: Path) -> None:
     """Warn of what no stage wrote in folders that a stage depends on as a whole."""
     wanted = entry_outputs(params)
     for path in sorted(path for parent in parents for path in parent.glob("[!.]*")):
@@ -59,7 +59,7 @@ def name_strays(params: Any, *parents: Path) -> None:
 
 def lock_hash(path: Path) -> str:
     """The hash that DVC gave a file or a folder when a stage wrote it, if it has not changed."""
-    return str(Content.at(path, path.name, _files).record["md5"])
+    return Content.at(path, path.name, _files).md5
 
 
 def _files(folder: Path) -> list[Path]:

@@ -19,13 +19,25 @@ def git(*arguments: str, folder: Path = Path(), check: bool = True) -> str:
     return "" if done.returncode else done.stdout.decode(errors="replace")
 
 
-def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {}) -> str:
-    """What DVC prints. Its stages get this Python, whether or not its environment is activated."""
+def submodules(commit: str, folder: Path = Path()) -> dict[str, str]:
+    """The commit that each submodule below this folder is pinned to, by its path."""
+    rows = git("ls-tree", "-rdz", commit, folder=folder).split("\0")[:-1]
+    entries = (row.split(maxsplit=3) for row in rows)
+    return {path: pinned for _, kind, pinned, path in entries if kind == "commit"}
+
+
+def stage_environment() -> dict[str, str]:
+    """Stages get this Python, whether or not its environment is activated."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    return {**os.environ, "PATH": path, "PYTHONIOENCODING": "utf-8"}
+
+
+def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {}) -> str:
+    """What DVC prints."""
     with subprocess.Popen(
         [sys.executable, "-m", "dvc", *arguments],
         cwd=folder,
-        env={**os.environ, "PATH": path, "PYTHONIOENCODING": "utf-8", **variables},
+        env={**stage_environment(), **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -38,11 +50,11 @@ def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {
             process.communicate()
             raise
     if process.returncode:
-        raise DigitlabError(_cause(output))
+        raise DigitlabError(cause_in(output))
     return output
 
 
-def _cause(output: str) -> str:
+def cause_in(output: str) -> str:
     """A stage's own message if there is one, or else how the output ends."""
     lines = output.strip().splitlines()
     ours = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]

@@ -1,6 +1,5 @@
 """Rebuilding the committed state from nothing, and comparing it with what is committed."""
 
-import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,15 +10,16 @@ from digitlab.core.files import read_json
 from digitlab.evaluation.scores import Record
 from digitlab.project import outputs
 from digitlab.project.leftovers import lock_hash
+from digitlab.project.lineage import Lineage
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import parse_yaml, read_params
-from digitlab.project.programs import dvc, git
+from digitlab.project.pipeline.lock import Lock
+from digitlab.project.pipeline.params import require_project
+from digitlab.project.programs import dvc, git, submodules
+from digitlab.project.staleness import remedy_for, stale_lock
 
 TOLERANCE = 0.005  # on each score in the summary; docs/reproducibility.md has the measurements
 _ARITHMETIC = "train@"  # only these stages may depart on another CPU or library build,
 _DRAWING = "plot@", "report"  # and these with another build of the font or PNG library
-
-Stages = dict[str, Record]
 
 
 class Verdict(NamedTuple):
@@ -28,22 +28,23 @@ class Verdict(NamedTuple):
 
 
 def verify(say: Callable[[str], None]) -> Verdict:
-    read_params()
+    require_project()
     if git("status", "--porcelain", "--untracked-files=no"):
         say("There are uncommitted changes. They are not checked.")
     with tempfile.TemporaryDirectory(prefix="digitlab-verify-") as scratch:
         clone = _clone(Path(scratch, "clone"))
         if not (clone / paths.LOCK).exists() or not (clone / outputs.SUMMARY).exists():
             return Verdict("differs", "no results are committed. Run `dvc repro`, and commit.")
-        committed, scores = _lock(clone), read_json(clone / outputs.SUMMARY)
-        if fault := _edited_output(clone, committed) or _stale_stage(clone, committed):
-            return Verdict("differs", f"{fault}. Run `dvc repro`, and commit.")
+        committed = Lock.read(clone)
+        if fault := _edited_output(clone, committed) or _stale_stage(committed):
+            return Verdict("differs", fault)
+        scores = read_json(clone / outputs.SUMMARY)
 
-        def rebuild() -> Stages:
+        def rebuild() -> Lock:
             (clone / paths.LOCK).unlink()
             caches = {"DIGITLAB_CACHE": f"{scratch}/cache", "DVC_SITE_CACHE_DIR": f"{scratch}/dvc"}
             dvc("repro", "--no-run-cache", folder=clone, variables=caches)
-            return _lock(clone)
+            return Lock.read(clone)
 
         say("Rebuilding everything in a temporary clone.")
         try:
@@ -51,7 +52,9 @@ def verify(say: Callable[[str], None]) -> Verdict:
         except DigitlabError as error:
             return Verdict("differs", f"the rebuild failed: {error}")
         if not (departing := _departing(committed, rebuilt)):
-            return Verdict("identical", f"all {len(rebuilt)} stages gave the committed bytes.")
+            return Verdict(
+                "identical", f"all {len(rebuilt.stages)} stages gave the committed bytes."
+            )
 
         first = f"{departing[0]} is the first stage that departs"
         gap = _largest_gap(scores, read_json(clone / outputs.SUMMARY))
@@ -69,8 +72,7 @@ def verify(say: Callable[[str], None]) -> Verdict:
 def _clone(target: Path) -> Path:
     """HEAD, and the raw data that DVC tracks. Return the project's folder in it."""
     top, prefix = git("rev-parse", "--show-toplevel", "--show-prefix").split("\n")[:2]
-    git("clone", "--quiet", "--no-checkout", top, str(target))
-    git("checkout", "--quiet", "--detach", git("rev-parse", "HEAD").strip(), folder=target)
+    _check_out(Path(top), git("rev-parse", "HEAD").strip(), target)
     project = target / prefix
     dvc("cache", "dir", "--local", str(target.with_name("dvc-cache")), folder=project)
     if tracked := git("ls-files", "*.dvc", folder=project).splitlines():
@@ -84,39 +86,33 @@ def _clone(target: Path) -> Path:
     return project
 
 
-def _lock(project: Path) -> Stages:
-    return parse_yaml((project / paths.LOCK).read_bytes(), paths.LOCK)["stages"]  # type: ignore[no-any-return]
+def _check_out(repository: Path, commit: str, target: Path) -> None:
+    """Submodules are cloned from their checkouts here, so that no network is needed."""
+    git("clone", "--quiet", "--no-checkout", str(repository), str(target))
+    git("checkout", "--quiet", "--detach", commit, folder=target)
+    for path, pinned in submodules(commit, target).items():
+        if (repository / path / ".git").exists():
+            _check_out(repository / path, pinned, target / path)
 
 
-def _hashes(stage: Record, part: str) -> dict[str, str]:
-    return {entry["path"]: entry["md5"] for entry in stage.get(part, [])}
-
-
-def _edited_output(project: Path, stages: Stages) -> str | None:
-    for name, stage in stages.items():
-        for path, wanted in _hashes(stage, "outs").items():
+def _edited_output(project: Path, lock: Lock) -> str | None:
+    for name in lock.stages:
+        for path, wanted in lock.outs(name).items():
             if (project / path).exists() and lock_hash(project / path) != wanted:
-                return f"the committed {path} is not what dvc.lock says that {name} wrote"
+                fault = f"the committed {path} is not what dvc.lock says that {name} wrote"
+                return f"{fault}. Run `dvc repro`, and commit."
     return None
 
 
-def _stale_stage(project: Path, stages: Stages) -> str | None:
-    """The first stage whose command, params, code or raw data are not those in dvc.lock."""
-    made = [Path(path) for stage in stages.values() for path in _hashes(stage, "outs")]
-    status = dvc("status", "--json", folder=project)
-    for name, changes in json.loads(status[status.index("{") :]).items():
-        if name not in stages or "changed command" in changes:
-            return f"dvc.lock is stale: the stage {name} is new or has changed"
-        deps = (each.get("changed deps", {}) for each in changes if isinstance(each, dict))
-        for path, change in (item for each in deps for item in each.items()):
-            if not any(out.is_relative_to(path) or Path(path).is_relative_to(out) for out in made):
-                what = ", ".join(change) if isinstance(change, dict) else path
-                return f"dvc.lock is stale: {name} depends on {what}, which has changed"
-    return None
+def _stale_stage(lock: Lock) -> str | None:
+    if not (changes := stale_lock(Lineage(lock), git("rev-parse", "HEAD").strip())):
+        return None
+    fault = f"{changes[0].stage} depends on {changes[0].path}, which has changed"
+    return f"dvc.lock is stale: {fault}. {remedy_for(changes)}"
 
 
-def _departing(old: Stages, new: Stages) -> list[str]:
-    return [name for name in new if _hashes(old[name], "outs") != _hashes(new[name], "outs")]
+def _departing(old: Lock, new: Lock) -> list[str]:
+    return [name for name in new.stages if old.outs(name) != new.outs(name)]
 
 
 def _largest_gap(old: Record, new: Record) -> float:

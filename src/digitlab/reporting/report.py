@@ -12,9 +12,12 @@ from digitlab.reporting import pages, text
 
 
 def page(
-    tasks: Tasks, params: Any, task_figures: Mapping[str, Path], model_figures: Mapping[str, Path]
+    tasks: Tasks,
+    params: Mapping[str, Any],
+    task_figures: Mapping[str, Path],
+    model_figures: Mapping[str, Path],
 ) -> str:
-    """The figures are taken from a folder for each task and one for each model."""
+    """`params` are shown as written. Each task and each model has a folder of figures."""
 
     def figures(folder: Path) -> dict[str, bytes]:
         files = sorted(folder.glob("*.png"), key=lambda file: (file.stem != "samples", file.stem))
@@ -23,7 +26,7 @@ def page(
     return pages.render(
         "report.html",
         tasks=tasks,
-        params=params,
+        params=dict(params),
         task_figures={name: figures(folder) for name, folder in task_figures.items()},
         model_figures={name: figures(folder) for name, folder in model_figures.items()},
         task_settings=_task_settings,
@@ -37,7 +40,7 @@ def page(
     )
 
 
-def _task_settings(params: Any, name: str, task: Record) -> Record:
+def _task_settings(params: Mapping[str, Any], name: str, task: Record) -> Record:
     """Those that have an effect."""
     entry = params["tasks"][name]
     subset, split = entry.get("subset") or {}, entry.get("split") or {}

@@ -1,4 +1,4 @@
-"""Setting up a lab, and clearing it away. Workers start first, and warm up while we import."""
+"""Setting up the engine, and clearing it away. Its workers start first, as imports take time."""
 
 import asyncio
 import os
@@ -14,19 +14,20 @@ from filelock import FileLock, Timeout
 from digitlab.core.errors import DigitlabError
 from digitlab.core.machine import memory, usable_cores
 from digitlab.experiments.engine.snapshot import Snapshot
-from digitlab.experiments.engine.workers import Workers
-from digitlab.project.pipeline.params import read_params
+from digitlab.experiments.engine.workers import WorkerPool
+from digitlab.project.dvc_internals import open_dvc
+from digitlab.project.pipeline.params import require_project
 from digitlab.project.programs import missing_identity
 
 if TYPE_CHECKING:
-    from digitlab.experiments.engine.lab import Lab
+    from digitlab.experiments.engine.sweep_runner import SweepRunner
 
 _BYTES_PER_WORKER = 10**9
 
 
 @contextmanager
-def open_lab() -> Iterator["Lab"]:
-    read_params()
+def open_runner() -> Iterator["SweepRunner"]:
+    require_project()
     if remedy := missing_identity():
         raise DigitlabError(remedy)
     here = Path.cwd()
@@ -35,19 +36,16 @@ def open_lab() -> Iterator["Lab"]:
     with ExitStack() as stack:
         snapshot = Snapshot(stack.enter_context(_scratch_folder(root / ".dvc/tmp/sweeps")))
         loop = stack.enter_context(asyncio.Runner())
-        stack.callback((workers := Workers(snapshot)).stop)
+        stack.callback((workers := WorkerPool(snapshot)).stop)
         workers.allow(_workers_wanted())
 
-        from dvc.exceptions import DvcException
-        from dvc.repo import Repo
+        from digitlab.experiments.engine.sweep_runner import SweepRunner
 
-        from digitlab.experiments.engine.lab import Lab
-
+        runner = SweepRunner(stack.enter_context(open_dvc()), snapshot, workers, loop)
         try:
-            repo = stack.enter_context(Repo())
-        except DvcException as error:
-            raise DigitlabError(str(error)) from error
-        yield Lab(repo, snapshot, workers, loop)
+            yield runner
+        finally:
+            runner.restore_outputs()
 
 
 def _workers_wanted() -> int:

@@ -1,6 +1,7 @@
-"""The project as it is at one moment, and commits made from that.
+"""A copy of the project as it is at one moment, and the experiments' commits that are made from it.
 
-Git is given an index of our own, so the user's files, index, stash and HEAD are only ever read.
+The copy has the files' own bytes, which are what DVC hashes, and not git's version of them. Git is
+given an index of our own, so the user's files, index, stash and HEAD are only ever read.
 """
 
 import json
@@ -15,12 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.core.errors import DigitlabError
-from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import parse_yaml
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.project.programs import git
 
 CODE = "src", "stages", "custom"
-_TAKEN_UNTRACKED = (*CODE, "params.yaml", "dvc.yaml", "dvc.lock", "*.dvc")
+_DVC_FILES = "*params.yaml", "*dvc.yaml", "*dvc.lock", "*.dvc"  # taken even before a `git add`
 
 
 class Snapshot:
@@ -29,23 +29,44 @@ class Snapshot:
         if not (head := git("rev-parse", "--verify", "HEAD", check=False).strip()):
             raise DigitlabError("an experiment needs a commit to start from. Run `git commit`.")
         self._head, self.refs = head, f"refs/exps/{head[:2]}/{head[2:]}"
-        self.prefix = git("rev-parse", "--show-prefix").rstrip("\n")
-        self.root = scratch / "snapshot"  # of the git repository, of which the project may be part
+        places = git("rev-parse", "--show-toplevel", "--absolute-git-dir", "--show-prefix")
+        top, self._git_folder, self.prefix = places.split("\n")[:3]
+        self.original = Path(top)  # the git repository, of which the project may be a part
+        self.root = scratch / "snapshot"
         self.project = self.root / self.prefix
-        self._tree = self._check_out()
+        self.project.mkdir(parents=True)
 
-        self.params_text = (self.project / paths.PARAMS).read_bytes()
-        self.pipeline = self.read("dvc.yaml")
-        self.lock = self.read(paths.LOCK) if (self.project / paths.LOCK).exists() else {}
-
-    def _check_out(self) -> str:
-        with suppress(FileNotFoundError):  # its times spare git from reading unchanged files
+        with suppress(FileNotFoundError):
             shutil.copy2(git("rev-parse", "--git-path", "index").strip(), self.scratch / "index")
-        self._git("add", "--update", ":/")
-        new = self._git("ls-files", "-z", "--others", "--exclude-standard", *_TAKEN_UNTRACKED)
-        self._git("update-index", "--add", "--remove", "-z", "--stdin", feed=new)
-        top = git("rev-parse", "--show-toplevel").rstrip("\n")
-        self._git("-C", top, "checkout-index", "--all", f"--prefix={self.root.as_posix()}/")
+        new = self._list("--others", "--exclude-standard", "--", *CODE, *_DVC_FILES)
+        self._copy([*new, *self._list("--recurse-submodules", "--", ":/")])
+        self._tree = self._write_tree(new)
+
+    def _list(self, *options: str) -> list[str]:
+        """Files of the user's workspace, by their paths from the top of the repository."""
+        return os.fsdecode(self._git("ls-files", "-z", "--full-name", *options)).split("\0")[:-1]
+
+    def _copy(self, files: list[str]) -> None:
+        # The folders of code are taken whole: DVC also hashes the files there that git ignores.
+        for folder in filter(Path.is_dir, map(Path, CODE)):
+            no_git = shutil.ignore_patterns(".git")
+            shutil.copytree(folder, self.project / folder, symlinks=True, ignore=no_git)
+        for name in files:
+            source, target = self.original / name, self.root / name
+            if source.is_dir() and not source.is_symlink():  # a submodule that is not checked out
+                target.mkdir(parents=True, exist_ok=True)
+            elif not os.path.lexists(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileNotFoundError):  # the user has deleted it
+                    shutil.copy2(source, target, follow_symlinks=False)
+
+    def _write_tree(self, new_files: list[str]) -> str:
+        """Git's version of the copy."""
+        in_copy = ["-C", str(self.root), f"--git-dir={self._git_folder}", "--work-tree=."]
+        in_copy += ["-c", "core.fsmonitor=false"]  # it watches the workspace
+        self._git(*in_copy, "add", "--update")
+        feed = b"".join(os.fsencode(name) + b"\0" for name in new_files if name[-1] != "/")
+        self._git(*in_copy, "update-index", "--add", "--remove", "-z", "--stdin", feed=feed)
         return self._git("write-tree").decode().strip()
 
     def _git(self, *arguments: str, feed: bytes = b"") -> bytes:
@@ -64,13 +85,14 @@ class Snapshot:
         with process:
             output, complaint = process.communicate()
         if process.returncode:
-            raise DigitlabError(f"git {arguments[0]}: {complaint.decode(errors='replace').strip()}")
+            raise DigitlabError(f"git: {complaint.decode(errors='replace').strip()}")
         return output
 
-    def tracked(self, pattern: str) -> list[str]:
-        return os.fsdecode(self._git("ls-files", "-z", pattern)).split("\0")[:-1]
+    def tracked(self, *patterns: str) -> list[str]:
+        """The matching files, by their paths from the project's folder."""
+        return [name.removeprefix(self.prefix) for name in self._list("--", *patterns)]
 
-    def read(self, file: str | Path) -> Any:
+    def read_yaml(self, file: str) -> Any:
         return parse_yaml((self.project / file).read_bytes(), file) or {}
 
     def holds(self, path: str) -> bool:

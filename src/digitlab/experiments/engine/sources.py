@@ -2,36 +2,42 @@
 
 import os
 from pathlib import Path
-
-from dvc.utils.serialize import dumps_yaml
+from typing import Any
 
 from digitlab.core.errors import DigitlabError
 from digitlab.experiments.engine.snapshot import CODE, Snapshot
 from digitlab.experiments.engine.store import Store
 from digitlab.project.contents import Content, overlap, within
+from digitlab.project.dvc_internals import DvcRepository, yaml_text
+from digitlab.project.pipeline import paths
 
 
 class Sources:
     """Each is read once, so all points see the same."""
 
-    def __init__(self, snapshot: Snapshot, store: Store) -> None:
-        self._snapshot, self._store = snapshot, store
-        self._pointers = {  # by the path of the data: its .dvc file
-            Path(os.path.normpath(Path(file).parent / out["path"])).as_posix(): file
-            for file in snapshot.tracked("*.dvc")
-            for out in snapshot.read(file).get("outs", [])[:1]
-        }
-        self._added: dict[str, Content] = {}
+    def __init__(self, dvc: DvcRepository, snapshot: Snapshot, store: Store) -> None:
+        self._dvc, self._snapshot, self._store = dvc, snapshot, store
+        self._dvc_files = {file: snapshot.read_yaml(file) for file in snapshot.tracked("*.dvc")}
+        self._added: dict[str, tuple[str, dict[str, Any]]] = {}  # its .dvc file, and its part of it
+        for file, content in self._dvc_files.items():
+            for record in content.get("outs", []):
+                place = Path(file).parent / content.get("wdir", ".") / record["path"]
+                self._added[Path(os.path.normpath(place)).as_posix()] = file, record
         self._found: dict[str, Content] = {}
+        self._in_workspace: dict[str, Content | None] = {}
         self._checked: set[str] = set()
         self.renewed: dict[str, bytes] = {}  # the .dvc files of data that has changed
+
+    def params_file(self) -> Content:
+        """That of the point whose stages were resolved last."""
+        return Content.read(self._snapshot.project, paths.PARAMS.name)
 
     def at(self, path: str) -> Content:
         if path not in self._found:
             if Path(path).is_absolute():
-                parts = [self._store.survey(path)] if Path(path).exists() else []
+                parts = [Content.survey(self._dvc, path)] if Path(path).exists() else []
             else:
-                parts = [self._data(data) for data in self._pointers if overlap(data, path)]
+                parts = [self._added_data(data) for data in self._added if overlap(data, path)]
                 if self._snapshot.holds(path) and (self._snapshot.project / path).exists():
                     parts.append(Content.read(self._snapshot.project, path))
             self._found[path] = Content.gathered(path, parts)
@@ -43,7 +49,7 @@ class Sources:
         if not source.files:
             missing = {path}
         elif path not in self._checked and not any(within(path, folder) for folder in CODE):
-            here = self._store.survey(path).files if Path(path).is_dir() else {}
+            here = Content.survey(self._dvc, path).files if Path(path).is_dir() else {}
             missing = here.keys() - source.files.keys()
         if missing:
             raise DigitlabError(
@@ -53,17 +59,29 @@ class Sources:
         self._checked.add(path)
         return source
 
-    def _data(self, path: str) -> Content:
-        """`dvc add`ed data as it is now, which may not be as its .dvc file says."""
-        if path not in self._added:
-            pointer = self._snapshot.read(file := self._pointers[path])
-            record, store = pointer["outs"][0], self._store
-            if not (
-                content := store.add(path) if Path(path).exists() else store.find(path, record)
-            ):
-                raise DigitlabError(f"{path} is not here, nor in DVC's cache. Run `dvc pull`.")
-            if content.record["md5"] != record.get("md5"):
-                record.update(content.record)
-                self.renewed[file] = dumps_yaml(pointer).encode()
-            self._added[path] = content
-        return self._added[path]
+    def in_workspace(self, path: str) -> Content | None:
+        """What the user's workspace has there, whoever made it. It is put into the cache."""
+        if path not in self._in_workspace:
+            found = Content.survey(self._dvc, path) if Path(path).exists() else None
+            self._in_workspace[path] = self._store.add(found) if found else None
+        return self._in_workspace[path]
+
+    def require_unchanged(self, source: Content) -> None:
+        """Data at an absolute path is read where it is, and so may change under a stage."""
+        if Content.survey(self._dvc, source.path).record != source.record:
+            raise DigitlabError(f"{source.path} changed meanwhile. Run this again.")
+
+    def _added_data(self, path: str) -> Content:
+        """`dvc add`ed or imported data as it is now, which may not be as its .dvc file says."""
+        file, record = self._added[path]
+        if self._dvc_files[file].get("deps") and not self._dvc_files[file].get("frozen"):
+            raise DigitlabError(
+                f"{file} is an import that each run may fetch anew, so the points of a sweep could "
+                f"get different data. Run `dvc update {file}` and `dvc freeze {file}`."
+            )
+        if not (content := self.in_workspace(path) or self._store.find(path, record)):
+            raise DigitlabError(f"{path} is not here, nor in DVC's cache. Run `dvc pull`.")
+        if content.md5 != record.get("md5"):
+            record.update(content.record)
+            self.renewed[file] = yaml_text(self._dvc_files[file]).encode()
+        return content

@@ -1,121 +1,108 @@
-"""DVC's cache, of files by their hash, and its run cache, of stages' results by their inputs."""
+"""The sweep's side of DVC's cache: putting outputs in, finding them, and keeping them there.
+
+`dvc gc` may empty the cache during a sweep. So the sweep keeps a hard link to each cached file that
+it uses, reads through that, and puts back whatever an experiment has lost.
+"""
 
 import json
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dvc.fs import localfs
-from dvc.stage.cache import _get_cache_hash
-from dvc.utils.serialize import dumps_yaml
-from dvc_data.hashfile.build import build
-from dvc_objects.errors import ObjectFormatError
-
+from digitlab.core.errors import DigitlabError
 from digitlab.project.contents import Content, File
-from digitlab.project.pipeline.params import parse_yaml
-
-Entry = dict[str, Any]  # a stage's part of dvc.lock: cmd, deps, params and outs
-
-
-def key_of(entry: Entry) -> str:
-    """DVC's fingerprint of all that decides a stage's outputs."""
-    return str(_get_cache_hash(dict(entry), key=True))
+from digitlab.project.dvc_internals import DvcCache
+from digitlab.project.pipeline.lock import LockEntry
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 
 class Store:
-    def __init__(self, repo: Any, scratch: Path) -> None:
-        self._repo, self._objects, self._scratch = repo, repo.cache.local, scratch
-        self._runs = Path(repo.stage_cache.cache_dir)
-        self._texts: dict[str, str] = {}
+    def __init__(self, cache: DvcCache, scratch: Path) -> None:
+        self._cache, self._folder = cache, scratch / "store"
+        self._folder.mkdir()
+        self._places: dict[str, Path] = {}  # where each file can be read, by its hash
 
     def find(self, path: str, record: dict[str, Any]) -> Content | None:
         """What a record of dvc.lock stands for, if all of it is in the cache."""
         try:
-            file = self._cached(record["md5"])._replace(executable="isexec" in record)
+            file = self._held(record["md5"])._replace(executable="isexec" in record)
             if not file.md5.endswith(".dir"):
                 return Content(path, {path: file})
             rows = json.loads(file.place.read_bytes())
-            return Content(path, {f"{path}/{r['relpath']}": self._cached(r["md5"]) for r in rows})
-        except (KeyError, FileNotFoundError, ObjectFormatError):
+            return Content(path, {f"{path}/{r['relpath']}": self._held(r["md5"]) for r in rows})
+        except (KeyError, FileNotFoundError):
             return None
 
-    def _cached(self, checksum: str) -> File:
-        size = self._objects.check(checksum).size
-        return File(checksum, size, Path(self._objects.oid_to_path(checksum)))
+    def _held(self, md5: str) -> File:
+        if md5 not in self._places:
+            if not self._cache.holds(md5):
+                raise FileNotFoundError(md5)
+            self._places[md5] = self._cache.path_of(md5)
+            with suppress(OSError):  # the cache may be on another disk
+                os.link(self._places[md5], self._folder / md5)
+                self._places[md5] = self._folder / md5
+        return File(md5, self._places[md5].stat().st_size, self._places[md5])
 
-    def take(self, content: Content) -> Content:
-        """Move files of our own into the cache."""
-        files = {name: self._take(file) for name, file in content.files.items()}
-        if not content.is_file:
-            (draft := self._draft()).write_bytes(content.listing)
-            self._take(File(content.record["md5"], 0, draft))
-        return Content(content.path, files)
+    def add(self, content: Content) -> Content:
+        """Copy these files into the cache. The originals may be links to anyone's, and stay."""
+        added = Content(content.path, {name: self._add(f) for name, f in content.files.items()})
+        if not added.is_file:
+            self._take(self._draft(added.listing), added.md5)
+        return added
 
-    def _take(self, file: File) -> File:
-        place = Path(self._objects.oid_to_path(file.md5))
-        if not self._objects.exists(file.md5):
-            self._move(file.place, place)
-            self._objects.protect(str(place))
-        return file._replace(place=place)
-
-    def _move(self, draft: Path, place: Path) -> None:
-        self._objects.makedirs(str(place.parent))
-        self._objects.move(str(draft), str(place))
-
-    def _draft(self) -> Path:
-        with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
-            return Path(file.name)
+    def _add(self, file: File) -> File:
+        try:
+            held = self._held(file.md5)
+        except FileNotFoundError:
+            # The hash is taken anew, of our copy: the user may be saving the file just now.
+            copy = File.at(shutil.copyfile(file.place, self._draft()))
+            held = self._take(copy.place, copy.md5)
+        return held._replace(executable=file.executable)
 
     def write(self, path: str, name: str, data: bytes) -> Content:
         """Cache a new file, which is `path` itself or the only one in that folder."""
-        (draft := self._draft()).write_bytes(data)
-        return self.take(Content(path, {name: File.at(draft)}))
+        return self.add(Content(path, {name: File.at(self._draft(data))}))
 
-    def survey(self, path: str) -> Content:
-        """Hash the user's own files where they are. DVC remembers those that did not change."""
-        place, ignore = Path(path).absolute(), self._repo.dvcignore
-        _, meta, found = build(
-            self._objects, str(place), localfs, "md5", dry_run=True, ignore=ignore
-        )
-        rows: Any = found if found.hash_info.isdir else [((), meta, found.hash_info)]
-        files = {
-            "/".join([path, *parts]): File(hashed.value, about.size, place.joinpath(*parts))
-            for parts, about, hashed in rows
-        }
-        return Content(path, files)
+    def _take(self, draft: Path, md5: str) -> File:
+        if md5 not in self._places:
+            self._places[md5] = draft.replace(self._folder / md5)
+        self._put_into_cache(md5)
+        return self._held(md5)
 
-    def add(self, path: str) -> Content:
-        """Like `dvc add`. A new file is hashed from our copy, as the user may be saving it."""
-        files = {
-            name: file if self._objects.exists(file.md5) else self._copied(file)
-            for name, file in self.survey(path).files.items()
-        }
-        return self.take(Content(path, files))
+    def restore(self, contents: Iterable[Content]) -> None:
+        """See to it that the cache still has these."""
+        for content in contents:
+            try:
+                for md5 in (*(file.md5 for file in content.files.values()), content.md5):
+                    self._put_into_cache(md5)
+            except FileNotFoundError:
+                raise DigitlabError(
+                    f"{content.path} was removed from DVC's cache meanwhile. Run this again."
+                ) from None
 
-    def _copied(self, file: File) -> File:
-        return File.at(shutil.copyfile(file.place, self._draft()))
+    def _put_into_cache(self, md5: str) -> None:
+        if not self._cache.path_of(md5).exists():
+            draft = self._folder / f"{md5}.draft"
+            try:
+                os.link(self._places[md5], draft)
+            except OSError:  # the file system has no hard links
+                shutil.copyfile(self._places[md5], draft)
+            self._cache.move_in(draft, md5)
 
-    def runs(self, key: str) -> Iterator[Entry]:
-        for file in sorted((self._runs / key[:2] / key).glob("?" * len(key))):
-            yield parse_yaml(file.read_bytes(), file)
+    def _draft(self, data: bytes = b"") -> Path:
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+            file.write(data)
+        return Path(file.name)
 
-    def remember(self, entry: Entry) -> None:
+    def cached_run(self, key: str) -> LockEntry:
+        """What the run cache has for a stage with this key. It may be empty."""
+        file = self._cache.newest_run(key)
+        return dict(parse_yaml(file.read_bytes(), file)) if file else {}
+
+    def remember_run(self, entry: LockEntry, text: str) -> None:
         """Later sweeps, and `dvc repro`, then need not run this stage."""
-        key = key_of(entry)
-        (draft := self._draft()).write_bytes(self.text_of(entry).encode())
-        self._move(draft, self._runs / key[:2] / key / _get_cache_hash(entry))
-
-    def text_of(self, entry: Entry) -> str:
-        """As DVC writes it. That is slow, and most entries are the same from point to point."""
-        if (key := repr(entry)) not in self._texts:
-            self._texts[key] = dumps_yaml(unshared(entry))
-        return self._texts[key]
-
-
-def unshared(value: Any) -> Any:
-    """A copy in which nothing occurs twice, so that YAML writes no anchors."""
-    if isinstance(value, dict):
-        return {key: unshared(item) for key, item in value.items()}
-    return [unshared(item) for item in value] if isinstance(value, list) else value
+        self._cache.move_in_run(self._draft(text.encode()), entry)

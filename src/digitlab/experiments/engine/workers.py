@@ -1,27 +1,25 @@
-"""Processes that run stages side by side, each in a copy of the snapshot."""
+"""The pool of processes that run stages side by side. Each has a workspace of its own."""
 
 import asyncio
 import json
-import os
-import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from operator import itemgetter
-from pathlib import Path
-from typing import Any
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.machine import usable_cores
 from digitlab.experiments.engine.snapshot import Snapshot
-from digitlab.experiments.engine.warm import kill_children
-from digitlab.project.contents import Content, remove, within
-from digitlab.project.pipeline import paths
+from digitlab.experiments.engine.worker_process import ended, kill_children
+from digitlab.experiments.engine.workspaces import Workspace
+from digitlab.project.programs import stage_environment
 
 # Importing `stages` puts the copy's own src/ first, as it does for DVC.
-_START = "import sys, stages; from digitlab.experiments.engine import warm; warm.serve(sys.argv[1])"
+_START = (
+    "import sys, stages; from digitlab.experiments.engine.worker_process import serve; "
+    "serve(sys.argv[1])"
+)
 _PAUSE = 0.003  # seconds in which a stage's followers can ask for the worker that it has left
 # glibc would hand each fit's arrays back to the system, and fault them in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
@@ -30,18 +28,13 @@ _SECONDS_BETWEEN_LINES = 20
 
 class Worker:
     def __init__(self, snapshot: Snapshot) -> None:
-        home = Path(tempfile.mkdtemp(dir=snapshot.scratch))
-        self.project = (
-            shutil.copytree(snapshot.root, home / "copy", symlinks=True) / snapshot.prefix
-        )
-        self._placed: dict[str, str] = {}  # the files that we put there, and their hashes
-        self._log = home / "log"
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+        self.workspace = Workspace(snapshot)
+        self._log, self._is_ready = self.workspace.home / "log", False
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(snapshot.scratch)],
-                cwd=self.project,
-                env=_KEEP_MEMORY | dict(os.environ) | {"PATH": path},
+                cwd=self.workspace.project,
+                env=_KEEP_MEMORY | stage_environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -49,52 +42,39 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the sweep, which then ends its workers
             )
 
-    def set_up(self, params: Any, text: bytes, entries: dict[str, Any]) -> None:
-        (self.project / paths.PARAMS).write_bytes(text)
-        lock = json.dumps({"schema": "2.0", "stages": entries})
-        (self.project / paths.LOCK).write_text(lock, encoding="utf-8")
-        # `validate` asks whether the data exists. Only the stage that reads it gets a copy.
-        for dataset in params["datasets"].values():
-            place = Path(os.path.normpath(self.project / dataset["path"]))
-            if place.is_relative_to(self.project) and not place.exists():
-                place.mkdir(parents=True)
+    async def ready(self) -> None:
+        if not self._is_ready:
+            await self._answer("the imports")
+            self._is_ready = True
 
-    def place(self, content: Content) -> None:
-        """Bring a dep into the copy, in place of what an earlier point had there."""
-        self.clear(n for n in self._placed if within(n, content.path) and n not in content.files)
-        for name, file in content.files.items():
-            if self._placed.get(name) != file.md5:
-                remove(target := self.project / name)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file.place, target)
-                target.chmod(0o755 if file.executable else 0o644)
-                self._placed[name] = file.md5
-        if not content.is_file:
-            (self.project / content.path).mkdir(parents=True, exist_ok=True)
+    async def run_script(self, name: str, script: list[str]) -> None:
+        """Run one of our stages in the worker's own workspace."""
+        job = {"name": name, "folder": str(self.workspace.project), "script": script}
+        self.tell(job | {"environment": stage_environment()})
+        await self._answer(name)
 
-    def clear(self, places: Iterable[str]) -> None:
-        for path in list(places):
-            remove(self.project / path)
-            self._placed = {n: md5 for n, md5 in self._placed.items() if not within(n, path)}
+    async def run_dvc(self, name: str, workspace: Workspace) -> None:
+        """Have DVC bring one stage up to date."""
+        environment = stage_environment() | {"DVC_SITE_CACHE_DIR": str(workspace.home / "dvc")}
+        arguments = ["repro", "--single-item", name]
+        job = {"name": name, "folder": str(workspace.project), "dvc": arguments}
+        self.tell(job | {"environment": environment})
+        await self._answer(name)
 
     def tell(self, order: object) -> None:
         assert self.process.stdin
-        with suppress(OSError):  # it has ended, which `run` reports
+        with suppress(OSError):  # it has ended, which `_answer` reports
             self.process.stdin.write(f"{json.dumps(order)}\n".encode())
 
-    async def run(self, name: str, definition: dict[str, Any], script: list[str] | None) -> None:
+    async def _answer(self, name: str) -> None:
         assert self.process.stdout
-        command, folder = definition["cmd"], definition.get("wdir", ".")
-        self.tell({"name": name, "script": script, "command": command, "folder": folder})
         coming = asyncio.create_task(asyncio.to_thread(self.process.stdout.readline))
         shown = self._last_line()
         while not (await asyncio.wait([coming], timeout=_SECONDS_BETWEEN_LINES))[0]:
             if (line := self._last_line()) != shown:  # a long stage's progress
                 print(f"  {(shown := line)}", file=sys.stderr, flush=True)
         if not (answer := coming.result()):
-            status = self.process.wait()
-            cause = "Did memory run out?" if status < 0 else self._last_line()
-            raise DigitlabError(f"the process that ran {name} ended with status {status}. {cause}")
+            raise DigitlabError(f"{ended(name, self.process.wait())} {self._last_line()}")
         if failure := json.loads(answer):
             raise DigitlabError(failure)
 
@@ -108,7 +88,7 @@ class Worker:
                 self.process.kill()
 
 
-class Workers:
+class WorkerPool:
     """At most `size` of them, started as they are needed. The busy ones share the cores."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -132,6 +112,7 @@ class Workers:
             self._busy.append(worker := self._idle.pop() if self._idle else Worker(self._snapshot))
             self._hand_out()
             try:
+                await worker.ready()
                 yield worker
             finally:
                 self._busy.remove(worker)

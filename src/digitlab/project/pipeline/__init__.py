@@ -1,1 +1,4 @@
-"""The little of a project that every stage needs."""
+"""What every stage needs of its project: the paths, params.yaml and dvc.lock.
+
+Training depends on this folder, so an edit here retrains every model.
+"""

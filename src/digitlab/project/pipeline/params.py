@@ -1,120 +1,230 @@
-"""Reading params.yaml, and any other YAML as DVC would read it."""
+"""params.yaml as typed objects: its datasets, tasks and models, and the checks of its structure.
+
+The settings of a dataset's reader and of a model's learner are checked in `project/validation.py`.
+"""
 
 import re
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-import yaml
+from digitlab.core.errors import DigitlabError, suggest, under_key
+from digitlab.core.settings import Seed, build, checked
+from digitlab.data.splits import SplitSettings
+from digitlab.data.subset import SubsetSettings
+from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.yaml_parser import parse_yaml
 
-from digitlab.core.errors import DigitlabError
-from digitlab.project.pipeline.paths import LOCK, PARAMS
-
-_TAG = "tag:yaml.org,2002:"
-_EXPONENT = "[eE][-+]?[0-9]+"
-# PyYAML follows YAML 1.1. These are the rules of 1.2, in the form that DVC's reader has them.
-_SCALARS = {
-    "bool": "true|True|TRUE|false|False|FALSE",
-    "float": rf"[-+]?[0-9][0-9_]*(\.[0-9_]*({_EXPONENT})?|{_EXPONENT})"
-    r"|[-+]?\.[0-9_]+([eE][-+][0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
-    "int": "(?!_)[-+]?(0b[01_]+|0o[0-7_]+|0x[0-9a-fA-F_]+|[0-9_]+)",
-}
-
-
-class _Loader(yaml.CSafeLoader):
-    yaml_implicit_resolvers: ClassVar[Any] = {  # type: ignore[misc]
-        first: [rule for rule in rules if rule[0].removeprefix(_TAG) not in _SCALARS]
-        for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_yaml_int(self, node: Any) -> int:
-        text = node.value.replace("_", "")
-        return int(text, 0 if re.search("[box]", text) else 10)
-
-    def flatten_mapping(self, node: Any) -> None:
-        """Of merged mappings the first wins. PyYAML errs if a later one merges it too."""
-        merges = [pair for pair in node.value if pair[0].tag == f"{_TAG}merge"]
-        if len(merges) > 1:
-            raise _given_twice(merges[1][0])
-        for key, value in merges:
-            node.value.remove((key, value))
-            node.merged = True
-            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                if not isinstance(source, yaml.MappingNode):
-                    raise yaml.YAMLError(f"line {key.start_mark.line + 1}: << takes only mappings.")
-                self.flatten_mapping(source)
-                node.value = source.value + node.value
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        """Refuse a key that is given twice, unless `<<` merges keys in."""
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value) and not hasattr(node, "merged"):
-            keys = [self.construct_object(key) for key, _ in node.value]
-            raise _given_twice(next(node.value[i][0] for i, k in enumerate(keys) if k in keys[:i]))
-        return mapping
+Written = Mapping[str, Any]  # a part of params.yaml as it stands there, without any defaults
+_RESERVED = ("precision", "recall", "f1", "accuracy")  # keys of metrics/summary.json
 
 
-def _given_twice(key: Any) -> yaml.YAMLError:
-    return yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value}. Keep one.")
+@dataclass(frozen=True)
+class DatasetEntry:
+    name: str
+    path: Path  # what DVC tracks
+    file: str  # the one file to read in that folder, or empty
+    hints: Written
+
+    @classmethod
+    def of(cls, name: str, written: Written) -> "DatasetEntry":
+        hints = {key: value for key, value in written.items() if key not in ("path", "file")}
+        return cls(name, Path(written["path"]), written.get("file", ""), hints)
 
 
-for _kind, _pattern in _SCALARS.items():
-    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})$"), "tTfF+-.0123456789")
-_Loader.add_constructor(f"{_TAG}int", _Loader.construct_yaml_int)
+@dataclass(frozen=True)
+class TaskEntry:
+    name: str
+    dataset: str
+    seed: int  # chooses the task's rows: its sample, its folds and its sealed rows
+    also_train: list[str]
+    also_test: list[str]
+    written: Written
+
+    @classmethod
+    def of(cls, name: str, written: Written, default_seed: int) -> "TaskEntry":
+        seed = default_seed if written.get("seed") is None else int(written["seed"])
+        also_train, also_test = written.get("also_train") or [], written.get("also_test") or []
+        return cls(name, written["dataset"], seed, also_train, also_test, written)
+
+    @cached_property
+    def subset(self) -> SubsetSettings:
+        with under_key(f"tasks.{self.name}.subset."):
+            return build(SubsetSettings, self.written.get("subset") or {})
+
+    @cached_property
+    def split(self) -> SplitSettings:
+        with under_key(f"tasks.{self.name}.split."):
+            return build(SplitSettings, self.written.get("split") or {})
+
+    @property
+    def other_datasets(self) -> list[str]:
+        return list(dict.fromkeys(self.also_train + self.also_test))
+
+    @property
+    def datasets(self) -> list[str]:
+        return [self.dataset, *self.other_datasets]
 
 
-def parse_yaml(text: str | bytes, name: object) -> Any:
-    """YAML 1.2, as DVC reads it: 1e-05 is a number, 010 is ten and `no` is text."""
-    try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise DigitlabError(f"{name} is not valid YAML: {error}") from error
+@dataclass(frozen=True)
+class ModelEntry:
+    name: str
+    task: str
+    written: Written
+
+    @property
+    def folder(self) -> Path:
+        return paths.model_folder(self.task, self.name)
 
 
-def read_params() -> Any:
-    if not PARAMS.is_file():
+class Params(Mapping[str, Any]):
+    """The attributes are typed and have their defaults. The mapping is the file as it is written.
+
+    The constructor trusts its argument, as a past experiment's params may suit only its own code.
+    `Params.checked` is for those that are about to be run.
+    """
+
+    def __init__(self, written: Written) -> None:
+        self._written = written
+        self.seed = int(written["seed"])
+        self.datasets = {
+            name: DatasetEntry.of(name, entry) for name, entry in written["datasets"].items()
+        }
+        self.tasks = {
+            name: TaskEntry.of(name, entry, self.seed) for name, entry in written["tasks"].items()
+        }
+        self.models = {
+            name: ModelEntry(name, entry["task"], entry)
+            for name, entry in written["models"].items()
+        }
+        self.headline: str = written["headline"]
+
+    @classmethod
+    def checked(cls, written: Written) -> "Params":
+        """Raise one error, which starts with the offending key, unless the structure is sound."""
+        _check_structure(written)
+        return cls(written)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._written[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._written)
+
+    def __len__(self) -> int:
+        return len(self._written)
+
+    def task_of(self, model: str) -> TaskEntry:
+        return self.tasks[self.models[model].task]
+
+    def models_of(self, task: str) -> list[ModelEntry]:
+        return [model for model in self.models.values() if model.task == task]
+
+    def behind(self, model: str) -> Written:
+        """The part of the params that a model's scores depend on."""
+        task = self.task_of(model)
+        return {
+            "seed": self["seed"],
+            "datasets": {name: self["datasets"][name] for name in task.datasets},
+            "tasks": {task.name: task.written},
+            "models": {model: self.models[model].written},
+        }
+
+    @property
+    def uses_ex3(self) -> bool:
+        return any(dataset.path == paths.EX3 for dataset in self.datasets.values())
+
+
+def require_project() -> None:
+    if not paths.PARAMS.is_file():
         raise DigitlabError(
-            f"there is no {PARAMS} here. Go to a project's folder, or make one: digitlab init DIR"
+            f"there is no {paths.PARAMS} here. Go to a project's folder, or make one: "
+            "digitlab init DIR"
         )
-    return parse_yaml(PARAMS.read_bytes(), PARAMS)
 
 
-def read_lock() -> dict[str, Any]:
-    """What dvc.lock has recorded, by stage."""
-    lock = parse_yaml(LOCK.read_bytes(), LOCK) if LOCK.exists() else None
-    return dict((lock or {}).get("stages", {}))
+def read_params() -> Params:
+    require_project()
+    return Params.checked(parse_yaml(paths.PARAMS.read_bytes(), paths.PARAMS))
 
 
-def output_hash(lock: dict[str, Any], stage: str) -> str | None:
-    """Of a stage with one output, if it has run."""
-    [output] = lock.get(stage, {}).get("outs", [{}])
-    return output.get("md5")  # type: ignore[no-any-return]
+@dataclass
+class _TopKeys:
+    seed: Seed
+    headline: str
+    datasets: dict[Any, Any]
+    tasks: dict[Any, Any]
+    models: dict[Any, Any]
 
 
-def task_seed(params: Any, task: str) -> int:
-    """The seed that chooses a task's rows: its sample, its folds and its sealed rows."""
-    own = params["tasks"][task].get("seed")
-    return int(params["seed"] if own is None else own)
+@dataclass
+class _TaskKeys:
+    dataset: str
+    seed: Seed | None = None
+    subset: dict[Any, Any] | None = None
+    split: dict[Any, Any] | None = None
+    also_train: list[str] | None = None
+    also_test: list[str] | None = None
 
 
-def models_of(params: Any, task: str) -> list[str]:
-    return [name for name, model in params["models"].items() if model["task"] == task]
+def _check_structure(written: Written) -> None:
+    checked(_TopKeys, written)
+    for section in ("datasets", "tasks", "models"):
+        _check_names(section, written[section])
+    for name, dataset in written["datasets"].items():
+        with under_key(f"datasets.{name}."):
+            _check_location(dataset.get("path"), dataset.get("file", ""))
+    for name, entry in written["tasks"].items():
+        with under_key(f"tasks.{name}."):
+            task = build(_TaskKeys, entry)
+            _check_among("dataset", task.dataset, written["datasets"])
+            _check_others("also_train", task.also_train or [], task.dataset, written["datasets"])
+            _check_others("also_test", task.also_test or [], task.dataset, written["datasets"])
+    for name, model in written["models"].items():
+        _check_among(f"models.{name}.task", model.get("task"), written["tasks"])
+    _check_among("headline", written["headline"], written["models"])
 
 
-def other_datasets(params: Any, task: str) -> list[str]:
-    """Those of also_train and also_test."""
-    lists = (params["tasks"][task].get(key) or [] for key in ("also_train", "also_test"))
-    return list(dict.fromkeys(name for names in lists for name in names))
+def _check_names(section: str, entries: Mapping[Any, Any]) -> None:
+    """Names become folders and stage names, also on file systems that ignore letter case."""
+    seen = set()
+    for name, entry in entries.items():
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):
+            raise DigitlabError(
+                f"{section}.{name}: a name is a letter, then up to 59 letters, digits, _ or -."
+            )
+        if name.lower() in seen or (section == "models" and name in _RESERVED):
+            raise DigitlabError(f"{section}.{name}: this name is taken. Choose another.")
+        if not isinstance(entry, Mapping):
+            raise DigitlabError(f"{section}.{name}: expected `key: value` lines, not {entry!r}.")
+        seen.add(name.lower())
 
 
-def datasets_of(params: Any, task: str) -> list[str]:
-    return [params["tasks"][task]["dataset"], *other_datasets(params, task)]
+def _check_location(path: object, file: object) -> None:
+    if not isinstance(path, str) or not path:
+        raise DigitlabError("path: give the path of a file or a folder.")
+    if path.startswith("~"):
+        raise DigitlabError(f"path: DVC does not expand the ~ in {path}. Write the path in full.")
+    if Path(path).parent.is_relative_to(paths.EX3):
+        raise DigitlabError(
+            f"path: the stage rebuild_ex3 wipes {paths.EX3}. Name that folder for the rebuilt ex3, "
+            "and move files of your own to data/raw/."
+        )
+    if not isinstance(file, str) or Path(file).name != file or file == "..":
+        raise DigitlabError(f"file: give the name of a file in the folder {path}, not {file!r}.")
 
 
-def params_of(params: Any, model: str) -> dict[str, Any]:
-    """The part of the params that a model's scores depend on."""
-    task = params["models"][model]["task"]
-    return {
-        "seed": params["seed"],
-        "datasets": {name: params["datasets"][name] for name in datasets_of(params, task)},
-        "tasks": {task: params["tasks"][task]},
-        "models": {model: params["models"][model]},
-    }
+def _check_among(key: str, name: object, names: Written) -> None:
+    if not isinstance(name, str) or name not in names:
+        raise DigitlabError(f"{key}: there is no {name}. {suggest(name, names)}")
+
+
+def _check_others(key: str, names: list[str], own: str, datasets: Written) -> None:
+    for name in names:
+        _check_among(key, name, datasets)
+        if name == own:
+            raise DigitlabError(f"{key}: {name} is the task's own dataset. List only others.")
+        if names.count(name) > 1:
+            raise DigitlabError(f"{key}: {name} is listed twice. List it once.")

@@ -16,7 +16,7 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "cmd.exe"}
 
 
 def run_stage(stage: Callable[..., None]) -> None:
-    """Call `stage` with the params and the command line's arguments."""
+    """Call `stage` with the checked `Params` and the command line's arguments."""
     if "DVC_STAGE" in os.environ:
         threading.Thread(target=_end_with_dvc, daemon=True).start()
     with exit_on_error():

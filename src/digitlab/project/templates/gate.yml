@@ -11,18 +11,18 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0
+          fetch-depth: 2
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: requirements.lock
       - run: python -m pip install --no-deps --requirement requirements.lock
+      # HEAD is the merge that GitHub has made of the pull request. Its first parent is the base.
       - name: Compare with the base
         shell: bash
         env:
-          BASE: ${{ github.event.pull_request.base.sha }}
           PYTHONPATH: src
         run: |
-          python -m digitlab compare "$BASE" HEAD --fail-if-worse --format markdown |
+          python -m digitlab compare HEAD^ HEAD --fail-if-worse --format markdown |
             tee -a "$GITHUB_STEP_SUMMARY"

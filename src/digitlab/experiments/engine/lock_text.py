@@ -1,0 +1,42 @@
+"""Writing dvc.lock as DVC does. That is slow, but most entries are the same from point to point."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from digitlab.project.dvc_internals import yaml_text
+from digitlab.project.pipeline.lock import Lock, LockEntry
+
+_texts: dict[str, str] = {}
+
+
+def lock_text(old: Lock, new_entries: Mapping[str, LockEntry]) -> bytes:
+    """As in DVC, the entries of stages that are gone stay: by them, their outputs are removed."""
+    entries = {**old.stages, **new_entries}
+    stages = "".join(_stage_text(name, entry) for name, entry in entries.items())
+    parts = {"schema": "2.0", **old.rest, "stages": None}
+    return "".join(
+        f"stages:\n{stages}" if key == "stages" else _text({key: value})
+        for key, value in parts.items()
+    ).encode()
+
+
+def entry_text(entry: LockEntry) -> str:
+    return _text(entry)
+
+
+def _stage_text(name: str, entry: LockEntry) -> str:
+    return f"  {_text({name: None})}{textwrap.indent(entry_text(entry), '    ')}"
+
+
+def _text(content: Any) -> str:
+    if (key := repr(content)) not in _texts:
+        _texts[key] = yaml_text(_unshared(content))
+    return _texts[key]
+
+
+def _unshared(value: Any) -> Any:
+    """A copy in which nothing occurs twice, so that YAML writes no anchors."""
+    if isinstance(value, dict):
+        return {key: _unshared(item) for key, item in value.items()}
+    return [_unshared(item) for item in value] if isinstance(value, list) else value
