@@ -16,19 +16,26 @@ PIP := -m pip --disable-pip-version-check --quiet
 # pip would compile on one core, and the libraries' own tests too.
 INSTALL := $(BIN)/python $(PIP) install --no-compile
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '\btests\b' .venv || true
+PYTEST := $(ACTIVE) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 PIN := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --upgrade --quiet
 
-.PHONY: repro test test-slow show verify studies record bench extras lock
+.PHONY: repro lint test test-fast test-slow show verify studies record bench extras lock
 
 repro: $(READY)
 	$(ACTIVE) dvc repro
 
-test: $(DEV)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(ACTIVE) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test: lint
+	$(PYTEST)
+
+# Without the tests that need a DVC project.
+test-fast: lint
+	$(PYTEST) -m 'not slow and not project'
 
 test-slow: $(DEV)
 	$(ACTIVE) pytest -m slow

@@ -15,6 +15,13 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "finished_project" in item.fixturenames:
+            item.add_marker("project")
+
+
 @pytest.fixture(scope="session")
 def mnist():
     return digitlab.load_dataset(ROOT / "data/raw/mnist")

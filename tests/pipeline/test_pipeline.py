@@ -133,7 +133,7 @@ def test_two_branches_that_change_different_models_merge_with_one_repro(project)
         return project.json("metrics/summary.json")
 
     project.run("git", "tag", "start")
-    theirs, ours = change("a", "alpha: 1.0", "alpha: 90.0"), change("b", "l2: 0.0", "l2: 0.1")
+    theirs, ours = change("a", "alpha: 1.0", "alpha: 90.0"), change("b", "l2: 0.0", "l2: 0.125")
     assert "CONFLICT" in project.run("git", "merge", "a", fails=True)
     assert fits(project.run("dvc", "repro")) == []  # the run cache has both models
     project.run("git", "commit", "--all", "--no-edit")

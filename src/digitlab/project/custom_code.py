@@ -32,14 +32,15 @@ def _learners_use_custom() -> bool:
 @contextmanager
 def require_tracked_code(model: ModelEntry) -> Iterator[None]:
     """Refuse an estimator that imports project files whose edits would not retrain it."""
-    already_loaded = set(sys.modules)
+    already_loaded = set(map(id, sys.modules.values()))
     yield
     if "estimator" not in model.written:
         return
     here = Path.cwd()
     tracked = [here / "src/digitlab" / layer for layer in _TRAINING_LAYERS] + [here / paths.CUSTOM]
     own_module = re.sub(r"[.:]\w+$", "", model.written["estimator"])
-    for name in sorted({own_module, *sys.modules.keys() - already_loaded}):
+    new = {name for name, module in sys.modules.items() if id(module) not in already_loaded}
+    for name in sorted({own_module, *new}):
         file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
         in_project = file.is_relative_to(here) and "site-packages" not in file.parts
         if in_project and not any(map(file.is_relative_to, tracked)):
