@@ -14,6 +14,7 @@ from project import Project
 from ruamel.yaml import YAML
 from sweeping import file_in, names_in, state_of, yaml_in
 
+from digitlab.project.dvc_internals import set_params
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 
@@ -163,12 +164,13 @@ PECULIARITIES = [
     a_stage_that_reads_predictions,
     a_generator_in_an_estimators_module,
     a_generator_in_the_training_code,
-    a_submodule_in_custom,
     an_ignored_file_in_custom,
-    an_edit_that_git_is_told_to_overlook,
     a_file_saved_with_crlf,
     a_lock_with_datasets,
 ]
+# `dvc exp run` itself fails on the first, and discards the second. Here `dvc repro` is the judge.
+BEYOND_EXP_RUN = [a_submodule_in_custom, an_edit_that_git_is_told_to_overlook]
+EACH = [*PECULIARITIES, *BEYOND_EXP_RUN]
 
 
 def without_figures(lock):
@@ -180,7 +182,8 @@ def without_figures(lock):
     "peculiarities",
     [
         pytest.param(PECULIARITIES, id="all at once"),
-        *(pytest.param([each], id=each.__name__, marks=pytest.mark.slow) for each in PECULIARITIES),
+        pytest.param(BEYOND_EXP_RUN, id="those beyond exp run"),
+        *(pytest.param([each], id=each.__name__, marks=pytest.mark.slow) for each in EACH),
     ],
 )
 def test_a_sweep_gives_the_bytes_of_dvc_exp_run(project, outside, tmp_path, peculiarities):
@@ -193,7 +196,11 @@ def test_a_sweep_gives_the_bytes_of_dvc_exp_run(project, outside, tmp_path, pecu
     # With one worker, the second point runs where the first has run.
     output = project.run("digitlab", "sweep", "tasks.pair.split.folds=4,2", DIGITLAB_WORKERS="1")
     assert (state_of(project), scans.read_bytes(), scans.stat().st_mode) == before
-    plain.run("dvc", "exp", "run", "-S", "tasks.pair.split.folds=2", DIGITLAB_WORKERS="1")
+    if peculiarities[0] in BEYOND_EXP_RUN:
+        set_params(plain.folder / "params.yaml", ["tasks.pair.split.folds=2"])
+        plain.run("dvc", "repro", DIGITLAB_WORKERS="1")
+    else:
+        plain.run("dvc", "exp", "run", "-S", "tasks.pair.split.folds=2", DIGITLAB_WORKERS="1")
 
     name = names_in(output)[-1]
     for lock in plain.folder.glob("**/dvc.lock"):
