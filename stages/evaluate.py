@@ -20,4 +20,4 @@ def evaluate(params: Params) -> None:
 
 
 if __name__ == "__main__":
-    run_stage(evaluate)
+    run_stage(evaluate, check_params=False)

@@ -59,4 +59,4 @@ def _stamp(folder: Path, inputs: str) -> str:
 
 
 if __name__ == "__main__":
-    run_stage(plot)
+    run_stage(plot, check_params=False)

@@ -25,4 +25,4 @@ def report(params: Params) -> None:
 
 
 if __name__ == "__main__":
-    run_stage(report)
+    run_stage(report, check_params=False)

@@ -41,4 +41,4 @@ def score(params: Params, task: str) -> None:
 
 
 if __name__ == "__main__":
-    run_stage(score)
+    run_stage(score, check_params=False)

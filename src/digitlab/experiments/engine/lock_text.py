@@ -22,7 +22,14 @@ def lock_text(old: Lock, new_entries: Mapping[str, LockEntry]) -> bytes:
 
 
 def entry_text(entry: LockEntry) -> str:
-    return _text(entry)
+    """Each dep and each out is written apart, since a new entry shares most of them with others."""
+    parts = []
+    for key, value in entry.items():
+        if key in ("deps", "outs") and value:
+            parts += [f"{key}:\n", *(_text([record]) for record in value)]
+        else:
+            parts.append(_text({key: value}))
+    return "".join(parts)
 
 
 def _stage_text(name: str, entry: LockEntry) -> str:

@@ -25,16 +25,19 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 import psutil
 
+from digitlab.core.settings import checked
+from digitlab.data.splits import SplitSettings
+from digitlab.project.pipeline import paths
 from digitlab.project.programs import cause_in
 
 _FORKS = sys.platform == "linux"  # Windows has no fork, and macOS's libraries may not survive one
-# What the stages of most points import, and the libraries that are safe to import before a fork.
-_OUR_MODULES = "project.validation", "project.leftovers", "evaluation.results", "evaluation.tables"
-_LIBRARIES = {"numpy", "scipy", "sklearn", "pydantic", "llvmlite", "joblib", "matplotlib", "PIL"}
+_USUAL_MODULES = "project.validation", "project.leftovers", "evaluation.results"
+# These are safe to import before a fork. The user's own code and other libraries may not be.
+_LIBRARIES = {"digitlab", "numpy", "scipy", "sklearn", "joblib", "llvmlite", "pydantic"}
 _LINES_OF_A_TRACEBACK = 12
 _cores = multiprocessing.RawValue("i", 1)  # in memory that the forks share
 
@@ -50,17 +53,18 @@ def serve(scratch: str) -> None:
         with suppress(BrokenPipeError):  # the sweep was killed, and _listen is tidying up
             print(json.dumps(failure), file=answers, flush=True)
 
-    _preload(f"digitlab.{name}" for name in _OUR_MODULES if _FORKS)
+    if _FORKS:
+        _preload(f"digitlab.{name}" for name in _USUAL_MODULES)
+        checked(SplitSettings, {"folds": 2})  # pydantic sets itself up on its first use
     answer(None)
     while True:
         job = jobs.get()
-        failure, imported = _in_a_fork(**job) if _FORKS and "script" in job else (_run(**job), [])
-        answer(failure)
-        _preload(imported)
+        answer(_in_a_fork(**job) if _FORKS and "script" in job else _run(**job))
 
 
 def _preload(modules: Iterable[str]) -> None:
-    """There is no params.yaml at the start, so a module that reads it is left for the stages."""
+    """Import these for the forks to come."""
+    paths.PARAMS.unlink(missing_ok=True)  # a module that reads it fails here, and is left to them
     for name in modules:
         with suppress(Exception):  # if it is broken, the stage that needs it will say so
             import_module(name)
@@ -112,21 +116,24 @@ def ended(name: str, status: int) -> str:
     return f"the process that ran {name} ended with status {status}.{question}"
 
 
-def _in_a_fork(name: str, script: list[str], **_: Any) -> tuple[str | None, list[str]]:
-    """Why the script failed, if it did, and the libraries' modules that it had to import."""
+def _in_a_fork(name: str, script: list[str], **_: Any) -> str | None:
     ours, theirs = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(target=_be_stage, args=(script, theirs))
     child.start()
     theirs.close()
-    with ours, suppress(EOFError):
-        failure, imported = ours.recv()
-        child.join()
-        return failure, imported
+    with ours:
+        try:
+            failure, imported = ours.recv()
+        except EOFError:
+            child.join()
+            return ended(name, child.exitcode or 0)
     child.join()
-    return ended(name, child.exitcode or 0), []
+    _preload(imported)
+    return cast(str | None, failure)
 
 
 def _be_stage(script: list[str], parent: Connection) -> None:
+    """Send why the script failed, if it did, and the libraries' modules that it had to import."""
     known = set(sys.modules)
     os.environ["DIGITLAB_WORKERS"] = str(_cores.value)
     threading.Thread(target=_follow_cores, daemon=True).start()

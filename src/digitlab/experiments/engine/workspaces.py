@@ -9,7 +9,6 @@ from pathlib import Path
 
 from digitlab.experiments.engine.snapshot import Snapshot
 from digitlab.project.contents import Content, File, remove, within
-from digitlab.project.pipeline import paths
 from digitlab.project.programs import git
 
 
@@ -22,7 +21,6 @@ class Workspace:
         self.root = shutil.copytree(snapshot.root, self.home / "copy", symlinks=True)
         self.project = self.root / snapshot.prefix
         self._provided: dict[str, str] = {}  # the files that we put there, and their hashes
-        (self.project / paths.PARAMS).unlink()  # each stage is given that of its point
 
     def provide(self, contents: Iterable[Content]) -> None:
         """Add these to the snapshot's files, in place of all that an earlier stage was given."""

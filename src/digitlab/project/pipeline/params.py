@@ -145,9 +145,10 @@ def require_project() -> None:
         )
 
 
-def read_params() -> Params:
+def read_params(check: bool = True) -> Params:
     require_project()
-    return Params.checked(parse_yaml(paths.PARAMS.read_bytes(), paths.PARAMS))
+    written = parse_yaml(paths.PARAMS.read_bytes(), paths.PARAMS)
+    return Params.checked(written) if check else Params(written)
 
 
 @dataclass

@@ -15,12 +15,15 @@ from digitlab.project.pipeline.params import read_params
 _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "cmd.exe"}
 
 
-def run_stage(stage: Callable[..., None]) -> None:
-    """Call `stage` with the checked `Params` and the command line's arguments."""
+def run_stage(stage: Callable[..., None], check_params: bool = True) -> None:
+    """Call `stage` with the `Params` and the command line's arguments.
+
+    A stage that only ever follows `validate` can spare itself the imports that the check needs.
+    """
     if "DVC_STAGE" in os.environ:
         threading.Thread(target=_end_with_dvc, daemon=True).start()
     with exit_on_error():
-        stage(read_params(), *sys.argv[1:])
+        stage(read_params(check_params), *sys.argv[1:])
 
 
 def _end_with_dvc() -> None:
