@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from digitlab.models.storage import load_model, save_model
     from digitlab.readers import load_dataset
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CNN",
     "MLP",

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from project import PARAMS, Project, stages_run
+from sweeping import names_in
 
 import digitlab
 from digitlab import DigitlabError
@@ -16,7 +17,7 @@ from digitlab.project import scaffold
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 ROOT = Path(__file__).parents[2]
-FIRST_RELEASE = "9ed58a0"
+RELEASES = {"0.1.0": "9ed58a0", "0.2.0": "85253ad"}
 MODEL = "data/models/pair/pair_mlp"
 
 
@@ -64,8 +65,9 @@ def test_an_upgrade_keeps_edits_and_names_those_that_clash(project, tmp_path, mo
 
 
 @pytest.mark.slow
-def test_a_project_of_the_first_release_is_upgraded_with_all_that_it_stored(tmp_path, mnist):
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_project_of_an_earlier_release_is_upgraded_with_all_it_stored(tmp_path, mnist, version):
+    archive = subprocess.check_output(["git", "archive", RELEASES[version]], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(tmp_path / "release", filter="data")
     init = "python", "-c", "from digitlab.cli import main; main()", "init", "old"
@@ -76,7 +78,7 @@ def test_a_project_of_the_first_release_is_upgraded_with_all_that_it_stored(tmp_
     project.run("dvc", "exp", "run", "--temp", "-n", "wider", "-S", "models.pair_mlp.hidden=[50]")
     predict = "digitlab", "predict", MODEL, "data/raw/cut.npz"
     notice, *answers = project.run(*predict).splitlines()
-    assert "own digitlab 0.1.0" in notice
+    assert f"own digitlab {version}" in notice
     scores = project.json("metrics/summary.json")
     split = project.json("metrics/tasks/pair.json")["scored_rows"]
 
@@ -94,6 +96,11 @@ def test_a_project_of_the_first_release_is_upgraded_with_all_that_it_stored(tmp_
     project.commit()
     assert stages_run(project.run("dvc", "repro")) == []
     assert "already" in project.run("digitlab", "upgrade")
+    [new] = names_in(project.run("digitlab", "sweep", "models.pair_mlp.hidden=[5]"))
+    rows = [row for row in project.comparison("wider", new) if row["model"] == "pair_mlp"]
+    assert {row["experiment"] for row in rows} == {"wider", new}
+    assert "unpaired" not in {row["verdict"] for row in rows}
+    assert project.run("digitlab", "verify").splitlines()[-1].startswith("identical")
 
 
 def test_a_new_projects_gate_needs_no_installed_digitlab_and_fails_a_worse_model(project):

@@ -1,6 +1,5 @@
 """Searching ranges of params: Optuna proposes each trial from the validation scores so far."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -78,11 +77,10 @@ def search(sweep: Sweep, trials: int) -> list[Finished]:
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     seed = derive_seed(sweep.runner.params["seed"], "search") % 2**32
-    with warnings.catch_warnings(category=optuna.exceptions.ExperimentalWarning, action="ignore"):
-        # The defaults of the last two differ between versions of Optuna, and change the trials.
-        sampler = optuna.samplers.TPESampler(
-            seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
-        )
+    # Nothing that decides the trials is left to a default, which a later Optuna may change.
+    sampler = optuna.samplers.TPESampler(
+        seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
+    )
     study = optuna.create_study(sampler=sampler, direction="maximize")
     asked: deque[Any] = deque()
 
