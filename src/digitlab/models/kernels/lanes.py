@@ -141,6 +141,19 @@ def _log1p(x: Lanes, whole: Any = None) -> Any:
     return x.apply("where", whole > 0, n * 0.6931471805599453 + s * series, beyond)
 
 
+def _erf(x: Any) -> Any:
+    """Taylor's series near 0, and formula 7.1.26 of Abramowitz and Stegun elsewhere."""
+    square, t = x * x, 1 / (abs(x) * 0.3275911 + 1)
+    near, far = square * (-1 / 1320) + 1 / 216, t * 1.061405429 - 1.453152027
+    for coefficient in (-1 / 42, 1 / 10, -1 / 3, 1):
+        near = near * square + coefficient
+    for coefficient in (1.421413741, -0.284496736, 0.254829592):
+        far = far * t + coefficient
+    far = 1 - far * t * _exp(-square)
+    far = x.apply("where", x > 0, far, -far)
+    return x.apply("where", square > 0.25, far, near * x * 1.1283791670955126)
+
+
 def _scramble(code: Code, a: Any, b: Any) -> Any:
     bits = code.add(code.bitcast(a, INTS), code.mul(code.bitcast(b, INTS), INTS(0x61C88647)))
     for factor in (0x21F0AAAD, 0x735A2D97):
@@ -150,6 +163,7 @@ def _scramble(code: Code, a: Any, b: Any) -> Any:
 
 _SERIES: dict[str, Callable[..., Any]] = {
     "exp": _exp,
+    "erf": _erf,
     "log1p": _log1p,
     "log": lambda x: _log1p(x - 1, x),
     "tanh": lambda x: 1 - 2 / (1 + _exp(x + x)),

@@ -17,6 +17,7 @@ from digitlab.models.kernels.memory import Strips
 
 ELEMENTWISE = {"add", "subtract", "multiply", "divide", "negative", "absolute", "sqrt", "floor"}
 ELEMENTWISE |= {"exp", "log", "log1p", "tanh", "greater", "equal", "positive", "maximum", "minimum"}
+ELEMENTWISE |= {"erf"}
 _TESTS = {"greater", "greater_equal", "less", "less_equal", "equal", "not_equal"}
 _TESTS |= {"bitwise_and", "bitwise_or"}
 _assignments: ContextVar[list["Symbol"] | None] = ContextVar("assignments", default=None)
@@ -191,6 +192,12 @@ def _mean(x: Symbol, axis: int | None = None, keepdims: bool = False) -> Any:
     return x.sum(axis, keepdims) / (np.prod(x.shape) if axis is None else x.shape[axis])
 
 
+def _var(x: Symbol, axis: int | None = None, keepdims: bool = False, ddof: int = 0) -> Any:
+    count = np.prod(x.shape) if axis is None else x.shape[axis]
+    deviations = x - x.mean(axis, keepdims=True)
+    return (deviations * deviations).sum(axis, keepdims) / (count - ddof)
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if isinstance(exponent, Symbol) or np.ndim(exponent) or exponent % 1:
         return np.exp(exponent * np.log(base))
@@ -250,6 +257,8 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "sum": partial(_reduce, "sum"),
     "max": partial(_reduce, "max"),
     "mean": _mean,
+    "var": _var,
+    "std": lambda *given, **named: np.sqrt(_var(*given, **named)),
 }
 
 

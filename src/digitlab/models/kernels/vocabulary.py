@@ -76,6 +76,15 @@ def orthonormal(vectors: Array) -> Array:
     return (q * np.sign(lengths) * (abs(lengths) > 1e-5 * abs(lengths).max())).T[:, : -len(vectors)]
 
 
+def erf(x: Array) -> Array:
+    """The error function, which NumPy lacks."""
+    if isinstance(x, Symbol):
+        return cast(Array, elementwise("erf", x))
+    from scipy import special  # slow to import, and compiled code does without it
+
+    return special.erf(x)
+
+
 def neighbours(rows: Array, places: Array) -> list[Array]:
     """rows[i, p] and rows[i, p + 1], for each whole number p in places[i]."""
     if isinstance(rows, Symbol):
