@@ -1,7 +1,7 @@
 """Newton's method: solve Hessian step = -gradient roughly, search along the step, and repeat.
 
-The solver is conjugate gradients, which needs only products with the Hessian. All classes advance
-together, so that one pass over the data serves them all.
+Every array has a row for each class. All classes advance together, so that one pass over the data
+serves them all. A method that is given to `in_turn` is compiled, and keeps its results in matrices.
 """
 
 from collections.abc import Iterator
@@ -9,79 +9,109 @@ from collections.abc import Iterator
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.core.seeds import stream
-from digitlab.models.kernels.vocabulary import in_turn, matrix, orthonormal
+from digitlab.models.kernels.vocabulary import in_turn, matrix
 from digitlab.models.logistic.objective import cost_and_gradient, hessian_times
+from digitlab.models.logistic.preconditioner import Preconditioner
 
-SAMPLE = 2048  # so many rows show the data's main directions
-_DIRECTIONS, _ROUNDS = 64, 3
-_FORCING = 0.3  # conjugate gradients stops when its residual has shrunk to this share
+_FORCING = 0.3  # conjugate gradients stops when its residual has shrunk to this fraction
 _MOST_INNER_STEPS = 300
 
 
 def minimise(X: Array, y: Array, weights: Array, l2: float, sample: Array) -> Iterator[Array]:
     """Move `weights`. Yield each class's cost at the start, and then after every step."""
-    directions, variances = _main_directions(sample)
-    rows, columns, h = matrix(directions), matrix(directions.T), matrix(np.zeros(y.shape))
-    start, step, gradient, residual, direction = map(matrix, [np.array(weights)] * 5)
-    size, curvature = (matrix(np.zeros((len(y), 1))) for _ in range(2))
-
-    def move(length: Array) -> tuple[Array, Array]:
-        weights[:] = start + length * step
-        cost, gradient[:], h[:] = cost_and_gradient(X, y, weights, l2)
-        return cost, _dot(gradient, step)
-
-    def precondition(vectors: Array) -> Array:
-        """A rough inverse Hessian: that of the main directions, at the mean curvature."""
-        ridge = l2 / len(X) + 1e-12
-        along = 1 / (curvature * variances + ridge)
-        across = 1 / (curvature * variances.min() / 2 + ridge)
-        return across * vectors + ((vectors @ columns) * (along - across)) @ rows
-
-    def begin() -> Array:
-        curvature[:] = (h * (1 - h)).mean(axis=1, keepdims=True)
-        start[:], step[:], residual[:] = weights, 0, -gradient
-        direction[:] = precondition(residual)
-        size[:] = _dot(residual, direction)
-        return size
-
-    def refine() -> tuple[Array, Array]:
-        bent = hessian_times(X, h, direction, l2)
-        length = _ratio(size, _dot(direction, bent))
-        step[:], residual[:] = step + length * direction, residual - length * bent
-        smoothed = precondition(residual)
-        left = _dot(residual, smoothed)
-        direction[:], size[:] = smoothed + _ratio(left, size) * direction, left
-        return size, _dot(gradient, step)
-
-    moved, begun, refined = (in_turn(each, len(y)) for each in (move, begin, refine))
-    cost, _ = moved(np.zeros((len(y), 1)))
-    enough = np.inf
+    line = StepLine(X, y, weights, l2)
+    solver = ConjugateGradients(line, Preconditioner(sample, ridge=l2 / len(X)))
+    cost, _ = line.move_to(np.zeros((len(y), 1)))
     while True:
-        yield (before := cost)[:, 0]
+        yield cost[:, 0]
+        derivative = solver.find_step()
+        cost = line_search(line, cost, derivative)
+
+
+class StepLine:
+    """The weights `start + length * step`, with the gradient and the outputs h where they stand."""
+
+    def __init__(self, X: Array, y: Array, weights: Array, l2: float) -> None:
+        self.X, self.y, self.weights, self.l2 = X, y, weights, l2
+        self.start = matrix(np.array(weights))
+        self.step, self.gradient = _zeros(weights.shape), _zeros(weights.shape)
+        self.h = _zeros(y.shape)
+        self.move_to = in_turn(self._move_to, len(y))
+
+    def _move_to(self, length: Array) -> tuple[Array, Array]:
+        """The cost there, and its derivative by the length."""
+        self.weights[:] = self.start + length * self.step
+        cost, self.gradient[:], self.h[:] = cost_and_gradient(self.X, self.y, self.weights, self.l2)
+        return cost, _dot(self.gradient, self.step)
+
+
+def line_search(line: StepLine, first_cost: Array, first_derivative: Array) -> Array:
+    """Move to a good length of the step, and return the cost there. Newton's own length is 1."""
+    length = np.ones(first_cost.shape)
+    cost, derivative = line.move_to(length)
+
+    # A secant through the two derivatives says where it would be 0. Go there, unless that is near.
+    descent = -first_derivative
+    best = np.clip(_ratio(descent, derivative - first_derivative), 0.25, 4)
+    if (abs(best - 1) * descent).sum() > 0.15 * descent.sum():
+        length = best
+        cost, _ = line.move_to(length)
+
+    # Shorten the step of any class whose cost has risen, in the end to nothing.
+    while True:
+        worse = ~(cost <= first_cost * (1 + 1e-6))  # so that NaN counts as worse
+        if not length[worse].any():
+            return cost
+        length[worse] = np.where(length[worse] > 1e-6, length[worse] / 4, 0)
+        cost, _ = line.move_to(length)
+
+
+class ConjugateGradients:
+    """Solves Hessian step = -gradient by products with the Hessian, which is never written out."""
+
+    def __init__(self, line: StepLine, preconditioner: Preconditioner) -> None:
+        self.line, self.preconditioner, classes = line, preconditioner, len(line.y)
+        self.residual, self.direction = _zeros(line.step.shape), _zeros(line.step.shape)
+        self.curvature = _zeros((classes, 1))  # the mean of h (1 - h)
+        self.error = _zeros((classes, 1))  # the residual's squared length, after preconditioning
+        self.tolerance = np.inf
+        self.begin, self.iterate = in_turn(self._begin, classes), in_turn(self._iterate, classes)
+
+    def find_step(self) -> Array:
+        """Start the line anew where the weights are. Return the cost's derivative along it."""
         # Each solve goes further than the last, or a small gain would not mean the optimum.
-        enough = min(_FORCING**2 * begun().sum(), enough / 4)
+        self.tolerance = min(_FORCING**2 * self.begin().sum(), self.tolerance / 4)
         for _ in range(_MOST_INNER_STEPS):
-            left, first_slope = refined()
-            if left.sum() <= enough:
+            error, derivative = self.iterate()
+            if error.sum() <= self.tolerance:
                 break
-        cost, slope = moved(length := np.ones((len(y), 1)))
-        # Go on to where the slope along the step would be 0, unless that is near.
-        best = np.clip(_ratio(-first_slope, slope - first_slope), 0.25, 4)
-        if (abs(best - 1) * -first_slope).sum() > 0.15 * -first_slope.sum():
-            cost, _ = moved(length := best)
-        while (worse := ~(cost <= before * (1 + 1e-6))).any() and length[worse].any():
-            length[worse] = np.where(length[worse] > 1e-6, length[worse] / 4, 0)
-            cost, _ = moved(length)
+        return derivative
+
+    def _begin(self) -> Array:
+        line = self.line
+        self.curvature[:] = (line.h * (1 - line.h)).mean(axis=1, keepdims=True)
+        line.start[:] = line.weights
+        line.step[:] = 0
+        self.residual[:] = -line.gradient
+        self.direction[:] = self.preconditioner.apply(self.residual, self.curvature)
+        self.error[:] = _dot(self.residual, self.direction)
+        return self.error
+
+    def _iterate(self) -> tuple[Array, Array]:
+        line, residual, direction = self.line, self.residual, self.direction
+        product = hessian_times(line.X, line.h, direction, line.l2)
+        alpha = _ratio(self.error, _dot(direction, product))
+        line.step[:] = line.step + alpha * direction
+        residual[:] = residual - alpha * product
+        preconditioned = self.preconditioner.apply(residual, self.curvature)
+        error = _dot(residual, preconditioned)
+        direction[:] = preconditioned + _ratio(error, self.error) * direction
+        self.error[:] = error
+        return self.error, _dot(line.gradient, line.step)
 
 
-def _main_directions(X: Array) -> tuple[Array, Array]:
-    """Roughly the top eigenvectors, as rows, and eigenvalues of X'X / m, by subspace iteration."""
-    mix, project = (in_turn(f, _DIRECTIONS) for f in (lambda a: a @ X, lambda a: a @ X.T))
-    shares = stream(0, "directions").random((_DIRECTIONS, len(X)), np.float32) - np.float32(0.5)
-    for _ in range(_ROUNDS):
-        shares = project(directions := orthonormal(mix(shares)))
-    return directions, np.square(shares, dtype=float).mean(axis=1)
+def _zeros(shape: tuple[int, ...]) -> Array:
+    return matrix(np.zeros(shape, np.float32))
 
 
 def _dot(a: Array, b: Array) -> Array:

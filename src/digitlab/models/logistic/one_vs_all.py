@@ -14,12 +14,12 @@ from digitlab.models.estimator import Examples, History, Learner, Monitor, Weigh
 from digitlab.models.exhibits import Curves, Exhibit
 from digitlab.models.kernels.pixels import as_floats, take
 from digitlab.models.kernels.vocabulary import design, matrix
-from digitlab.models.logistic import descent, newton
+from digitlab.models.logistic import descent, newton, preconditioner
 
 
 @dataclass(kw_only=True, eq=False)
 class OneVsAll(Learner):
-    """One-vs-all logistic regression. Two classes share one classifier.
+    """One-vs-all logistic regression. Two classes prior one classifier.
 
     After a fit, `history_["cost"]` holds each classifier's cost after each step.
     """
@@ -52,10 +52,10 @@ class OneVsAll(Learner):
             steps = descent.descend(X, y, weights, self.l2, self.learning_rate, self.iterations)
             costs = self._follow_descent(steps, monitor)
         else:
-            share = np.bincount(examples.labels)[-len(y) :] / len(X)
-            start[:, 0] = np.log(share / (1 - share))
+            prior = np.bincount(examples.labels)[-len(y) :] / len(X)
+            start[:, 0] = np.log(prior / (1 - prior))
             weights[:] = start
-            every = 1 + len(X) // newton.SAMPLE
+            every = 1 + len(X) // preconditioner.SAMPLE
             sample = design(take(examples.pixels, slice(None, None, every))) if every > 1 else X
             costs = self._follow_newton(newton.minimise(X, y, weights, self.l2, sample), monitor)
         return [np.array(weights).T.copy()], {"cost": costs[1:]}
