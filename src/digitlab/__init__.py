@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from digitlab.models.logistic.one_vs_all import OneVsAll
     from digitlab.models.naive_bayes import NaiveBayes
     from digitlab.models.neural.cnn import CNN
+    from digitlab.models.neural.gradient_check import check_gradients
     from digitlab.models.neural.mlp import MLP
     from digitlab.models.neural.rnn import RNN
     from digitlab.models.storage import load_model, save_model
@@ -27,6 +28,7 @@ __all__ = [
     "FitWarning",
     "NaiveBayes",
     "OneVsAll",
+    "check_gradients",
     "load_dataset",
     "load_model",
     "predictions",
@@ -45,6 +47,7 @@ _HOMES = {
     "NaiveBayes": "models.naive_bayes",
     "OneVsAll": "models.logistic.one_vs_all",
     "RNN": "models.neural.rnn",
+    "check_gradients": "models.neural.gradient_check",
     "load_dataset": "readers",
     "load_model": "models.storage",
     "predictions": "experiments.frames",

@@ -159,8 +159,8 @@ def test_predict_does_not_score_what_a_task_of_floats_also_trained_on(mnist, ex3
 def test_early_stopping_sets_the_same_rows_aside_with_extra_rows(
     mnist, task, tmp_path, monkeypatch
 ):
-    cuts, cut = [], epochs._cut
-    monkeypatch.setattr(epochs, "_cut", lambda *given: cuts.append(cut(*given)) or cuts[-1])
+    cuts, cut = [], epochs.set_aside
+    monkeypatch.setattr(epochs, "set_aside", lambda *given: cuts.append(cut(*given)) or cuts[-1])
     settings = MLP | {"early_stopping": True, "validation_fraction": 0.3}
     for name, train in (("without", {}), ("with", {"mine": part(mnist, slice(1000, 1010))})):
         trained(task, tmp_path / name, settings, train, {}, method="official")

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from digitlab import DigitlabError
 from digitlab.models.kernels.vocabulary import Window, in_turn, matrix, patches
 from digitlab.models.neural.convolution import Convolve, Pool, Reshape, Shift
-from digitlab.models.neural.layers import forward
+from digitlab.models.neural.parameters import Init
+from digitlab.models.neural.stack import Stack
 
 SIDES, WIDTHS = st.integers(2, 13), st.sampled_from([1, 3, 8, 16, 20, 70])
 
@@ -16,11 +17,15 @@ SIDES, WIDTHS = st.integers(2, 13), st.sampled_from([1, 3, 8, 16, 20, 70])
 def step_for(W, b, window, channels):
     def step(x, d):
         flat = Reshape(d.shape[1])
-        layers = [Reshape(channels), Convolve(W, window), Pool(window.places), Shift(b), flat]
-        z = forward(layers, x)
+        convolve, shift = (
+            Convolve(window, channels, W.shape[1], Init(0)),
+            Shift(W.shape[1], Init(0)),
+        )
+        layers = [Reshape(channels), convolve, Pool(window.places), shift, flat]
+        z = Stack(layers).bind({"Convolve1.W": W, "Shift1.b": b}).forward(x)
         for layer in reversed(layers):
             d = layer.backward(d)
-        return z, d, layers[1].gradients[0], layers[3].gradients[0].reshape(1, -1)
+        return z, d, convolve.gradients["W"], shift.gradients["b"].reshape(1, -1)
 
     return step
 

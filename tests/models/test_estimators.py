@@ -32,6 +32,15 @@ ESTIMATORS = {
     "per_sample": MLP(hidden=(20,), optimizer="sgd", batch_size=1, learning_rate=0.03, epochs=4),
     "dropout": MLP(hidden=(70,), activation="leaky_relu", dropout=0.2, epochs=10, batch_size=32),
     "cnn": CNN(epochs=2, batch_size=50, deskew=True, affine=0.3, fade=0.8),
+    "batch_norm": CNN(
+        channels=(6,),
+        hidden=(20,),
+        batch_norm=True,
+        activation="gelu",
+        schedule="cosine",
+        epochs=2,
+        batch_size=50,
+    ),
     "rnn": RNN(hidden=40, epochs=8, batch_size=32),
     "committee": Committee(MLP(hidden=(20,), epochs=10, batch_size=32), members=2),
 }
@@ -119,6 +128,15 @@ def test_survives_saving(estimator, digits, tmp_path):
         estimator.score(X, y.astype(str))
 
 
+def test_a_saved_model_opens_uncompiled(estimator, digits, tmp_path, monkeypatch):
+    """The brightest probes must allow for other rounding too."""
+    save_model(estimator.fit(digits[0][:300], digits[1][:300]), tmp_path)
+    expected = estimator.predict_proba(digits[2][:20])
+    monkeypatch.setattr("digitlab.models.kernels.vocabulary.COMPILED", False)
+    found = load_model(tmp_path).predict_proba(digits[2][:20])
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
 def test_works_inside_scikit_learn(estimator, digits):
     X, y = digits[0].reshape(1200, -1) / 255, digits[1]
     assert cross_val_score(make_pipeline(MaxAbsScaler(), estimator), X, y, cv=2).min() > 0.5
@@ -152,6 +170,7 @@ def test_passes_scikit_learns_checks(estimator):
         ("mlp", {"epoch": 3}, "epoch: unknown key. Did you mean epochs"),
         ("mlp", {"hidden": [0]}, "hidden: .*greater than or equal to 1"),
         ("mlp", {"learning_rate": float("nan")}, "learning_rate: .*finite"),
+        ("cnn", {"batch_norm": True, "batch_size": 1}, "batch_norm: .*Raise batch_size"),
         ("ova", {"members": 3}, "members: only an mlp"),
         ("sklearn", {"estimator": "sklearn.svm.SVM"}, "estimator: cannot import"),
         ("sklearn", {"estimator": "sklearn.svm.SVC", "arguments": {"gama": 1}}, "mean gamma"),

@@ -1,7 +1,11 @@
 """Whatever form the pixels come in, an estimator gives the right answer or a clear error."""
 
 import pickle
+import re
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from digitlab import MLP, Committee, DigitlabError, NaiveBayes, OneVsAll, load_model, save_model
 from digitlab.models.estimator import Learner
@@ -39,7 +43,7 @@ def test_grey_levels_of_any_type_give_what_bytes_give(form, digits, tmp_path):
     expected = MLP(epochs=3).fit(X, y).predict_proba(X)
     save_model(MLP(epochs=3).fit(form(X), y), tmp_path)
     assert (load_model(tmp_path).predict_proba(form(X)) == expected).all()
-    assert (load_model(tmp_path).predict_proba(X / 255) == expected).all()
+    assert (load_model(tmp_path).predict_proba(form(X).astype(int)) == expected).all()
 
 
 @given(
@@ -57,16 +61,81 @@ def test_only_exact_grey_levels_are_kept_as_bytes(kind, order, stray, place):
     assert as_bytes(X) is None
 
 
-def test_the_scale_is_the_fits_and_not_each_inputs(digits):
+FORMS = {
+    "bytes": lambda X: X,
+    "integers of 0..15": lambda X: X // 16,
+    "integers of 0..3": lambda X: X // 64,
+    "integers of 0 and 1": lambda X: (X > 127).astype(np.uint8),
+    "16 bits": lambda X: 257 * X.astype(np.uint16),
+    "booleans": lambda X: X > 127,
+    "floats of 0..1": lambda X: X / 255,
+    "floats of 0..15": lambda X: X / 17,
+    "floats of 0..255": lambda X: X.astype(float),
+}
+
+
+@pytest.fixture(scope="module", params=FORMS)
+def fitted_on(request, digits):
+    form = FORMS[request.param]
+    return OneVsAll().fit(form(digits[0][:100]), digits[1][:100]), form
+
+
+@pytest.mark.parametrize("type_is_known", [True, False])  # formats 1 and 2 did not store it
+def test_an_answer_never_depends_on_the_rest_of_the_batch(fitted_on, type_is_known, digits):
+    model, images = copy(fitted_on[0]), digits[0][:20]
+    if not type_is_known:
+        model.input_spec_ = model.input_spec_._replace(integers=None)
+    answered = 0
+    for form, kind in product(FORMS.values(), [np.int64, np.float64]):
+        image, answers = form(images[:1]).astype(kind), set()
+        for others, count in product(FORMS.values(), [0, 1, 19]):
+            batch = np.concatenate([image, others(images[1 : 1 + count]).astype(kind)])
+            with suppress(DigitlabError):
+                answers.add(model.logits(batch)[0].tobytes())
+        assert len(answers) <= 1
+        answered += len(answers)
+    assert answered >= 6
+
+
+@pytest.mark.parametrize("count", [1, 15, 16])
+@pytest.mark.parametrize("given", FORMS)
+def test_another_form_is_read_rightly_or_refused_with_its_conversion(
+    fitted_on, given, count, digits
+):
+    (model, own_form), images = fitted_on, digits[0][:count]
+    X, ink = FORMS[given](images), model.prepared(own_form(images)).max()
+    try:
+        seen = model.prepared(X)
+    except DigitlabError as error:
+        assert FORMS[given] is not own_form
+        conversion = re.search(r"Pass floats of [\d.]+: (X [^,]+),", str(error))[1]
+        assert model.prepared(eval(conversion)).max() == pytest.approx(ink, rel=0.01)
+    else:  # a factor of 3 or 5 may be no more than a firmer or fainter pen
+        assert 1 / 8 <= seen.max() / ink <= 8
+
+
+def test_faint_images_are_taken_beside_others_and_as_floats(digits):
     X, y = digits
-    model, faint = OneVsAll().fit(X.astype(int), y), X[:1] // 20
-    assert (model.logits(faint.astype(int)) == model.logits(np.r_[faint, X[:1]])[:1]).all()
+    model, faint = OneVsAll().fit(X, y), X[:1] // 20
+    beside = model.logits(np.r_[faint, X[:1]])[:1]
+    assert (model.logits(faint / 255) == beside).all()
+    assert (model.logits(np.r_[faint, X[:1]], rows=np.array([0])) == beside).all()
+    with pytest.raises(DigitlabError, match=r"X / 12, if their full ink is 12"):
+        model.predict(faint)
+    with pytest.raises(DigitlabError, match="fitted on pixels up to"):
+        model.predict(X / 255 / 255)
+
+
+def test_one_standardised_row_near_the_mean_is_not_too_faint(digits):
+    X = StandardScaler().fit_transform(digits[0].reshape(600, -1))
+    model = NaiveBayes().fit(X, digits[1])
+    assert len(model.predict(X[:1].clip(-1, 1))) == 1
 
 
 def test_bytes_of_few_levels_and_floats_that_overshoot(digits):
     X, y = digits
     assert NaiveBayes().fit(X // 16, y).score(X // 16, y) == NaiveBayes().fit(X, y).score(X, y)
-    assert OneVsAll().fit(X, y).score(X * 1.01, y) > 0.99
+    assert OneVsAll().fit(X * 1.0, y).score(X * 1.01, y) > 0.99
     with pytest.raises(DigitlabError, match="binarize: no pixel is above"):
         NaiveBayes().fit(X // 3, y)
 

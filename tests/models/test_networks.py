@@ -7,17 +7,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, signal
-from scipy.special import expit, log_softmax
+from scipy.special import expit, log_softmax, ndtr
 
 from digitlab import CNN, MLP, RNN, DigitlabError
 from digitlab.core.seeds import derive_seed
 from digitlab.models.estimator import Monitor
 from digitlab.models.kernels.vocabulary import row_by_row, uniform
-from digitlab.models.neural import augmentation, epochs, network
+from digitlab.models.neural import activations, augmentation, epochs, minibatches, network
 from digitlab.training import job as jobs
 
-FUNCTIONS = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: np.maximum(z, 0)}
-FUNCTIONS["leaky_relu"] = lambda z: np.where(z > 0, z, z / 100)
+# Written independently. An activation that is not here is still checked in test_gradients.py.
+FUNCTIONS = {
+    "sigmoid": expit,
+    "tanh": np.tanh,
+    "relu": lambda z: np.maximum(z, 0),
+    "leaky_relu": lambda z: np.where(z > 0, z, z / 100),
+    "gelu": lambda z: z * ndtr(z),
+}
+pytestmark = pytest.mark.filterwarnings("ignore:it predicts one class only")
 ONE_STEP = {"optimizer": "sgd", "schedule": "constant", "epochs": 1, "batch_size": 100}
 
 
@@ -114,6 +121,7 @@ def test_a_step_follows_the_gradient(model, loss, classes, lit):
     ("shape", "settings"),
     [
         ((9, 12), {"channels": (3, 2), "kernel": 2, "activation": "relu"}),
+        ((9, 12), {"channels": (3, 2), "kernel": 2, "activation": "gelu"}),
         ((7, 8), {"channels": (2,), "convolutions": 2, "kernel": 3}),
         ((5, 6), {"channels": (1, 3), "kernel": 4, "padding": True, "dropout": 0.3}),
     ],
@@ -143,10 +151,45 @@ def test_a_cnn_too_deep_for_its_images_is_refused(shape, channels, remedy):
         CNN(channels=channels).fit(np.ones((4, *shape)), [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize(
+    ("f", "early"),
+    [
+        (lambda z: np.clip(z, 0, 3), True),
+        (lambda z: z / (1 + np.exp(-z)), False),
+        (abs, False),
+        (lambda z: np.where(z > 20, 0, z), False),
+        (lambda z: z - z.mean(axis=1, keepdims=True), False),
+    ],
+)
+def test_a_cnn_pools_early_only_where_that_is_the_same(f, early, monkeypatch):
+    edited = activations.ACTIVATIONS["relu"]._replace(value=f)
+    monkeypatch.setitem(activations.ACTIVATIONS, "relu", edited)
+    order = [str(layer) for layer in CNN(channels=(4,)).layers((8, 8), 3)]
+    assert (order.index("Pool") < order.index("Activate(relu)")) == early
+
+
+@pytest.mark.parametrize("model", [MLP(), CNN(), RNN()], ids=type)
+def test_the_cosine_schedule_falls_from_the_rate_towards_zero(model, mnist, monkeypatch):
+    seen = []
+
+    def steps(x, y, numbers):
+        seen.extend(numbers[1])
+        return np.zeros((len(x.rows), 10), np.float32)
+
+    monkeypatch.setattr(epochs, "in_turn", lambda *_: steps)
+    model = replace(model, schedule="cosine", learning_rate=0.2, epochs=3, batch_size=30)
+    model.fit(mnist.images[:50], mnist.labels[:50])
+    assert seen == pytest.approx([0.2, 0.18660, 0.15, 0.1, 0.05, 0.01340], abs=1e-5)
+
+
 def test_distortions_fade_with_the_fourth_power_of_the_time(mnist, monkeypatch):
     seen = []
-    monkeypatch.setattr(epochs, "random_mixes", lambda _, count, *__: np.ones((count, 56), "f4"))
-    monkeypatch.setattr(epochs, "rowwise", lambda *_: lambda x, mixes: seen.append(mixes) or x)
+    monkeypatch.setattr(
+        minibatches, "random_mixes", lambda _, count, *__: np.ones((count, 56), "f4")
+    )
+    monkeypatch.setattr(
+        minibatches, "compiled_per_pixel", lambda *_: lambda x, mixes: seen.append(mixes) or x
+    )
     MLP(affine=1, fade=0.8, epochs=4).fit(mnist.images[:50], mnist.labels[:50])
     expected = 1 - 0.8 * (np.arange(200) / 200) ** 4
     np.testing.assert_allclose(np.vstack(seen)[:, 7], expected, rtol=1e-6)
@@ -265,7 +308,12 @@ class Interrupter(Monitor):
 
 
 @pytest.mark.parametrize(
-    "model", [MLP(elastic=1.0, early_stopping=True), CNN(affine=0.5, fade=0.8), RNN(hidden=8)]
+    "model",
+    [
+        MLP(elastic=1.0, early_stopping=True, batch_norm=True),
+        CNN(affine=0.5, fade=0.8),
+        RNN(hidden=8),
+    ],
 )
 def test_a_resumed_fit_ends_with_the_same_bits(model, mnist):
     X, y, monitor = mnist.images[:300], mnist.labels[:300], Interrupter()
@@ -288,3 +336,19 @@ def test_a_damaged_checkpoint_is_not_used(mnist, tmp_path, monkeypatch):
     assert fit() == (expected := fit()) and len(said) == 1
     job.checkpoint.write_bytes(job.checkpoint.read_bytes().replace(b"{'descr'", b"{{descr'"))
     assert fit() == expected and len(said) == 1
+
+
+def test_an_uncompiled_fit_shares_nothing_with_a_compiled_one(mnist, tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "cache_folder", lambda _: tmp_path)
+    model, said = MLP(epochs=3, checkpoint_every=2), []
+
+    def checkpoint():
+        job = jobs.Job(model, np.arange(90), np.arange(9), True, "")
+        data = jobs.Data(mnist.images, mnist.labels)
+        return jobs.run(job, data, lambda *_, **__: None, said.append).checkpoint
+
+    compiled, code = checkpoint(), jobs.code_of(model)
+    monkeypatch.setattr("digitlab.models.kernels.vocabulary.COMPILED", False)
+    assert checkpoint() is None and not said
+    assert list(tmp_path.iterdir()) == [compiled]
+    assert jobs.code_of(model) != code  # by which a cluster's workers are judged

@@ -119,7 +119,10 @@ def test_study_bs_rule_matches_its_code(threes_and_eights):
 def test_study_b_collapses_on_sorted_rows(threes_and_eights):
     X, y = threes_and_eights
     assert np.bincount(y)[[3, 8]].tolist() == [7141, 6825]
-    model = MLP(hidden=[100], epochs=3, **AS_PUBLISHED).fit(X, y, rows=np.argsort(y, stable=True))
+    model = MLP(hidden=[100], epochs=3, **AS_PUBLISHED)
+    with pytest.warns(FitWarning, match=r"predicts one class only \(8\)") as caught:
+        model.fit(X, y, rows=np.argsort(y, stable=True))
+    assert caught[0].filename == __file__
     assert set(model.predict(X)) == {8}
 
 

@@ -58,14 +58,27 @@ def test_an_edited_formula_is_noticed_on_loading_and_followed_by_onnx(
     np.testing.assert_allclose(found, model.predict_proba(digits[0]), atol=1e-5)
 
 
+@pytest.mark.parametrize("model", [CNN(epochs=2), MLP(binarize=0.5)], ids=type)
+def test_an_edit_that_acts_only_on_large_values_is_noticed(model, digits, tmp_path, monkeypatch):
+    save_model(model.fit(*digits), tmp_path)
+    relu = activations.ACTIVATIONS["relu"]
+    for cap in (3, 6, 30):
+        capped = relu._replace(value=lambda z, cap=cap: np.clip(z, 0, cap))
+        monkeypatch.setitem(activations.ACTIVATIONS, "relu", capped)
+        with pytest.raises(DigitlabError, match="answers otherwise than when it was saved"):
+            load_model(tmp_path)
+
+
 @pytest.mark.parametrize(
     "model",
     [
         CNN(channels=(5, 3), kernel=4, padding=True, deskew=True),
+        MLP(hidden=(9, 7), batch_norm=True, activation="gelu"),
+        Committee(CNN(channels=(3,), batch_norm=True, hidden=(5,)), 2),
         Committee(CNN(channels=(4,), convolutions=2, kernel=3, hidden=()), 2),
     ],
 )
-def test_a_cnn_is_exported_and_drawn(model, digits, tmp_path):
+def test_a_network_is_exported_and_drawn(model, digits, tmp_path):
     X = digits[0][:128, 3:24, 5:23]
     save_model(model.fit(X, digits[1][:128]), tmp_path)
     exports.onnx(tmp_path, tmp_path / "m.onnx")
@@ -86,13 +99,37 @@ def test_an_export_that_answers_otherwise_is_not_written(digits, tmp_path, monke
     assert not (tmp_path / "m.onnx").exists()
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.glob("models/*/*/")), ids=lambda f: f.name)
-def test_stored_models_answer_as_they_did(folder, mnist):
-    """The answers are those of the version that saved them. `integers` was fitted on int64."""
-    images = mnist.images[60000:60020, 7:21, 7:21]
-    found = load_model(folder).predict_proba(
-        images.astype(int if "integers" in folder.name else "B")
+# The form of the images that a stored model was fitted on, if not bytes, by the end of its name.
+FORMS = {
+    "integers": lambda X: X.astype(int),
+    "levels": lambda X: X.astype(float),
+    "unit": lambda X: X / 255,
+    "sixteenths": lambda X: X // 16,
+    "binary": lambda X: (X > 127).astype(np.uint8),
+}
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(STORED.glob("models/*/*/")), ids=lambda f: f"{f.parent.name}/{f.name}"
+)
+def test_stored_models_answer_as_they_did(folder, mnist, tmp_path):
+    """The answers are those of the version that saved them."""
+    images = FORMS.get(folder.name.split("_")[-1], np.asarray)(
+        mnist.images[60000:60020, 7:21, 7:21]
     )
-    np.testing.assert_allclose(
-        found, np.load(folder.parent / "answers.npz")[folder.name], atol=1e-4
-    )
+    expected = np.load(folder.parent / "answers.npz")[folder.name]
+    save_model(model := load_model(folder), tmp_path)
+    for each in (model, load_model(tmp_path)):
+        np.testing.assert_allclose(each.predict_proba(images), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["format1/ova", "format2/ova_levels", "format2/ova_unit"])
+def test_an_old_model_takes_bytes_and_unit_floats_alike(name, mnist):
+    model, images = load_model(STORED / "models" / name), mnist.images[:20, 7:21, 7:21]
+    assert (model.logits(images) == model.logits(images / 255)).all()
+
+
+def test_an_old_model_refuses_a_batch_on_two_scales(mnist):
+    model, images = load_model(STORED / "models/format1/ova"), mnist.images[:2, 7:21, 7:21]
+    with pytest.raises(DigitlabError, match="such as X / 255"):
+        model.predict(np.r_[images, images > 127])

@@ -12,7 +12,7 @@ from digitlab.core.machine import require_memory
 from digitlab.core.settings import checked
 from digitlab.models.answers import Answers
 from digitlab.models.exhibits import Exhibit
-from digitlab.models.inputs import Frame, as_labels
+from digitlab.models.inputs import InputSpec, as_labels
 
 
 class Monitor:
@@ -113,16 +113,16 @@ class Classifier:
         """An unfitted copy, with the parameters checked and in their annotated types."""
         return replace(self, **checked(type(self), self.get_params(deep=False)))
 
-    def _fitted_to(self, classes: Array, frame: Frame) -> Self:
-        self.classes_, self.frame_, self.image_shape_ = classes, frame, frame.shape
-        self.n_features_in_ = frame.shape[0] * frame.shape[1]
+    def _fitted_to(self, classes: Array, spec: InputSpec) -> Self:
+        self.classes_, self.input_spec_, self.image_shape_ = classes, spec, spec.shape
+        self.n_features_in_ = spec.shape[0] * spec.shape[1]
         return self
 
     @property
     def feature_names_in_(self) -> Array:
-        if not self.frame_.columns:
+        if not self.input_spec_.columns:
             raise AttributeError("feature_names_in_ is set by a fit on a DataFrame")
-        return np.array(self.frame_.columns, object)
+        return np.array(self.input_spec_.columns, object)
 
     def _require_fit(self) -> None:
         if not hasattr(self, "classes_"):

@@ -32,22 +32,21 @@ class Committee(Classifier):
     def least_memory(self) -> float:
         return float(self.network.least_memory())
 
-    def recruits(self) -> list[Network]:
-        """The members, unfitted."""
+    def unfitted_members(self) -> list[Network]:
         seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]
         return [replace(self.network, seed=seed) for seed in seeds]
 
     def fit(
         self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
     ) -> Self:
-        recruits = self.validated().recruits()
-        return self.seat([member.fit(X, y, rows=rows, monitor=monitor) for member in recruits])
+        members = self.validated().unfitted_members()
+        return self.restore([member.fit(X, y, rows=rows, monitor=monitor) for member in members])
 
-    def seat(self, members: Sequence[Any]) -> Self:
+    def restore(self, members: Sequence[Any]) -> Self:
         """Become fitted, with these fitted members."""
         self.members_: list[Network] = list(members)
         self.settings_, first = replace(self.network), self.members_[0]
-        return self._fitted_to(first.classes_, first.frame_)
+        return self._fitted_to(first.classes_, first.input_spec_)
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
         self._require_fit()

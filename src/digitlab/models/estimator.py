@@ -1,30 +1,34 @@
 """The base of our own learners: each gives `_learn`, and a formula from weights to logits."""
 
-from collections.abc import Callable
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, FitWarning
 from digitlab.core.files import Array
 from digitlab.core.settings import Share
 from digitlab.models.answers import Answers, log_odds_of, scores_of, winners
 from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.exhibits import Exhibit, Pictures
 from digitlab.models.functions import log_softmax
-from digitlab.models.inputs import Frame, as_labels, thresholded
+from digitlab.models.inputs import InputSpec, as_labels, thresholded
 from digitlab.models.kernels.pixels import Pixels, as_floats, take
-from digitlab.models.kernels.vocabulary import matrix, row_by_row
+from digitlab.models.kernels.vocabulary import Shape, matrix
+from digitlab.models.prediction import (
+    Formula,
+    Predictor,
+    compiled_per_pixel,
+    compiled_predictor,
+    plain_predictor,
+)
 
-__all__ = ["Classifier", "Examples", "History", "Learner", "Monitor", "Weights"]
+__all__ = ["Classifier", "Examples", "Formula", "History", "Learner", "Monitor", "Weights"]
 
-Weights = list[Array]  # (1 + inputs, outputs) matrices, with the biases in row 0
+Weights = list[Array]  # (1 + inputs, outputs) matrices with the biases in row 0, then any others
 History = dict[str, Array]  # by name, one value or row per epoch or iteration
-Formula = Callable[..., Array]  # NumPy on unrolled images, which gets compiled
-Logits = Callable[[Pixels], Array]
-PIXELS_AT_ONCE = 2**21  # so many prepared pixels stay in the cache until they are used
 MOST_PICTURES = 50
 
 
@@ -35,7 +39,7 @@ class Examples:
     pixels: Pixels  # the images, without a copy
     labels: Array  # 0 .. classes - 1
     classes: int
-    shape: tuple[int, int]
+    shape: Shape
     watched: "Examples | None" = None
 
     @cached_property
@@ -48,64 +52,57 @@ class Examples:
         """Two classes need only one output, which stands for the second."""
         return 1 if self.classes == 2 else self.classes
 
+    def subset(self, rows: Array) -> "Examples":
+        return replace(self, pixels=take(self.pixels, rows), labels=self.labels[rows])
+
     def targets(self, smoothing: float = 0) -> Pixels:
-        """What each image's outputs should be. A share may be spread over all the classes."""
+        """What each image's outputs should be. A fraction may be spread over all the classes."""
         by_class = (1 - smoothing) * np.eye(self.classes) + smoothing / self.classes
         return Pixels(by_class[:, -self.outputs :].astype(np.float32), self.labels)
-
-
-def rowwise(formula: Formula, shape: tuple[int, int]) -> Callable[..., Array]:
-    """For a formula on each pixel: so few images at a time that they stay in the cache."""
-    return row_by_row(formula, max(1, 2**14 // (shape[0] * shape[1])))
 
 
 @dataclass(kw_only=True, eq=False)
 class Learner(Classifier):
     """A classifier whose whole fitted state is a list of matrices, so that it can be saved.
 
-    binarize: if set, a pixel counts as 1 above this share of full ink and as 0 otherwise.
+    A subclass gives `_learn`. Unless its weights are one linear layer, it also gives either
+    `_formula`, which is compiled, or a method `_logits(weights, images)`, which may be any Python
+    on plain (n, height, width) images.
+
+    binarize: if set, a pixel counts as 1 above this fraction of full ink and as 0 otherwise.
     """
 
     binarize: Share | None = None
+    images_at_once: ClassVar[int | None] = None  # that `_formula` is compiled for, if not as usual
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
         raise NotImplementedError
 
-    def _preparation(self, shape: tuple[int, int]) -> Formula | None:
-        """What is done to the images before `_formula`."""
-        return None
-
-    def _formula(self, weights: Weights, shape: tuple[int, int]) -> Formula:
-        """From images to their (n, outputs) logits. By default it is linear."""
-        [layer] = weights
-        W, b = matrix(layer[1:]), matrix(layer[:1])
+    def _formula(self, weights: Weights, shape: Shape) -> Formula:
+        """From unrolled images to their (n, outputs) logits. By default it is linear."""
+        rows = 1 + shape[0] * shape[1]
+        if [np.shape(layer)[:-1] for layer in weights] != [(rows,)]:
+            raise DigitlabError(
+                f"{type(self).__name__}._learn gave weights of {[np.shape(w) for w in weights]}, "
+                f"not one matrix of {rows} rows: the biases, then a row for each pixel."
+            )
+        W, b = matrix(weights[0][1:]), matrix(weights[0][:1])
         return lambda x: x @ W + b
 
-    def _logits(self, weights: Weights, images: Array) -> Array:
-        """In place of `_formula`: any Python, on plain (n, height, width) images."""
-        raise NotImplementedError
-
-    def _predictor(self, weights: Weights, shape: tuple[int, int]) -> Logits:
-        area = shape[0] * shape[1]
-        if self._overrides("_logits"):
-            plain = partial(self._logits, weights)
-            return _in_parts(lambda pixels: plain(as_floats(pixels).reshape(-1, *shape)), area)
-        at_once = min(self._images_at_once(weights), 1 + PIXELS_AT_ONCE // area)
-        network = row_by_row(self._formula(weights, shape), at_once)
-        if formula := self._preparation(shape):
-            prepare = rowwise(formula, shape)
-            return _in_parts(lambda x: network(prepare(x)), area)
-        return network
-
-    def _images_at_once(self, weights: Weights) -> int:
-        """Many images repay reading a wide layer. For a narrow one, few stay in the cache."""
-        return min(max(20, np.shape(weights[0])[-1]), 240)
+    def _preparation(self, shape: Shape) -> Formula | None:
+        """What is done to the images before `_formula`. `prepared` shows its result."""
+        return None
 
     def has_formula(self) -> bool:
-        return not (self._overrides("_logits") or self._overrides("_predictor"))
+        return not hasattr(self, "_logits")
 
-    def _overrides(self, name: str) -> bool:
-        return getattr(type(self), name) is not getattr(Learner, name)
+    def predictor(self, weights: Weights, shape: Shape) -> Predictor:
+        if hasattr(self, "_logits"):
+            return plain_predictor(partial(self._logits, weights), shape)
+        formula = self._formula(weights, shape)
+        # Many images repay reading a wide layer. For a narrow one, few stay in the cache.
+        at_once = self.images_at_once or min(max(20, np.shape(weights[0])[-1]), 240)
+        return compiled_predictor(formula, self._preparation(shape), shape, at_once)
 
     def outputs_compete(self) -> bool:
         """True if the outputs are one softmax, False if each is a sigmoid of its own."""
@@ -114,37 +111,57 @@ class Learner(Classifier):
     def fit(
         self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
     ) -> Self:
-        settings, (frame, pixels) = self.validated(), Frame.of(X, rows)
-        y, pixels = as_labels(y, len(pixels.matrix)), thresholded(pixels, settings.binarize)
+        settings = self.validated()
+        watched = monitor.watched if monitor else None
+        classes, spec, examples = settings.examples_of(X, y, rows, watched)
+        settings.check_memory(len(examples.labels), spec.shape, len(classes))
+        self.restore(classes, spec, *settings._learn(examples, monitor or Monitor()))
+        # The pipeline, which passes a monitor, looks for this among the held-out answers.
+        if monitor is None and (only := self._only_answer(examples)) is not None:
+            message = (
+                f"it predicts one class only ({classes[only]}) on its own training rows: "
+                "it has not learned the task."
+            )
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return self
+
+    def examples_of(
+        self, X: Any, y: Any, rows: Array | None = None, watched: Array | None = None
+    ) -> tuple[Array, InputSpec, Examples]:
+        """Check what `fit` is given. Return its classes, its form, and what there is to learn."""
+        spec, pixels = InputSpec.of(X, rows)
+        y, pixels = as_labels(y, len(pixels.matrix)), thresholded(pixels, self.binarize)
         classes, labels = np.unique(y[pixels.rows], return_inverse=True)
         if len(classes) < 2:
             raise DigitlabError("the labels hold one class only. A classifier needs two or more.")
-        if settings.binarize and not _any_lit(pixels):
+        if self.binarize and not _any_nonzero(pixels):
             raise DigitlabError(
-                f"binarize: no pixel is above {settings.binarize:g} of full ink, which is "
-                f"{frame.full:g}. Lower it, or pass floats of 0..1."
+                f"binarize: no pixel is above {self.binarize:g} of full ink, which is "
+                f"{spec.full:g}. Lower it, or pass floats of 0..1."
             )
-        settings.check_memory(len(labels), frame.shape, len(classes))
-        examples = Examples(pixels, labels, len(classes), frame.shape)
-        if monitor and monitor.watched is not None:
-            truth = np.searchsorted(classes, y[monitor.watched])
-            watched = replace(examples, pixels=pixels._replace(rows=monitor.watched), labels=truth)
-            examples = replace(examples, watched=watched)
-        return self.restore(classes, frame, *settings._learn(examples, monitor or Monitor()))
+        examples = Examples(pixels, labels, len(classes), spec.shape)
+        if watched is not None:
+            truth = np.searchsorted(classes, y[watched])
+            scored = replace(examples, pixels=pixels._replace(rows=watched), labels=truth)
+            examples = replace(examples, watched=scored)
+        return classes, spec, examples
 
-    def restore(self, classes: Array, frame: Frame, weights: Weights, history: History) -> Self:
+    def _only_answer(self, examples: Examples) -> int | None:
+        """The class that all these images are given, if there is one."""
+        # One image from each of a few classes usually settles it.
+        few = [np.argmax(examples.labels == label) for label in range(min(examples.classes, 4))]
+        for pixels in (take(examples.pixels, np.array(few)), examples.pixels):
+            answers = winners(self._logits_of(pixels))
+            if (answers != answers[0]).any():
+                return None
+        return int(answers[0])
+
+    def restore(self, classes: Array, spec: InputSpec, weights: Weights, history: History) -> Self:
         """Become fitted, with these results."""
-        settings, area = replace(self), frame.shape[0] * frame.shape[1]
-        linear = self.has_formula() and not self._overrides("_formula")
-        if linear and [np.shape(layer)[:-1] for layer in weights] != [(1 + area,)]:
-            raise DigitlabError(
-                f"{type(self).__name__}._learn gave weights of {[np.shape(w) for w in weights]}, "
-                f"not one matrix of {1 + area} rows: the biases, then a row for each pixel."
-            )
-        self.settings_ = settings  # a later set_params is for the next fit
-        self.weights_, self.history_ = weights, history
-        self._run = settings._predictor(weights, frame.shape)
-        return self._fitted_to(classes, frame)
+        settings = replace(self)  # a later set_params is for the next fit
+        self._run = settings.predictor(weights, spec.shape)
+        self.settings_, self.weights_, self.history_ = settings, weights, history
+        return self._fitted_to(classes, spec)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_run"}
@@ -152,7 +169,7 @@ class Learner(Classifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "weights_" in state:
-            self._run = self.settings_._predictor(self.weights_, self.image_shape_)
+            self._run = self.settings_.predictor(self.weights_, self.image_shape_)
 
     @property
     def coef_(self) -> Array:
@@ -163,15 +180,22 @@ class Learner(Classifier):
     def intercept_(self) -> Array:
         return np.array(self.weights_[0][0])
 
+    def named_weights(self) -> dict[str, Array]:
+        """All of `weights_` by name: W1, b1, W2, b2 and so on, then any such as BatchNorm1.gain."""
+        return numbered(self.weights_)
+
     def prepared(self, X: Any) -> Array:
         """The (n, height, width) images as the first layer gets them."""
         pixels, shape = self._pixels_of(X, None), self.image_shape_
         formula = self.settings_._preparation(shape)
-        return (rowwise(formula, shape) if formula else as_floats)(pixels).reshape(-1, *shape)
+        prepare = compiled_per_pixel(formula, shape) if formula else as_floats
+        return prepare(pixels).reshape(-1, *shape)
 
     def logits(self, X: Any, rows: Array | None = None) -> Array:
         """The (n, outputs) values that the outputs' sigmoid or softmax is applied to."""
-        pixels = self._pixels_of(X, rows)
+        return self._logits_of(self._pixels_of(X, rows))
+
+    def _logits_of(self, pixels: Pixels) -> Array:
         logits, count, classes = self._run(pixels), len(pixels.rows), len(self.classes_)
         if logits.shape != (count, classes) and (*logits.shape, classes) != (count, 1, 2):
             raise DigitlabError(
@@ -182,7 +206,7 @@ class Learner(Classifier):
 
     def _pixels_of(self, X: Any, rows: Array | None) -> Pixels:
         self._require_fit()
-        pixels = self.frame_.pixels_of(X, rows, type(self).__name__)
+        pixels = self.input_spec_.pixels_of(X, rows, type(self).__name__)
         return thresholded(pixels, self.settings_.binarize)
 
     def predict(self, X: Any) -> Array:
@@ -211,12 +235,13 @@ class Learner(Classifier):
         return [str(label) for label in self.classes_[-outputs:]]
 
 
-def _in_parts(logits: Logits, area: int) -> Logits:
-    stride = 1 + PIXELS_AT_ONCE // area
-    return lambda pixels: np.concatenate(
-        [logits(take(pixels, slice(at, at + stride))) for at in range(0, len(pixels.rows), stride)]
-    )
+def numbered(matrices: Weights) -> dict[str, Array]:
+    """Each matrix as W1 and b1, W2 and b2, and so on."""
+    arrays: dict[str, Array] = {}
+    for number, layer in enumerate(matrices, 1):
+        arrays |= {f"W{number}": layer[1:], f"b{number}": layer[:1]}
+    return arrays
 
 
-def _any_lit(pixels: Pixels) -> bool:
+def _any_nonzero(pixels: Pixels) -> bool:
     return any(as_floats(take(pixels, slice(n, n + 1))).any() for n in range(len(pixels.rows)))

@@ -14,7 +14,7 @@ from digitlab.core.files import Array
 from digitlab.core.settings import Seed, Share
 from digitlab.models.answers import Answers
 from digitlab.models.classifier import Classifier, Monitor
-from digitlab.models.inputs import Frame, thresholded
+from digitlab.models.inputs import InputSpec, thresholded
 from digitlab.models.kernels.pixels import as_floats
 
 # Others' code may draw on global random state or thread limits, so one fit runs at a time.
@@ -52,7 +52,7 @@ class External(Classifier):
         self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
     ) -> Self:
         labels = np.asarray(y) if rows is None else np.asarray(y)[rows]
-        self._fitted_to(np.unique(labels), Frame.of(X, rows)[0])
+        self._fitted_to(np.unique(labels), InputSpec.of(X, rows)[0])
         with self._running():
             np.random.seed(self.seed % 2**32)  # noqa: NPY002
             self.classifier_ = self._new()
@@ -85,7 +85,8 @@ class External(Classifier):
         return "random_state" not in self.arguments and hasattr(self._new(), "random_state")
 
     def _features(self, X: Any, rows: Array | None) -> Array:
-        return as_floats(thresholded(self.frame_.pixels_of(X, rows, self.estimator), self.binarize))
+        pixels = self.input_spec_.pixels_of(X, rows, self.estimator)
+        return as_floats(thresholded(pixels, self.binarize))
 
     def _new(self) -> Any:
         try:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import (
     Array,
     digest,
@@ -23,12 +23,13 @@ from digitlab.core.files import (
 from digitlab.core.seeds import stream
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
-from digitlab.models.inputs import Frame, thresholded
-from digitlab.models.kernels.pixels import Pixels
+from digitlab.models.inputs import FAINTEST, InputSpec, thresholded
+from digitlab.models.kernels.pixels import Pixels, as_floats
 from digitlab.models.registry import class_of, kind_of
 
-FORMAT = 2
+FORMAT = 3
 _PROBES = 4
+_GAINS = 4, 16, 64  # how much brighter than the training images the probes are shown as well
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, OSError)
 
 
@@ -38,11 +39,12 @@ def save_model(
     """Write a fitted model into a folder. `about` is kept in model.json, as JSON has it."""
     model._require_fit()
     members, folder = members_of(model), Path(folder).expanduser()
-    arrays = {"probes": probes_for(model)}
+    probes, gains = probes_for(model), _gains_for(members[0])
+    arrays = {"probes": probes, "gains": gains}
     for index, member in enumerate(members):
         arrays |= {f"{index}.layer{n}": layer for n, layer in enumerate(member.weights_)}
         arrays |= {f"{index}.history.{name}": values for name, values in member.history_.items()}
-        arrays[f"{index}.logits"] = logits_on(arrays["probes"], member)
+        arrays[f"{index}.logits"] = np.array([logits_on(probes, member, gain) for gain in gains])
     template = (model if isinstance(model, Committee) else members[0]).settings_
     description = {
         "format": FORMAT,
@@ -50,7 +52,7 @@ def save_model(
         "params": template.validated().get_params(),
         "members": len(members) if isinstance(model, Committee) else None,
         "classes": model.classes_.tolist(),
-        **dict(zip(("image_shape", *Frame._fields[1:]), model.frame_, strict=True)),
+        **dict(zip(("image_shape", *InputSpec._fields[1:]), model.input_spec_, strict=True)),
         "about": dict(about or {}),
     }
     try:
@@ -69,27 +71,45 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
     arrays = read_stored(file)
     if description.pop("checksum", None) != _checksum(description, arrays):
         raise _damaged(file.with_name("model.json"), "it and weights.npz fail their checksum")
+    description, arrays = _migrated(description, arrays)
 
     template: Any = class_of(description["kind"])(**description["params"])
     template.validated()
     model = Committee(template, description["members"]) if description["members"] else template
-    members = model.recruits() if description["members"] else [template]
-    scale = description.get("full", 1.0), description["brightest"]
-    frame = Frame(
-        tuple(description["image_shape"]), *scale, *map(description.get, Frame._fields[3:])
-    )
+    members = model.unfitted_members() if description["members"] else [template]
+    fields = {name: description[name] for name in InputSpec._fields[1:]}
+    spec = InputSpec(tuple(description["image_shape"]), **fields)
     for index, member in enumerate(members):
         layers = [array for name, array in arrays.items() if name.startswith(f"{index}.layer")]
         prefix = f"{index}.history."
         history = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
-        member.restore(np.array(description["classes"]), frame, layers, history)
-        saved = arrays.get(f"{index}.logits")
-        if saved is not None and not agree(logits_on(arrays["probes"], member), saved):
-            raise DigitlabError(
-                f"{folder} answers otherwise than when it was saved, so a formula has changed. "
-                "Use the code that trained it, or train it again with `dvc repro`."
-            )
-    return model.seat(members) if description["members"] else model
+        with under_key(f"{folder}: "):
+            member.restore(np.array(description["classes"]), spec, layers, history)
+        for n, gain in enumerate(arrays["gains"]):
+            if not agree(logits_on(arrays["probes"], member, gain), arrays[f"{index}.logits"][n]):
+                raise DigitlabError(
+                    f"{folder} answers otherwise than when it was saved, so a formula has changed. "
+                    "Use the code that trained it, or train it again with `dvc repro`."
+                )
+    return model.restore(members) if description["members"] else model
+
+
+def _migrated(
+    description: dict[str, Any], arrays: dict[str, Array]
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """What a model of any format would hold in today's."""
+    brightest = description["brightest"]
+    if description["format"] == 1:
+        # It has no probes. It gives 1 as the brightest of any bytes, even those of 0..15.
+        faintest = 0.0 if brightest == 1 else FAINTEST * brightest
+        unknown = dict.fromkeys(["integers", "columns", "centred"])
+        description = description | unknown | {"full": 1.0, "faintest": faintest}
+        arrays = arrays | {"gains": np.empty(0)}
+    elif description["format"] == 2:
+        description = description | {"integers": None, "faintest": FAINTEST * brightest}
+        logits = {name: each[None] for name, each in arrays.items() if name.endswith(".logits")}
+        arrays = arrays | logits | {"gains": np.ones(1)}
+    return description, arrays
 
 
 def probes_for(model: Classifier) -> Array:
@@ -101,15 +121,26 @@ def probes_for(model: Classifier) -> Array:
     return (random.integers(256, size=band.shape) * band).astype(np.uint8)
 
 
-def logits_on(probes: Array, member: Learner) -> Array:
-    pixels = Pixels(probes, np.arange(len(probes)), 255)
-    return member._run(thresholded(pixels, member.settings_.binarize))
+def _gains_for(member: Learner) -> Array:
+    """Random ink excites trained units less than a digit does, so it is also shown brighter.
+
+    An edit that acts only on large values, such as a cap on relu, then shows too. `_logits` is
+    promised images of 0..1, and gets no others.
+    """
+    ink = max(1.0, member.input_spec_.brightest)
+    return np.array([1.0, *(ink * gain for gain in _GAINS if member.has_formula())])
+
+
+def logits_on(probes: Array, member: Learner, gain: float = 1) -> Array:
+    pixels = thresholded(Pixels(probes, np.arange(len(probes)), 255), member.settings_.binarize)
+    return member._run(Pixels(as_floats(pixels) * np.float32(gain), pixels.rows))
 
 
 def agree(found: Array, expected: Array) -> bool:
     """Whether two sets of logits differ by no more than another machine's rounding."""
-    tolerance = 1e-4 * (1 + np.abs(expected).max())
-    return found.shape == expected.shape and np.allclose(found, expected, 0, tolerance)
+    tolerance = 1e-4 * (1 + np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    same_shape = found.shape == expected.shape
+    return same_shape and np.allclose(found, expected, 0, tolerance, equal_nan=True)
 
 
 def describe_model(folder: str | os.PathLike[str]) -> dict[str, Any]:

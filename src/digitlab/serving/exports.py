@@ -38,14 +38,13 @@ def cost(folder: Path, out: Path) -> None:
 
 
 def weights(folder: Path, out: Path) -> None:
-    """A model's layers as a .mat file: W1, b1, W2, b2 and so on."""
+    """A model's layers as a .mat file: W1, b1, W2, b2 and so on, and any other arrays."""
     members = members_of(load_model(folder))
     variables = {"classes": _for_matlab(members[0].classes_)}
     for index, member in enumerate(members, 1):
         prefix = f"member{index}_" if len(members) > 1 else ""
-        for number, layer in enumerate(member.weights_, 1):
-            layer = layer.astype(float)
-            variables |= {f"{prefix}W{number}": layer[1:], f"{prefix}b{number}": layer[:1]}
+        for name, array in member.named_weights().items():
+            variables[prefix + name.replace(".", "_")] = array.astype(float)
     _write_mat(out, variables)
 
 

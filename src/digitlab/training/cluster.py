@@ -12,8 +12,9 @@ from digitlab.training.progress import Progress
 
 _PATIENCE = 5  # seconds
 _OTHER_CODE = (
-    "DIGITLAB_SCHEDULER: a worker has other code than this experiment, or another numpy or numba. "
-    "Install this project's code on every worker and restart them, or unset the variable."
+    "DIGITLAB_SCHEDULER: a worker has other code than this experiment, another numpy or numba, or "
+    "another NUMBA_DISABLE_JIT. Install this project's code on every worker and restart them, or "
+    "unset the variable."
 )
 
 

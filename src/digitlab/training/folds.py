@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge, Le
 
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, write_arrays
 from digitlab.core.machine import memory, usable_cores
 from digitlab.core.seeds import derive_seed
@@ -20,9 +21,11 @@ from digitlab.models.answers import Answers, vote
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
 from digitlab.models.exhibits import Curves, Pictures
+from digitlab.models.neural.epochs import DivergenceError
 from digitlab.models.registry import class_of, new_model
 from digitlab.models.storage import save_model
 from digitlab.training.cluster import run_on_cluster
+from digitlab.training.gradients import gradient_warnings
 from digitlab.training.job import Data, Fit, Job
 from digitlab.training.local import run_locally
 from digitlab.training.outcome import Outcome
@@ -88,10 +91,16 @@ def train(
     saved = len(places) if refit else 0
     jobs: list[Job] = []
     for index, each in enumerate(models):
-        for member in each.recruits() if isinstance(each, Committee) else [each]:
+        for member in each.unfitted_members() if isinstance(each, Committee) else [each]:
             watched = not jobs and split.scored_on == "validation"
             jobs.append(pool.job(member, *rows[index], index == saved, watched))
-    fits = _run(name, jobs, pool.data, len(subset.classes))
+    try:
+        fits = _run(name, jobs, pool.data, len(subset.classes))
+    except DivergenceError as error:  # a wrong derivative would be a likelier cause than the rate
+        causes = gradient_warnings(jobs[0], pool.data, subset.classes)
+        raise DigitlabError(" But ".join([str(error), *causes])) from error
+    warnings = gradient_warnings(jobs[0], pool.data, subset.classes)
+    warnings += [text for fit in fits for text in fit.warnings]
     members = len(fits) // len(models)
     by_model = [fits[at : at + members] for at in range(0, len(fits), members)]
     source = "rows that are not reserved for tests" if refit else "training rows of the first fold"
@@ -121,7 +130,7 @@ def train(
     drawn = fits[: min(_MOST_FITS_DRAWN, members * len(places))]
     outcome = replace(
         predictions(0, [scored for _, scored in rows[: len(places)]], places),
-        warnings=list(dict.fromkeys(text for fit in fits for text in fit.warnings)),
+        warnings=list(dict.fromkeys(warnings)),
         split=split.identity,
         scored_on=split.scored_on,
         idle=sorted(first.idle_params() | (set() if first.is_random else {"seed", "seeds"})),
@@ -157,7 +166,7 @@ def _save(
 ) -> None:
     if not (members := [fit.model for fit in fits if fit.model is not None]):
         return
-    model = unfitted.seat(members) if isinstance(unfitted, Committee) else members[0]
+    model = unfitted.restore(members) if isinstance(unfitted, Committee) else members[0]
     about = {"fitted_on": fitted_on, "layout": pool.own.layout, "style": asdict(pool.style(rows))}
     save_model(model, folder, about)
     hashes = pool.hashes(rows, members[0].binarize)

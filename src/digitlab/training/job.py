@@ -21,6 +21,7 @@ from digitlab.models.answers import Answers
 from digitlab.models.estimator import Classifier, Learner, Monitor
 from digitlab.models.exhibits import Exhibit
 from digitlab.models.external import External
+from digitlab.models.kernels import vocabulary
 
 _LAYERS = "core", "data", "models", "training"
 _CODE_AT_IMPORT = source_digest(*_LAYERS)
@@ -65,6 +66,7 @@ class Fit(NamedTuple):
 def code_of(model: Classifier) -> str:
     """A fingerprint of the code that fits this model, as imported and as it is on disk now."""
     parts = [_CODE_AT_IMPORT, source_digest(*_LAYERS), np.__version__, llvmlite.__version__]
+    parts.append("compiled" if vocabulary.COMPILED else "plain")  # their last bits differ
     if isinstance(model, External):
         with suppress(TypeError, OSError):  # a compiled class has no source
             parts.append(Path(inspect.getfile(resolve_name(model.estimator))).read_text("latin-1"))
@@ -96,6 +98,8 @@ class _JobMonitor(Monitor):
         self.warnings.append(message)
 
     def save_checkpoint(self, state: dict[str, Array]) -> None:
+        if not vocabulary.COMPILED:  # such a run is for looking at a formula, from its first step
+            return
         np.savez(content := io.BytesIO(), allow_pickle=False, **state)
         self.file = self._job.checkpoint
         keep(self.file, content.getvalue())

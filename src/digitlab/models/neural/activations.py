@@ -1,18 +1,29 @@
 """The hidden units' activation functions. A line added to the table is a choice in params.yaml."""
 
+import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.models.functions import sigmoid
+from digitlab.models.kernels.vocabulary import erf
 
 
 class Activation(NamedTuple):
     value: Callable[[Array], Array]  # h = f(z)
-    slope: Callable[[Array, Array], Array]  # f'(z), from z or from h
+    derivative: Callable[[Array, Array], Array]  # f'(z), from z or from h
     rectifier: bool = False  # it silences half its inputs, so the weights start larger
+
+
+def normal_cdf(z: Array) -> Array:
+    return (1 + erf(z / math.sqrt(2))) / 2
+
+
+def normal_pdf(z: Array) -> Array:
+    return np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
 ACTIVATIONS = {
@@ -22,4 +33,23 @@ ACTIVATIONS = {
     "leaky_relu": Activation(
         lambda z: np.maximum(z, 0.01 * z), lambda z, h: np.where(h > 0, 1, 0.01), rectifier=True
     ),
+    "gelu": Activation(
+        lambda z: z * normal_cdf(z), lambda z, h: normal_cdf(z) + z * normal_pdf(z), rectifier=True
+    ),
 }
+
+
+@cache
+def commutes_with_max(f: Callable[[Array], Array]) -> bool:
+    """Whether f(max(a, b)) = max(f(a), f(b)): true of relu, which never falls, but not of gelu.
+
+    It is tried on numbers and not declared in the table, so that it follows an edit to a formula.
+    """
+    z = np.sinh(np.linspace(-12, 12, 4001))[None] / 100  # from -800 to 800, densest around 0
+    # Neighbours, of which a is the larger in every other column.
+    a, b = np.repeat(z[:, 1::2], 2, axis=1), np.repeat(z[:, ::2], 2, axis=1)[:, 1:-1]
+    try:
+        with np.errstate(all="ignore"):
+            return np.allclose(f(np.maximum(a, b)), np.maximum(f(a), f(b)), rtol=1e-9, atol=0)
+    except Exception:  # the compiler will report it, with its line
+        return False

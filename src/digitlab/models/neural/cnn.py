@@ -3,24 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from annotated_types import Ge, Le, MaxLen
 
 from digitlab.core.errors import DigitlabError
-from digitlab.core.files import Array
 from digitlab.core.settings import Count, Positive
-from digitlab.models.estimator import MOST_PICTURES, Weights
+from digitlab.models.estimator import MOST_PICTURES
 from digitlab.models.exhibits import Exhibit, Pictures
 from digitlab.models.kernels.vocabulary import Shape, Window
-from digitlab.models.neural.activations import ACTIVATIONS
-from digitlab.models.neural.convolution import Convolve, Pool, Reshape, Shift
-from digitlab.models.neural.layers import Activate, Layer
+from digitlab.models.neural.convolution import Convolve, Pool, Reshape, Shift, with_early_pooling
+from digitlab.models.neural.layers import Layer
 from digitlab.models.neural.mlp import MLP, Units
 
 
-class Stage(NamedTuple):
+class ConvolutionSize(NamedTuple):
     window: Window
     channels: int  # that it is given
     filters: int
@@ -31,8 +29,9 @@ class Stage(NamedTuple):
 class CNN(MLP):
     """A block for each entry of `channels`: its convolutions, then 2x2 max pooling.
 
-    After a fit, `weights_` holds a (1 + kernel * kernel * channels, filters) matrix for each
-    convolution, and then the perceptron's. Both read their inputs down, across, then by channel.
+    After a fit, `weights_` starts with a (1 + kernel * kernel * channels, filters) matrix for
+    each convolution, and then the perceptron's. Both read their inputs down, across, then by
+    channel.
     """
 
     channels: Annotated[tuple[Annotated[int, Ge(1), Le(4096)], ...], MaxLen(16)] = (16, 32)
@@ -44,33 +43,29 @@ class CNN(MLP):
     learning_rate: Positive = 0.005
     epochs: Count = 6
 
-    def layers(self, parameters: list[Array], shape: Shape, t: Array | None = None) -> list[Layer]:
+    images_at_once: ClassVar[int | None] = 40
+
+    def layers(self, shape: Shape, outputs: int) -> list[Layer]:
         layers: list[Layer] = [Reshape(1)]
-        for window, _, _, pooled in self._stages(shape):
-            W, b, *parameters = parameters
-            # Pooling first leaves a quarter of the work, and the same pixel wins either way.
-            layers += [Convolve(W, window), *([Pool(window.places)] if pooled else [])]
-            layers += [Shift(b), Activate(ACTIVATIONS[self.activation])]
-        return [*layers, Reshape(len(parameters[0])), *super().layers(parameters, shape, t)]
+        init, features = self.initializer(hidden=True), shape[0] * shape[1]
+        for window, channels, filters, pooled in self._convolutions(shape):
+            layers.append(Convolve(window, channels, filters, init))
+            layers += [Shift(filters, init), *self.activation_layers(filters)]
+            if pooled:
+                layers = with_early_pooling(layers, Pool(window.places))
+                features = math.prod(_halved(window.places)) * filters
+        return [*layers, Reshape(features), *super().layers((1, features), outputs)]
 
-    def sizes(self, shape: Shape, outputs: int) -> list[tuple[int, int]]:
-        stages = list(self._stages(shape))
-        filters = [(self.kernel**2 * stage.channels, stage.filters) for stage in stages]
-        if stages:
-            (height, width), channels = stages[-1].window.places, stages[-1].filters
-            shape = height // 2 * (width // 2), channels
-        return [*filters, *super().sizes(shape, outputs)]
-
-    def _stages(self, image: Shape) -> Iterator[Stage]:
+    def _convolutions(self, image: Shape) -> Iterator[ConvolutionSize]:
         shape, channels = image, 1
         for block, filters in enumerate(self.channels, 1):
             for n in range(1, self.convolutions + 1):
                 window = Window(shape, self.kernel, self.padding)
                 if min(window.places) < 2:
                     raise self._too_deep(image, block)
-                yield Stage(window, channels, filters, pooled=n == self.convolutions)
+                yield ConvolutionSize(window, channels, filters, pooled=n == self.convolutions)
                 shape, channels = window.places, filters
-            shape = shape[0] // 2, shape[1] // 2
+            shape = _halved(shape)
 
     def _too_deep(self, image: Shape, block: int) -> DigitlabError:
         remedies = [f"keep the first {block - 1} of channels"] * (block > 1)
@@ -86,15 +81,13 @@ class CNN(MLP):
         batch = min(self.batch_size, rows)
         cells = (
             max(filters, 16) * (6 * math.prod(window.places) + self.kernel**2 * channels)
-            for window, channels, filters, _ in self._stages(shape)
+            for window, channels, filters, _ in self._convolutions(shape)
         )
         return 4 * batch * sum(cells) + super().memory_needed(rows, shape, classes)
 
     def least_memory(self) -> float:
+        """That of the dense layers: no image is small enough to stand for all in a block."""
         return MLP(hidden=self.hidden).least_memory()
-
-    def _images_at_once(self, weights: Weights) -> int:
-        return 40
 
     def exhibits(self) -> list[Exhibit]:
         if not self.settings_.channels:
@@ -102,3 +95,7 @@ class CNN(MLP):
         side = self.settings_.kernel
         filters = np.reshape(self.coef_[:MOST_PICTURES], (-1, side, side))
         return [*self.curves(), Pictures(f"{len(filters)} first-layer filters", filters, [])]
+
+
+def _halved(shape: Shape) -> Shape:
+    return shape[0] // 2, shape[1] // 2

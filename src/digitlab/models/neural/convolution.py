@@ -12,20 +12,22 @@ from digitlab.models.kernels.vocabulary import (
     patches,
 )
 from digitlab.models.neural.layers import Layer
+from digitlab.models.neural.parameters import Init, bias, parameter
 
 
 class Convolve(Layer):
     """A dense layer on each patch of an image. Each column of W is a filter."""
 
-    def __init__(self, W: Array, window: Window) -> None:
-        self.W, self.window = W, window
+    def __init__(self, window: Window, channels: int, filters: int, init: Init) -> None:
+        self.window = window
+        self.W = parameter((window.kernel**2 * channels, filters), init.weights, penalised=True)
 
     def forward(self, x: Array) -> Array:
         self.patches = patches(x, self.window)
         return self.patches @ self.W
 
     def backward(self, d: Array) -> Array:
-        self.gradients = [self.patches.T @ d]
+        self.gradients = {"W": self.patches.T @ d}
         return overlaid(d @ self.W.T, self.window)
 
 
@@ -48,15 +50,18 @@ class Pool(Layer):
 class Shift(Layer):
     """A convolution's biases."""
 
-    def __init__(self, b: Array) -> None:
-        self.b = b
+    def __init__(self, filters: int, init: Init) -> None:
+        self.b = bias(filters, init.biases, init.trains_biases)
 
     def forward(self, z: Array) -> Array:
         return z + self.b
 
     def backward(self, d: Array) -> Array:
-        self.gradients = [d.sum(axis=0)]
+        self.gradients = {"b": d.sum(axis=0)}
         return d
+
+    def commutes_with_pooling(self) -> bool:
+        return True
 
 
 class Reshape(Layer):
@@ -71,3 +76,11 @@ class Reshape(Layer):
 
     def backward(self, d: Array) -> Array:
         return d.reshape(self.shape)
+
+
+def with_early_pooling(layers: list[Layer], pool: Pool) -> list[Layer]:
+    """The same function as `[*layers, pool]`. Any layer after `pool` has a quarter of the work."""
+    place = len(layers)
+    while place and layers[place - 1].commutes_with_pooling():
+        place -= 1
+    return [*layers[:place], pool, *layers[place:]]

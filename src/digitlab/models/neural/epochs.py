@@ -1,167 +1,169 @@
-"""A network's training, epoch by epoch: order, distortions, rates, stopping and resuming."""
+"""The training loop of a network: epochs, their scores, stopping early, and checkpoints."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.core.seeds import stream
-from digitlab.data.copies import originals
 from digitlab.models.answers import winners
-from digitlab.models.estimator import PIXELS_AT_ONCE, Examples, History, Monitor, Weights, rowwise
-from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, take
-from digitlab.models.kernels.vocabulary import in_turn, matrix, row_by_row
-from digitlab.models.neural.augmentation import faded, random_mixes, warp
+from digitlab.models.estimator import Examples, Formula, History, Monitor, Weights
+from digitlab.models.kernels.pixels import Pixels, take
+from digitlab.models.kernels.vocabulary import in_turn, row_by_row
 from digitlab.models.neural.losses import LOSSES
-from digitlab.models.neural.optimizers import schedule_factors
+from digitlab.models.neural.minibatches import Minibatches, set_aside
+from digitlab.models.neural.optimizers import SCHEDULES, StepCount
+from digitlab.models.neural.settings import TrainingSettings
+from digitlab.models.prediction import Predictor
 
-if TYPE_CHECKING:
-    from digitlab.models.neural.network import Network
+_SCORED_AT_ONCE = 256  # rows
+_CONSTANT_LOSS = (
+    "the loss {} is the same whatever the network answers. Two classes share one logit, and a "
+    "softmax of one logit is always 1. Use a sigmoid if z.shape[1] == 1, as cross_entropy does."
+)
+
+
+class Trainee(NamedTuple):
+    """What the loop needs of the network that it trains."""
+
+    step: Formula  # (images, targets, t, rate, bias rate) -> logits. It changes `state`
+    state: list[Array]  # the layers' arrays and the optimizer's
+    parameters: list[Array]  # the part of `state` that follows the gradients
+    weights: Callable[[], Weights]  # a copy of the layers' arrays, as they are now
+    predictor: Callable[[Weights], Predictor]
+
+
+class DivergenceError(DigitlabError):
+    """The loss or the weights have grown without bound."""
 
 
 class Training:
-    def __init__(self, network: "Network", examples: Examples, monitor: Monitor) -> None:
-        self.network, self.monitor = network, monitor
-        self.distorts, shape = bool(network.affine or network.elastic), examples.shape
-        if (self.distorts or network.deskew) and min(shape) == 1:
-            raise DigitlabError(
-                f"deskew, affine and elastic need to know the images' shape, and {max(shape)} "
-                "pixels make no square. Pass X as (n, height, width)."
+    def __init__(
+        self, settings: TrainingSettings, trainee: Trainee, examples: Examples, monitor: Monitor
+    ) -> None:
+        self.settings, self.trainee, self.monitor = settings, trainee, monitor
+        # Rows that are scored and not trained on, by the start of their names in the history.
+        self.held_out: dict[str, Examples] = {}
+        if settings.early_stopping:
+            examples, self.held_out["validation_"] = set_aside(
+                examples, settings.validation_fraction, settings.seed, monitor.first_extra
             )
-        self.examples, aside = _cut(network, examples, monitor.first_extra)
-        self.checks = {"validation_": aside, "watched_": examples.watched}
-        self.targets = self.examples.targets(network.label_smoothing)
-        self.size = min(network.batch_size, len(self.examples.labels))
-        self.parameters = network.parameters_of(network.start(examples))
-        m, v = ([matrix(np.zeros(w.shape, np.float32)) for w in self.parameters] for _ in range(2))
-        self.state = [*self.parameters, *m, *v]
-        self.train = in_turn(network.step_for(self.parameters, m, v, shape), self.size)
-        self.warp = rowwise(lambda x, *mixes: warp(x, shape, network.deskew, *mixes), shape)
-        self.measure = row_by_row(partial(_loss_and_error, network.loss), 256)
+        if examples.watched:
+            self.held_out["watched_"] = examples.watched
+        self.minibatches = Minibatches(settings, examples)
+        self.targets = examples.targets(settings.label_smoothing)
+        self.take_steps = in_turn(trainee.step, self.minibatches.size)
+        self.measure = row_by_row(partial(_loss_and_error, settings.loss), _SCORED_AT_ONCE)
         self.history: dict[str, list[float]] = {"loss": [], "error_sum": [], "accuracy": []}
         self.best: Weights = []
 
     def run(self) -> tuple[Weights, History]:
-        network, history = self.network, self.history
+        settings = self.settings
         self._resume()
+        if self._ignores_the_logit():
+            self.monitor.warn(_CONSTANT_LOSS.format(settings.loss))
         while not self._finished():
-            figures = self._epoch(len(history["loss"]))
-            self._check_divergence(figures["loss"], len(history["loss"]) + 1)
-            figures |= self._check()
-            for name, value in figures.items():
-                history.setdefault(name, []).append(value)
-            done = len(history["loss"])
-            if network.early_stopping and np.argmin(history["validation_loss"]) == done - 1:
-                self.best = self._weights()
-            if done % network.checkpoint_every == 0 and not self._finished():
-                self._save()
-            shown = {name: figures[name] for name in ("loss", "accuracy")}
-            self.monitor.progress(done / network.epochs, **shown)
-        weights = self.best or self._weights()
-        self._check_divergence(sum(np.abs(each).mean() for each in weights), len(history["loss"]))
-        return weights, {name: np.array(values) for name, values in history.items()}
+            scores = self._train_epoch()
+            self._refuse_divergence(scores["loss"], self.epochs_done + 1)
+            for name, value in (scores | self._score_held_out()).items():
+                self.history.setdefault(name, []).append(value)
+            if settings.early_stopping and self._epochs_since_best() == 0:
+                self.best = self.trainee.weights()
+            if self.epochs_done % settings.checkpoint_every == 0 and not self._finished():
+                self._save_checkpoint()
+            done = self.epochs_done / settings.epochs
+            self.monitor.progress(done, loss=scores["loss"], accuracy=scores["accuracy"])
+        if not self.best:  # no loss has been taken since the last step
+            size = sum(np.abs(np.array(each)).mean() for each in self.trainee.parameters)
+            self._refuse_divergence(size, self.epochs_done)
+        history = {name: np.array(values) for name, values in self.history.items()}
+        return self.best or self.trainee.weights(), history
 
-    def _epoch(self, epoch: int) -> dict[str, float]:
-        """Visit every example once. Each epoch has its own random stream, so a fit can resume."""
-        network, examples, size = self.network, self.examples, self.size
-        random, count = stream(network.seed, "epoch", epoch), len(examples.labels)
-        order = random.permutation(count) if network.shuffle else np.arange(count)
-        warps, area = self.distorts or network.deskew, examples.pixels.matrix.shape[1]
-        stride = max(1, (PIXELS_AT_ONCE // area if warps else 2**14) // size) * size
-        steps, targets, logits = -(-count // size), self.targets, []
-        for first in range(0, count, stride):
-            part = order[first : first + stride]
-            x: Any = take(examples.pixels, part)
-            if self.distorts:
-                mixes = random_mixes(
-                    random, len(part), examples.shape, network.affine, network.elastic
-                )
-                seen = epoch * count + first + np.arange(len(part))
-                x = self.warp(x, faded(mixes, network.fade, seen / (count * network.epochs)))
-            elif warps:
-                x = self.warp(x)
-            done = epoch * steps + first // size + np.arange(-(-len(part) // size))
-            factors = schedule_factors(network.schedule, done, steps, network.epochs)
-            rates = network.learning_rate * factors
-            bias_rates = np.full(len(done), network.bias_rate) if network.bias_rate else rates
-            logits.append(self.train(x, take(targets, part), numbers=[done + 1, rates, bias_rates]))
-        return self._figures(np.concatenate(logits), take(targets, order))
+    @property
+    def epochs_done(self) -> int:
+        return len(self.history["loss"])
 
-    def _figures(self, logits: Array, targets: Pixels) -> dict[str, float]:
+    def _train_epoch(self) -> dict[str, float]:
+        """Each row is scored by the logits that it had in its own step."""
+        rows, logits = [], []
+        for chunk in self.minibatches.of_epoch(self.epochs_done):
+            targets = take(self.targets, chunk.rows)
+            numbers = [chunk.steps + 1, *self._rates(chunk.steps)]
+            logits.append(self.take_steps(chunk.images, targets, numbers=numbers))
+            rows.append(chunk.rows)
+        return self._scores(np.concatenate(logits), take(self.targets, np.concatenate(rows)))
+
+    def _rates(self, steps: Array) -> tuple[Array, Array]:
+        """The learning rate in each of these steps, and that of the biases."""
+        settings, per_epoch = self.settings, self.minibatches.per_epoch
+        count = StepCount(steps, epoch=1 + steps // per_epoch, steps=per_epoch * settings.epochs)
+        rates = settings.learning_rate * SCHEDULES[settings.schedule](count)
+        return rates, np.full(len(steps), settings.bias_rate) if settings.bias_rate else rates
+
+    def _scores(self, logits: Array, targets: Pixels) -> dict[str, float]:
         losses, errors = self.measure(logits, targets)
+        labels = targets.rows
         return {
-            "loss": losses.sum(dtype=float) / len(logits),
+            "loss": losses.sum(dtype=float) / len(labels),
             "error_sum": errors.sum(dtype=float),
-            "accuracy": np.count_nonzero(winners(logits) == targets.rows) / len(logits),
+            "accuracy": np.count_nonzero(winners(logits) == labels) / len(labels),
         }
 
-    def _check(self) -> dict[str, float]:
-        """The loss and accuracy on rows that are not trained on."""
+    def _score_held_out(self) -> dict[str, float]:
         found: dict[str, float] = {}
-        for start, rows in self.checks.items():
-            if rows:
-                logits = self.network._predictor(self._weights(), rows.shape)(rows.pixels)
-                figures = self._figures(logits, rows.targets(self.network.label_smoothing))
-                found |= {start + name: figures[name] for name in ("loss", "accuracy")}
+        for prefix, examples in self.held_out.items():
+            logits = self.trainee.predictor(self.trainee.weights())(examples.pixels)
+            scores = self._scores(logits, examples.targets(self.settings.label_smoothing))
+            found |= {prefix + name: scores[name] for name in ("loss", "accuracy")}
         return found
 
-    def _weights(self) -> Weights:
-        arrays = [np.array(each) for each in self.parameters]
-        return [np.vstack([b, W]) for W, b in zip(arrays[::2], arrays[1::2], strict=True)]
+    def _epochs_since_best(self) -> int:
+        return self.epochs_done - 1 - int(np.argmin(self.history["validation_loss"]))
 
     def _finished(self) -> bool:
-        network, errors = self.network, self.history["error_sum"]
-        if not errors:
+        settings = self.settings
+        if not self.epochs_done:
             return False
-        best = np.argmin(self.history["validation_loss"]) + 1 if network.early_stopping else np.inf
-        stalled = len(errors) - best >= network.patience
-        return bool(stalled or len(errors) >= network.epochs or errors[-1] <= network.error_bound)
+        return (
+            self.epochs_done >= settings.epochs
+            or self.history["error_sum"][-1] <= settings.error_bound
+            or (settings.early_stopping and self._epochs_since_best() >= settings.patience)
+        )
 
-    def _check_divergence(self, size: float, epoch: int) -> None:
+    def _refuse_divergence(self, size: float, epoch: int) -> None:
         if not size < 1e6:
-            raise DigitlabError(
+            raise DivergenceError(
                 f"learning_rate: the fit diverged in epoch {epoch} at a rate of "
-                f"{self.network.learning_rate:g}. Lower it."
+                f"{self.settings.learning_rate:g}. Lower it."
             )
 
-    def _save(self) -> None:
-        arrays = {f"part{n}": np.array(each) for n, each in enumerate([*self.state, *self.best])}
-        self.monitor.save_checkpoint(arrays | {k: np.array(v) for k, v in self.history.items()})
+    def _ignores_the_logit(self) -> bool:
+        """Whether there is one output, and the loss is the same for either sign of its logit."""
+        if self.targets.matrix.shape[1] > 1:
+            return False
+        targets = take(self.targets, slice(_SCORED_AT_ONCE))
+        logits = np.linspace(1, 2, len(targets.rows), dtype=np.float32)[:, None]
+        return np.array_equal(self.measure(logits, targets)[0], self.measure(-logits, targets)[0])
+
+    def _save_checkpoint(self) -> None:
+        arrays = {f"state{n}": np.array(each) for n, each in enumerate(self.trainee.state)}
+        arrays |= {f"best{n}": each for n, each in enumerate(self.best)}
+        arrays |= {name: np.array(values) for name, values in self.history.items()}
+        self.monitor.save_checkpoint(arrays)
 
     def _resume(self) -> None:
-        saved = self.monitor.load_checkpoint() or {}
-        parts = [array for name, array in saved.items() if name.startswith("part")]
-        self.history |= {k: v.tolist() for k, v in saved.items() if not k.startswith("part")}
-        for each, array in zip(self.state, parts, strict=False):
-            each[:] = array
-        self.best = parts[len(self.state) :]
+        for name, saved in (self.monitor.load_checkpoint() or {}).items():
+            if name.startswith("state"):
+                self.trainee.state[int(name.removeprefix("state"))][:] = saved
+            elif name.startswith("best"):
+                self.best.append(saved)
+            else:
+                self.history[name] = saved.tolist()
 
 
 def _loss_and_error(loss: str, z: Array, y: Array) -> tuple[Array, Array]:
+    """Each row's loss, and its sum of |output - target|."""
     outputs, value, _ = LOSSES[loss](z, y)
     return value.sum(axis=1, keepdims=True), abs(outputs - y).sum(axis=1, keepdims=True)
-
-
-def _cut(network: "Network", examples: Examples, end: float) -> tuple[Examples, Examples | None]:
-    """To stop early, set aside a share of each class's rows before `end`, and their copies."""
-    if not network.early_stopping:
-        return examples, None
-    random, aside = stream(network.seed, "validation"), np.zeros(len(examples.labels), bool)
-    for label in range(examples.classes):
-        rows = random.permutation(
-            np.flatnonzero((examples.labels == label) & (examples.pixels.rows < end))
-        )
-        aside[rows[: int(network.validation_fraction * len(rows))]] = True
-    images, rows, full, threshold = examples.pixels
-    level = threshold * full / (255 if images.itemsize == 1 else 1)
-    aside = aside[originals(images, rows, level if threshold > NO_THRESHOLD else None)]
-    if aside.all() or not aside.any():
-        raise DigitlabError("validation_fraction: it must set some rows aside, and not all.")
-    training, validation = (
-        replace(examples, pixels=take(examples.pixels, rows), labels=examples.labels[rows])
-        for rows in (~aside, aside)
-    )
-    return training, validation

@@ -1,70 +1,122 @@
-"""Backpropagation. Every array has a row for each image of the batch.
+"""The layers of a network, and backpropagation. Every array has a row for each image of the batch.
 
-A layer's `backward` is given d, the loss's derivative by what its `forward` returned. It returns
-the derivative by what `forward` was given, and keeps those by its own weights in `gradients`.
-But for their sign, Study B's d2 is a loss's `slope`, and its d1 what `Activate.backward` returns.
+But for their sign, Study B's d2 is a loss's `derivative`, and its d1 is what `Activate.backward`
+returns.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.models.kernels.vocabulary import uniform
-from digitlab.models.neural.activations import Activation
+from digitlab.models.neural.activations import ACTIVATIONS, commutes_with_max
+from digitlab.models.neural.parameters import Init, bias, parameter, running_state
 
 
 class Layer:
+    """A layer declares its arrays in `__init__`, and has `forward` and `backward`.
+
+    `backward` is given d, the loss's derivative by what `forward` returned. It returns the
+    derivative by what `forward` was given, and keeps those by its own parameters in `gradients`,
+    under their names. A layer is made anew for each batch, so only its declared arrays last.
+    """
+
     forward: Callable[..., Array]
     backward: Callable[..., Array]
-    gradients: Sequence[Array] = ()
+    gradients: Mapping[str, Array] = {}
+    training = False  # true in a training step, and false in prediction
+    t: Array  # in training, the number of the step, counted from 1
+
+    def commutes_with_pooling(self) -> bool:
+        """Whether max pooling before this layer gives the same as max pooling after it."""
+        return False
+
+    def __str__(self) -> str:
+        return type(self).__name__
 
 
 class Dense(Layer):
-    def __init__(self, W: Array, b: Array) -> None:
-        self.W, self.b = W, b
+    def __init__(self, inputs: int, units: int, init: Init) -> None:
+        self.W = parameter((inputs, units), init.weights, penalised=True)
+        self.b = bias(units, init.biases, init.trains_biases)
 
     def forward(self, x: Array) -> Array:
         self.x = x
         return x @ self.W + self.b
 
     def backward(self, d: Array) -> Array:
-        self.gradients = self.x.T @ d, d.sum(axis=0)
+        self.gradients = {"W": self.x.T @ d, "b": d.sum(axis=0)}
         return d @ self.W.T
 
 
 class Activate(Layer):
-    def __init__(self, f: Activation) -> None:
-        self.f = f
+    """Applies the entry of `ACTIVATIONS` that has this name."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.f = name, ACTIVATIONS[name]
 
     def forward(self, z: Array) -> Array:
         self.z, self.h = z, self.f.value(z)
         return self.h
 
     def backward(self, d: Array) -> Array:
-        return d * self.f.slope(self.z, self.h)
+        return d * self.f.derivative(self.z, self.h)
+
+    def commutes_with_pooling(self) -> bool:
+        return commutes_with_max(self.f.value)
+
+    def __str__(self) -> str:
+        return f"Activate({self.name})"
 
 
 class Dropout(Layer):
-    """Silences a random share of the units in step t, and scales the others up to make good."""
+    """In training, silences a random fraction of the units and scales up the others to match."""
 
-    def __init__(self, share: float, seed: int, t: Array) -> None:
-        self.share, self.seed, self.t = share, seed, t
+    def __init__(self, fraction: float, seed: int) -> None:
+        self.fraction, self.seed = fraction, seed
 
     def forward(self, h: Array) -> Array:
-        self.kept = (uniform(h.shape, self.seed, self.t) >= self.share) / (1 - self.share)
+        if not self.training:
+            return h
+        self.kept = (uniform(h.shape, self.seed, self.t) >= self.fraction) / (1 - self.fraction)
         return h * self.kept
 
     def backward(self, d: Array) -> Array:
         return d * self.kept
 
 
-def forward(layers: Sequence[Layer], x: Array) -> Array:
-    for layer in layers:
-        x = layer.forward(x)
-    return x
+class BatchNorm(Layer):
+    """Brings each column to mean 0 and variance 1, and then applies a learned gain and shift.
 
+    Training uses the batch's own mean and variance. Prediction uses their running averages, so
+    that an image's answer does not depend on the images beside it.
+    """
 
-def backward(layers: Sequence[Layer], d: Array) -> list[Array]:
-    """The gradients of all the weights and biases, in the layers' order."""
-    for layer in reversed(layers):
-        d = layer.backward(d)
-    return [gradient for layer in layers for gradient in layer.gradients]
+    MOMENTUM, EPSILON = 0.1, 1e-5
+
+    def __init__(self, units: int) -> None:
+        self.gain = parameter(units, start=1.0, penalised=False)
+        self.shift = bias(units)
+        self.mean = running_state(units, start=0.0)
+        self.variance = running_state(units, start=1.0)
+
+    def forward(self, z: Array) -> Array:
+        mean, variance = self.mean, self.variance
+        if self.training:
+            mean, variance = z.mean(axis=0), z.var(axis=0)
+        if self.training and len(z) > 1:  # an epoch's last batch may be one row, with no variance
+            # The first steps count equally, so that a short fit keeps nothing of the start.
+            weight = np.maximum(self.MOMENTUM, 1 / self.t)
+            self.mean = (1 - weight) * self.mean + weight * mean
+            self.variance = (1 - weight) * self.variance + weight * variance
+        self.scale = 1 / np.sqrt(variance + self.EPSILON)
+        self.normalised = (z - mean) * self.scale
+        return self.normalised * self.gain + self.shift
+
+    def backward(self, d: Array) -> Array:
+        by_gain, by_shift = (d * self.normalised).sum(axis=0), d.sum(axis=0)
+        self.gradients = {"gain": by_gain, "shift": by_shift}
+        # Each row also moves the batch's mean and variance, and through them all the other rows.
+        through_statistics = (by_shift + self.normalised * by_gain) / len(d)
+        return (d - through_statistics) * (self.gain * self.scale)

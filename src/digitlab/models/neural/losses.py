@@ -1,4 +1,8 @@
-"""A network's outputs o and its loss, from the last layer's logits z and the targets y."""
+"""A network's outputs o and its loss, from the last layer's logits z and the targets y.
+
+Two classes share one logit, which stands for the second. A loss with a softmax must treat that
+case on its own, as `cross_entropy` does.
+"""
 
 from typing import NamedTuple
 
@@ -11,11 +15,11 @@ from digitlab.models.functions import log_loss, log_softmax, sigmoid
 class Loss(NamedTuple):
     outputs: Array
     value: Array  # of each output: an image's loss is the sum of its row
-    slope: Array  # the derivative of that sum by z
+    derivative: Array  # of that sum, by z
 
 
 def cross_entropy(z: Array, y: Array) -> Loss:
-    if z.shape[1] == 1:  # of two classes, it stands for the second
+    if z.shape[1] == 1:
         o = sigmoid(z)
         return Loss(o, log_loss(z, y), o - y)
     log_o = log_softmax(z)

@@ -1,20 +1,18 @@
 """The multilayer perceptron."""
 
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-import numpy as np
 from annotated_types import Ge, Le, MaxLen
 
-from digitlab.core.files import Array
-from digitlab.core.seeds import derive_seed, stream
+from digitlab.core.errors import DigitlabError
+from digitlab.core.seeds import derive_seed
 from digitlab.core.settings import Share
-from digitlab.models.estimator import Examples, Weights
 from digitlab.models.kernels.vocabulary import Shape
 from digitlab.models.neural.activations import ACTIVATIONS
-from digitlab.models.neural.layers import Activate, Dense, Dropout, Layer
-from digitlab.models.neural.network import Network, random_layer
+from digitlab.models.neural.layers import Activate, BatchNorm, Dense, Dropout, Layer
+from digitlab.models.neural.network import Network
+from digitlab.models.neural.parameters import Init, glorot, he
 
 Units = Annotated[int, Ge(1), Le(10**6)]
 CONSTANT_START = 0.01
@@ -24,38 +22,51 @@ CONSTANT_START = 0.01
 class MLP(Network):
     """A fully connected network, with one output for two classes and otherwise one per class.
 
-    After a fit, `weights_` holds a (1 + inputs, units) matrix per layer with the biases in row 0,
-    and `history_` the loss, error sum and accuracy of each epoch.
+    After a fit, `weights_` starts with a (1 + inputs, units) matrix for each dense layer, with the
+    biases in row 0. `history_` holds the loss, error sum and accuracy of each epoch.
     """
 
     hidden: Annotated[tuple[Units, ...], MaxLen(100)] = (100,)
     activation: Literal[*ACTIVATIONS] = "relu"  # type: ignore[valid-type]
+    batch_norm: bool = False
     dropout: Share = 0.0
     init: Literal["random", "constant"] = "random"
 
-    def layers(self, parameters: list[Array], shape: Shape, t: Array | None = None) -> list[Layer]:
-        layers: list[Layer] = [Dense(*parameters[:2])]
-        for k in range(2, len(parameters), 2):
-            layers.append(Activate(ACTIVATIONS[self.activation]))
-            if self.dropout and t is not None:
-                layers.append(Dropout(self.dropout, derive_seed(self.seed, "dropout", k), t))
-            layers.append(Dense(*parameters[k : k + 2]))
-        return layers
+    def layers(self, shape: Shape, outputs: int) -> list[Layer]:
+        layers: list[Layer] = []
+        init, inputs = self.initializer(hidden=True), shape[0] * shape[1]
+        for number, units in enumerate(self.hidden, 1):
+            layers += [Dense(inputs, units, init), *self.activation_layers(units)]
+            if self.dropout:
+                layers.append(Dropout(self.dropout, derive_seed(self.seed, "dropout", 2 * number)))
+            inputs = units
+        return [*layers, Dense(inputs, outputs, self.initializer(hidden=False))]
 
-    def sizes(self, shape: Shape, outputs: int) -> list[tuple[int, int]]:
-        """Each layer's inputs and units."""
-        return list(pairwise([shape[0] * shape[1], *self.hidden, outputs]))
+    def activation_layers(self, units: int) -> list[Layer]:
+        """What follows each hidden dense layer, and each convolution of a CNN."""
+        layers: list[Layer] = []
+        if self.batch_norm:
+            layers.append(BatchNorm(units))
+        return [*layers, Activate(self.activation)]
 
-    def start(self, examples: Examples) -> Weights:
-        """He's variance for a rectifier, and Glorot's for the others."""
-        sizes = self.sizes(examples.shape, examples.outputs)
+    def initializer(self, hidden: bool) -> Init:
+        # Batch norm subtracts the mean, and a bias with it. Its gradient would be mere rounding.
+        trains_biases = not (hidden and self.batch_norm)
         if self.init == "constant":
-            return [np.full((1 + n, units), CONSTANT_START, np.float32) for n, units in sizes]
-        random, he = stream(self.seed, "init"), ACTIVATIONS[self.activation].rectifier
-        return [random_layer(random, n, units, 2 / (n if he else n + units)) for n, units in sizes]
+            return Init(CONSTANT_START, CONSTANT_START, trains_biases)
+        return Init(he if ACTIVATIONS[self.activation].rectifier else glorot, 0.0, trains_biases)
+
+    def validated(self) -> Self:
+        settings = super().validated()
+        if settings.batch_norm and settings.batch_size == 1:
+            raise DigitlabError(
+                "batch_norm: a batch of one image has no variance. Raise batch_size, to 16 or more."
+            )
+        return settings
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
-        sizes = self.sizes(shape, classes)
+        declared = self.stack(shape, classes).declarations.values()
+        sizes = [each.shape for each in declared if not each.is_bias]
         weights = sum(inputs * max(units, 16) for inputs, units in sizes)
         cells = min(self.batch_size, rows) * (classes + sum(inputs for inputs, _ in sizes))
         return 32 * weights + 40 * cells + 12 * rows * classes

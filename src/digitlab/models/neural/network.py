@@ -1,95 +1,104 @@
-"""What the networks share: their settings, and one step of training."""
+"""What the MLP, the CNN and the RNN share: one step of training, and prediction.
 
-from collections.abc import Callable
+A subclass only lists its `layers`. `epochs` repeats the step over the training rows.
+"""
+
 from dataclasses import dataclass
-from typing import Annotated, Literal
 
 import numpy as np
-from annotated_types import Ge, Gt, Le, Lt
 
 from digitlab.core.files import Array
-from digitlab.core.settings import Count, NonNegative, Positive, Seed, Share
-from digitlab.models.estimator import Examples, Formula, History, Learner, Monitor, Weights
+from digitlab.core.seeds import stream
+from digitlab.models.estimator import (
+    Examples,
+    Formula,
+    History,
+    Learner,
+    Monitor,
+    Weights,
+    numbered,
+)
 from digitlab.models.exhibits import Curves, Exhibit
 from digitlab.models.kernels.vocabulary import Shape, matrix
 from digitlab.models.neural.augmentation import warp
-from digitlab.models.neural.epochs import Training
-from digitlab.models.neural.layers import Layer, backward, forward
+from digitlab.models.neural.epochs import Trainee, Training
+from digitlab.models.neural.layers import Layer
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.optimizers import OPTIMIZERS, descend
+from digitlab.models.neural.settings import TrainingSettings
+from digitlab.models.neural.stack import Stack
 
-Strength = Annotated[float, Ge(0), Le(10)]
+Arrays = dict[str, Array]  # by their names in a `Stack`
 
 
 @dataclass(kw_only=True, eq=False)
-class Network(Learner):
-    """docs/params.md explains each setting."""
-
-    loss: Literal[*LOSSES] = "cross_entropy"  # type: ignore[valid-type]
-    label_smoothing: Share = 0.0
-    optimizer: Literal[*OPTIMIZERS] = "adam"  # type: ignore[valid-type]
-    batch_size: Count = 128
-    learning_rate: Positive = 0.004
-    bias_rate: Positive | None = None
-    schedule: Literal["one_cycle", "constant", "inverse_sqrt"] = "one_cycle"
-    l2: NonNegative = 0.0
-    weight_decay: NonNegative = 0.0
-    epochs: Count = 20
-    shuffle: bool = True
-    error_bound: NonNegative = 0.0
-    early_stopping: bool = False
-    validation_fraction: Annotated[float, Gt(0), Lt(1)] = 0.1
-    patience: Count = 10
-    deskew: bool = False
-    affine: Strength = 0.0
-    elastic: Strength = 0.0
-    fade: Annotated[float, Ge(0), Le(1)] = 0.0
-    checkpoint_every: Count = 10
-    seed: Seed = 0
-
-    def start(self, examples: Examples) -> Weights:
+class Network(TrainingSettings, Learner):
+    def layers(self, shape: Shape, outputs: int) -> list[Layer]:
+        """New layers, from unrolled images of this shape to so many logits."""
         raise NotImplementedError
 
-    def layers(self, parameters: list[Array], shape: Shape, t: Array | None = None) -> list[Layer]:
-        """`parameters` are weights and biases in turn. In training, t is the step's number."""
-        raise NotImplementedError
+    def stack(self, shape: Shape, outputs: int) -> Stack:
+        return Stack(self.layers(shape, outputs))
 
-    def step_for(
-        self, parameters: list[Array], m: list[Array], v: list[Array], shape: Shape
-    ) -> Callable[..., Array]:
+    def _step(self, examples: Examples, arrays: Arrays, m: Arrays, v: Arrays) -> Formula:
+        """The function that learns from one batch. m and v are the optimizer's running means."""
+
         def step(x: Array, y: Array, t: Array, rate: Array, bias_rate: Array) -> Array:
-            layers = self.layers(parameters, shape, t)
-            z = forward(layers, x)
-            gradients = backward(layers, LOSSES[self.loss](z, y).slope / len(x))
-            direction = OPTIMIZERS[self.optimizer]
-            for k, (w, g) in enumerate(zip(parameters, gradients, strict=True)):
-                if k % 2:  # weights and biases take turns. A bias is not penalised
-                    descend(w, direction(g, m[k], v[k], t), bias_rate, 0)
-                else:
-                    descend(w, direction(g + self.l2 * w, m[k], v[k], t), rate, self.weight_decay)
+            stack = self.stack(examples.shape, examples.outputs).bind(arrays, t)
+            z = stack.forward(x)
+            stack.backward(LOSSES[self.loss](z, y).derivative / len(x))
+            for name, declared in stack.parameters.items():
+                w, g, decay = arrays[name], stack.gradient(name), 0.0
+                if declared.penalised:
+                    g, decay = g + self.l2 * w, self.weight_decay
+                direction = OPTIMIZERS[self.optimizer](g, m[name], v[name], t)
+                descend(w, direction, bias_rate if declared.is_bias else rate, decay)
+            for name, value in stack.running_state().items():
+                arrays[name][:] = value
             return z
 
         return step
 
-    def parameters_of(self, weights: Weights) -> list[Array]:
-        return [matrix(part) for layer in weights for part in (layer[1:], layer[:1])]
-
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
-        return Training(self, examples, monitor).run()
+        stack = self.stack(examples.shape, examples.outputs)
+        arrays = _matrices(stack.first_values(stream(self.seed, "init")))
+        zeros = {name: np.zeros(each.shape, np.float32) for name, each in stack.parameters.items()}
+        m, v = _matrices(zeros), _matrices(zeros)
+        trainee = Trainee(
+            step=self._step(examples, arrays, m, v),
+            parameters=[arrays[name] for name in stack.parameters],
+            state=[*arrays.values(), *m.values(), *v.values()],
+            weights=lambda: stack.to_weights(arrays),
+            predictor=lambda weights: self.predictor(weights, examples.shape),
+        )
+        return Training(self, trainee, examples, monitor).run()
 
     def _preparation(self, shape: Shape) -> Formula | None:
         return (lambda images: warp(images, shape, deskew=True)) if self.deskew else None
 
     def _formula(self, weights: Weights, shape: Shape) -> Formula:
-        parameters = self.parameters_of(weights)
-        return lambda x: forward(self.layers(parameters, shape), x)
+        outputs = self._outputs_of(weights, shape)
+        arrays = _matrices(self.stack(shape, outputs).from_weights(weights))
+        return lambda x: self.stack(shape, outputs).bind(arrays).forward(x)
+
+    def _outputs_of(self, weights: Weights, shape: Shape) -> int:
+        """The columns of the last matrix of weights and biases, which is the output layer's."""
+        pairs, _ = self.stack(shape, outputs=1).layout()
+        return weights[: len(pairs)][-1].shape[1]
+
+    def named_weights(self) -> Arrays:
+        shape = self.image_shape_
+        stack = self.settings_.stack(shape, self.settings_._outputs_of(self.weights_, shape))
+        pairs, others = stack.layout()
+        matrices, rest = self.weights_[: len(pairs)], self.weights_[len(pairs) :]
+        return numbered(matrices) | dict(zip(others, rest, strict=True))
 
     def outputs_compete(self) -> bool:
         return bool(self.loss != "squared_error")
 
     def idle_params(self) -> set[str]:
         stopping = set() if self.early_stopping else {"validation_fraction", "patience"}
-        return {"checkpoint_every", *stopping, *([] if self.affine or self.elastic else ["fade"])}
+        return {"checkpoint_every", *stopping, *([] if self.distorts else ["fade"])}
 
     def exhibits(self) -> list[Exhibit]:
         return [*self.curves(), *super().exhibits()]
@@ -103,8 +112,6 @@ class Network(Learner):
         ]
 
 
-def random_layer(random: np.random.Generator, inputs: int, outputs: int, variance: float) -> Array:
-    """Uniform weights of this variance, under a row of zero biases."""
-    layer = np.zeros((1 + inputs, outputs), np.float32)
-    layer[1:] = (random.random((inputs, outputs), np.float32) - 0.5) * float(np.sqrt(12 * variance))
-    return layer
+def _matrices(arrays: Arrays) -> Arrays:
+    """Copies that compiled functions can read and change."""
+    return {name: matrix(values) for name, values in arrays.items()}

@@ -1,11 +1,14 @@
 """How a gradient g becomes step number t, counted from 1. m and v are running means, from 0."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from digitlab.core.files import Array
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-WARM_UP = 0.15  # the share of a one-cycle schedule over which the rate rises
+WARM_UP = 0.15  # the fraction of a one-cycle schedule over which the rate rises
 
 
 def sgd(g: Array, m: Array, v: Array, t: Array) -> Array:
@@ -30,10 +33,22 @@ def descend(w: Array, direction: Array, rate: Array, weight_decay: float) -> Non
     w[:] = (1 - rate * weight_decay) * w - rate * direction
 
 
-def schedule_factors(schedule: str, steps: Array, steps_per_epoch: int, epochs: int) -> Array:
-    """What the learning rate is multiplied by at these steps, counted from 0."""
-    if schedule == "one_cycle":
-        done = (steps + 0.5) / (steps_per_epoch * epochs)
-        return np.interp(done, [0, WARM_UP, 1], [0, 1, 0])
-    epoch = 1 + steps // steps_per_epoch
-    return np.ones(len(steps)) / (np.sqrt(epoch) if schedule == "inverse_sqrt" else 1)
+class StepCount(NamedTuple):
+    """How far a fit has come, with an entry for each of some steps."""
+
+    step: Array  # counted from 0
+    epoch: Array  # counted from 1
+    steps: int  # in the whole fit
+
+
+def one_cycle(at: StepCount) -> Array:
+    return np.interp((at.step + 0.5) / at.steps, [0, WARM_UP, 1], [0, 1, 0])
+
+
+# What the learning rate is multiplied by.
+SCHEDULES: dict[str, Callable[[StepCount], Array]] = {
+    "one_cycle": one_cycle,
+    "constant": lambda at: np.ones(len(at.step)),
+    "inverse_sqrt": lambda at: 1 / np.sqrt(at.epoch),
+    "cosine": lambda at: (1 + np.cos(np.pi * at.step / at.steps)) / 2,
+}

@@ -1,18 +1,17 @@
 """The recurrent network: a `gru` over an image's rows, then an output layer on its last state."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from annotated_types import Ge, Le
 
-from digitlab.core.files import Array
-from digitlab.core.seeds import stream
 from digitlab.core.settings import Count, Positive
-from digitlab.models.estimator import Examples, Weights
 from digitlab.models.kernels.vocabulary import Shape
 from digitlab.models.neural.gru import GRU
 from digitlab.models.neural.layers import Dense, Layer
-from digitlab.models.neural.network import Network, random_layer
+from digitlab.models.neural.network import Network
+from digitlab.models.neural.parameters import Init, random_uniform
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,15 +25,9 @@ class RNN(Network):
     learning_rate: Positive = 0.01
     epochs: Count = 10
 
-    def layers(self, parameters: list[Array], shape: Shape, t: Array | None = None) -> list[Layer]:
-        return [GRU(*parameters[:4]), Dense(*parameters[4:])]
-
-    def start(self, examples: Examples) -> Weights:
-        random, units = stream(self.seed, "init"), self.hidden
-        sizes = (examples.shape[1], 3 * units), (units, 3 * units), (units, examples.outputs)
-        layers = [random_layer(random, *size, 1 / (3 * units)) for size in sizes]
-        layers[0][0, units : 2 * units] = 1  # the update gate starts out keeping the state
-        return layers
+    def layers(self, shape: Shape, outputs: int) -> list[Layer]:
+        start = partial(random_uniform, variance=1 / (3 * self.hidden))
+        return [GRU(shape[1], self.hidden, start), Dense(self.hidden, outputs, Init(start))]
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
         tape = min(self.batch_size, rows) * shape[0] * (7 * self.hidden + shape[1])

@@ -1,0 +1,83 @@
+"""How a layer declares the arrays that it owns: its parameters and its running state.
+
+A layer's `__init__` assigns what these functions return to its attributes:
+
+    self.gain = parameter(units, start=1.0, penalised=False)
+
+That is only a declaration. Before `forward` is called, the network puts the real array in its
+place (see `stack`). It is a matrix: a shape of n is short for (1, n).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from digitlab.core.errors import DigitlabError
+from digitlab.core.files import Array
+from digitlab.models.kernels.vocabulary import Shape
+
+# An array's first values: a number for all of it, an array, or a function that draws them.
+Start = float | Array | Callable[[np.random.Generator, Shape], Array]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    shape: Shape
+    start: Start
+    trained: bool = True  # by the optimizer, along its gradient
+    penalised: bool = False
+    is_bias: bool = False
+
+    def first_values(self, random: np.random.Generator) -> Array:
+        values = self.start(random, self.shape) if callable(self.start) else self.start
+        return np.full(self.shape, values, np.float32)
+
+
+def parameter(shape: int | tuple[int, ...], start: Start, *, penalised: bool) -> Array:
+    """An array that is trained. `l2` and `weight_decay` act on it if it is penalised."""
+    return cast(Array, Declaration(_matrix_shape(shape), start, penalised=penalised))
+
+
+def bias(units: int, start: Start = 0.0, trained: bool = True) -> Array:
+    """A parameter that is not penalised, and that follows `bias_rate` if that is set."""
+    return cast(Array, Declaration((1, units), start, trained, is_bias=True))
+
+
+def running_state(shape: int | tuple[int, ...], start: Start) -> Array:
+    """An array without a gradient, to which the layer itself assigns while it is training."""
+    return cast(Array, Declaration(_matrix_shape(shape), start, trained=False))
+
+
+def _matrix_shape(shape: int | tuple[int, ...]) -> Shape:
+    match shape if isinstance(shape, tuple) else (shape,):
+        case (columns,):
+            return 1, columns
+        case (rows, columns):
+            return rows, columns
+    raise DigitlabError(f"a layer's array must have one or two axes, not the shape {shape}.")
+
+
+def random_uniform(random: np.random.Generator, shape: Shape, variance: float) -> Array:
+    return (random.random(shape, np.float32) - 0.5) * float(np.sqrt(12 * variance))
+
+
+def he(random: np.random.Generator, shape: Shape) -> Array:
+    """He's start, for weights under an activation that silences half its inputs."""
+    inputs, _ = shape
+    return random_uniform(random, shape, variance=2 / inputs)
+
+
+def glorot(random: np.random.Generator, shape: Shape) -> Array:
+    """Glorot's start, for weights under any other activation."""
+    inputs, units = shape
+    return random_uniform(random, shape, variance=2 / (inputs + units))
+
+
+class Init(NamedTuple):
+    """How the weights and biases of a dense layer or a convolution start."""
+
+    weights: Start
+    biases: Start = 0.0
+    trains_biases: bool = True  # or else they keep their start
