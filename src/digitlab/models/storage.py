@@ -30,6 +30,7 @@ from digitlab.models.registry import class_of, kind_of
 FORMAT = 3
 _PROBES = 4
 _GAINS = 4, 16, 64  # how much brighter than the training images the probes are shown as well
+_ROUNDING = 1e-4  # of the largest logit
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, OSError)
 
 
@@ -85,13 +86,21 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
         history = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
         with under_key(f"{folder}: "):
             member.restore(np.array(description["classes"]), spec, layers, history)
-        for n, gain in enumerate(arrays["gains"]):
-            if not agree(logits_on(arrays["probes"], member, gain), arrays[f"{index}.logits"][n]):
-                raise DigitlabError(
-                    f"{folder} answers otherwise than when it was saved, so a formula has changed. "
-                    "Use the code that trained it, or train it again with `dvc repro`."
-                )
+        if not _answers_as_saved(member, arrays, index):
+            raise DigitlabError(
+                f"{folder} answers otherwise than when it was saved, so a formula has changed. "
+                "Use the code that trained it, or train it again with `dvc repro`."
+            )
     return model.restore(members) if description["members"] else model
+
+
+def _answers_as_saved(member: Learner, arrays: Mapping[str, Array], index: int) -> bool:
+    for n, gain in enumerate(arrays["gains"]):
+        found, saved = logits_on(arrays["probes"], member, gain), arrays[f"{index}.logits"][n]
+        # A gain also magnifies rounding errors, while a sigmoid keeps the logits small.
+        if not agree(found, saved, _ROUNDING if gain == 1 else 100 * _ROUNDING):
+            return False
+    return True
 
 
 def _migrated(
@@ -136,9 +145,9 @@ def logits_on(probes: Array, member: Learner, gain: float = 1) -> Array:
     return member._run(Pixels(as_floats(pixels) * np.float32(gain), pixels.rows))
 
 
-def agree(found: Array, expected: Array) -> bool:
+def agree(found: Array, expected: Array, fraction: float = _ROUNDING) -> bool:
     """Whether two sets of logits differ by no more than another machine's rounding."""
-    tolerance = 1e-4 * (1 + np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    tolerance = fraction * (1 + np.abs(expected[np.isfinite(expected)]).max(initial=0))
     same_shape = found.shape == expected.shape
     return same_shape and np.allclose(found, expected, 0, tolerance, equal_nan=True)
 
