@@ -93,6 +93,8 @@ def test_only_what_is_declared_so_is_penalised_or_follows_the_bias_rate(digits):
     [
         (lambda d: {}, r'Scale.backward must set self.gradients\["gain"\]'),
         (lambda d: {"gain": d}, r"Scale.backward gives gain a gradient of shape \(\d+, 100\)"),
+        (lambda d: [d.sum(axis=0)], "Scale.gradients must be a dict"),
+        (lambda d: {"x": d}, r"self.x, which would not be trained. Declare it with parameter"),
     ],
 )
 def test_a_missing_or_misshapen_gradient_is_named(gradients, message, digits, monkeypatch):
@@ -104,6 +106,24 @@ def test_a_missing_or_misshapen_gradient_is_named(gradients, message, digits, mo
     for use in (Homemade.fit, check_gradients):
         with pytest.raises(DigitlabError, match=message):
             use(Homemade(), *digits)
+
+
+class Forgetful(Layer):
+    def __init__(self):
+        self.running = {"mean": np.zeros(100)}
+
+    def forward(self, x):
+        self.running["mean"] = 0.9 * self.running["mean"] + 0.1 * x.mean(axis=0)
+        return x
+
+    def backward(self, d):
+        return d
+
+
+def test_state_that_is_not_declared_is_refused(digits, monkeypatch):
+    monkeypatch.setattr(MLP, "activation_layers", lambda *_: [Forgetful()])
+    with pytest.raises(DigitlabError, match=r"self.running\['mean'\], .* running_state"):
+        MLP().fit(*digits)
 
 
 def test_a_model_whose_layers_have_changed_is_refused(digits, tmp_path, monkeypatch):

@@ -92,6 +92,7 @@ class GradientCheck:
         self._derivatives = [self._base.loss.derivative / len(x)]
         for layer in reversed(self._base.stack.layers):
             self._derivatives.insert(0, layer.backward(self._derivatives[0].copy()))
+        self._base.stack.refuse_undeclared_arrays()
 
     def _weights_to_check_at(self) -> Arrays:
         """The start, with noise: a gain of exactly 1, or a bias of 0, would hide a mistake."""

@@ -24,8 +24,10 @@ class Stack:
         self.layers = layers
         self.declarations: dict[str, Declaration] = {}
         self.owners: dict[str, tuple[Layer, str]] = {}  # each array's layer and attribute
+        self._constants: dict[Layer, dict[str, object]] = {}  # what else `__init__` has set
         seen: Counter[str] = Counter()
         for layer in with_sublayers(layers):
+            self._constants[layer] = _plain_values(layer)
             kind = type(layer).__name__
             seen[kind] += 1
             for attribute, value in vars(layer).items():
@@ -54,6 +56,26 @@ class Stack:
     def backward(self, d: Array) -> None:
         for layer in reversed(self.layers):
             d = layer.backward(d)
+        self.refuse_undeclared_arrays()
+
+    def refuse_undeclared_arrays(self) -> None:
+        """An array that a layer means to learn must not be lost in silence."""
+        for layer, constants in self._constants.items():
+            now = _plain_values(layer)
+            for name in constants:
+                if now.get(name) is not constants[name]:
+                    raise DigitlabError(
+                        f"{layer} changes self.{name}, which would not last to the next batch. "
+                        "Declare it with running_state(...), or do not set it in __init__."
+                    )
+            if not isinstance(layer.gradients, Mapping):
+                raise DigitlabError(f"{layer}.gradients must be a dict, by the parameters' names.")
+            for name in layer.gradients:
+                if (layer, name) not in self.owners.values():
+                    raise DigitlabError(
+                        f"{layer} has a gradient for self.{name}, which would not be trained. "
+                        "Declare it with parameter(...)."
+                    )
 
     def gradient(self, name: str) -> Array:
         """What `backward` found for this parameter."""
@@ -117,6 +139,17 @@ def with_sublayers(layers: Iterable[object]) -> Iterator[Layer]:
             yield from with_sublayers(vars(layer).values())
         elif isinstance(layer, list):
             yield from with_sublayers(layer)
+
+
+def _plain_values(layer: Layer) -> dict[str, object]:
+    """The numbers and NumPy arrays among a layer's attributes, and in those that are dicts."""
+    values = dict(vars(layer))
+    for name, value in vars(layer).items():
+        if isinstance(value, dict):
+            values |= {f"{name}[{key!r}]": each for key, each in value.items()}
+    return {
+        name: each for name, each in values.items() if isinstance(each, np.ndarray | int | float)
+    }
 
 
 def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
