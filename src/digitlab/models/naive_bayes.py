@@ -1,4 +1,4 @@
-"""Bernoulli Naive Bayes: within a class, each pixel is lit or not independently of the others."""
+"""Bernoulli Naive Bayes: within a class, each pixel is on or off independently of the others."""
 
 from dataclasses import dataclass
 
@@ -13,15 +13,15 @@ from digitlab.models.kernels.vocabulary import in_turn, matrix
 
 @dataclass(kw_only=True, eq=False)
 class NaiveBayes(Learner):
-    """Bernoulli Naive Bayes on pixels that are lit above `binarize`, with smoothing `alpha`."""
+    """Bernoulli Naive Bayes on pixels that are on above `binarize`, with smoothing `alpha`."""
 
     binarize: Share = 0.5
     alpha: Positive = 1.0
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
-        lit, sizes = _count_lit(examples).T, np.bincount(examples.labels)
-        p = (lit + self.alpha) / (sizes + 2 * self.alpha)  # that a pixel is lit, by class
-        log_on, log_off = np.log(p), np.log((sizes - lit + self.alpha) / (sizes + 2 * self.alpha))
+        on, sizes = _count_on(examples).T, np.bincount(examples.labels)
+        p = (on + self.alpha) / (sizes + 2 * self.alpha)  # that a pixel is on, by class
+        log_on, log_off = np.log(p), np.log((sizes - on + self.alpha) / (sizes + 2 * self.alpha))
         # log P(class) + x log_on + (1 - x) log_off is linear in the pixels x.
         layer = np.vstack([np.log(sizes / sizes.sum()) + log_off.sum(axis=0), log_on - log_off])
         if examples.outputs == 1:
@@ -29,8 +29,8 @@ class NaiveBayes(Learner):
         return [layer.astype(np.float32)], {}
 
 
-def _count_lit(examples: Examples) -> Array:
-    """(class, pixel): in how many images of the class the pixel is lit."""
+def _count_on(examples: Examples) -> Array:
+    """(class, pixel): in how many images of the class the pixel is on."""
     counts = matrix(np.zeros((examples.classes, examples.pixels.matrix.shape[1])))
 
     def add(x: Array, is_of_class: Array) -> None:

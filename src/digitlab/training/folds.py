@@ -29,25 +29,25 @@ from digitlab.training.gradients import gradient_warnings
 from digitlab.training.job import Data, Fit, Job
 from digitlab.training.local import run_locally
 from digitlab.training.outcome import Outcome
-from digitlab.training.pool import Pool
+from digitlab.training.pool import ImagePool
 from digitlab.training.progress import Progress
 
 _MOST_FITS_DRAWN = 10
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitPlan:
     """The keys of an entry under `models` that are about its fits, and not its learner's."""
 
     seeds: Annotated[int, Ge(1), Le(100)] = 1
     refit: bool = False
 
 
-_PLAN_KEYS = [field.name for field in fields(Plan)]
+_PLAN_KEYS = [field.name for field in fields(FitPlan)]
 
 
-def plan_for(settings: Mapping[str, Any]) -> Plan:
-    return build(Plan, {key: settings[key] for key in _PLAN_KEYS if key in settings})
+def plan_for(settings: Mapping[str, Any]) -> FitPlan:
+    return build(FitPlan, {key: settings[key] for key in _PLAN_KEYS if key in settings})
 
 
 def model_for(settings: Mapping[str, Any], seed: int, threshold: float | None) -> Classifier:
@@ -78,7 +78,7 @@ def train(
         own_seed = derive_seed(settings.get("seed", seed), name, *stream)
         return model_for(settings, own_seed, subset.threshold)
 
-    plan, first, pool = plan_for(settings), model(0), Pool(subset, split, extras)
+    plan, first, pool = plan_for(settings), model(0), ImagePool(subset, split, extras)
     seeds = plan.seeds if first.is_random else 1
     refit = plan.refit and isinstance(first, Learner | Committee)
     places = [(run, fold) for run in range(seeds) for fold in range(len(split))]
@@ -162,7 +162,12 @@ def _joined(parts: list[Any]) -> Array | None:
 
 
 def _save(
-    unfitted: Classifier, fits: list[Fit], pool: Pool, rows: Array, fitted_on: str, folder: Path
+    unfitted: Classifier,
+    fits: list[Fit],
+    pool: ImagePool,
+    rows: Array,
+    fitted_on: str,
+    folder: Path,
 ) -> None:
     if not (members := [fit.model for fit in fits if fit.model is not None]):
         return

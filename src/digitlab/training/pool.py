@@ -15,7 +15,7 @@ from digitlab.models.estimator import Classifier
 from digitlab.training.job import Data, Job
 
 
-class Pool:
+class ImagePool:
     def __init__(self, subset: Subset, split: Split, extras: Sequence[Extra]) -> None:
         self.own, self._extras = subset.data, used(extras, TRAIN) + used(extras, TEST)
         self.data, self._fingerprint = Data(self.own.images, self.own.labels), split.fingerprint
