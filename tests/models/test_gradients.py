@@ -112,6 +112,15 @@ def test_a_wrong_loss_is_named(digits, monkeypatch):
     assert culprits(MLP(), digits) == {"the loss cross_entropy"}
 
 
+def test_a_guard_against_the_log_of_zero_raises_no_alarm(digits, monkeypatch):
+    def guarded(z, y):
+        loss = softmax_only(z, y)
+        return loss._replace(value=-y * np.log(loss.outputs + 1e-9))
+
+    monkeypatch.setitem(LOSSES, "cross_entropy", guarded)
+    assert not culprits(CNN(), digits) and not culprits(MLP(), digits)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_softmax_of_one_logit_gets_a_warning(digits, monkeypatch):
     X, y = digits

@@ -5,7 +5,6 @@ how much the loss changes, and the two losses show how much it did. One directio
 parameter's entries at once, so the check costs two forward passes for each parameter.
 """
 
-from statistics import mode
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from digitlab.core.seeds import stream
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Examples
 from digitlab.models.kernels.pixels import as_floats
-from digitlab.models.neural.losses import LOSSES, Loss
+from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.network import Arrays, Network
 from digitlab.models.neural.stack import Stack
 
@@ -64,16 +63,6 @@ class ParameterResult(NamedTuple):
     culprit: str  # empty if it is ok
 
 
-class ForwardPass(NamedTuple):
-    stack: Stack
-    values: list[Array]  # what each layer was given, and then the logits
-    loss: Loss
-
-    @property
-    def mean_loss(self) -> float:
-        return float(self.loss.value.sum()) / len(self.values[0])
-
-
 class GradientCheck:
     """One training step on these examples, which can be run again with a parameter moved."""
 
@@ -87,40 +76,43 @@ class GradientCheck:
         x = as_floats(examples.pixels).astype(float)
         x *= np.geomspace(1, 8, len(x))[:, None] / (abs(x).max() or 1)
 
-        self._base = self._forward(self._arrays, [x])
-        # Backpropagation's derivative of the mean loss by each of `values`.
-        self._derivatives = [self._base.loss.derivative / len(x)]
-        for layer in reversed(self._base.stack.layers):
+        # One pass keeps what each layer was given, and the mean loss's derivative by it.
+        self._base = self._bound(self._arrays)
+        self._values = _continued(self._base, [x])
+        # The loss sees logits of ordinary size, where a guard such as log(o + 1e-9) has no effect.
+        self._logit_scale = 1 / max(1, abs(self._values[-1]).max() / 3)
+        self._mean_loss, d = self._loss(self._values[-1])
+        self._derivatives = [d]
+        for layer in reversed(self._base.layers):
             self._derivatives.insert(0, layer.backward(self._derivatives[0].copy()))
-        self._base.stack.refuse_undeclared_arrays()
+        self._base.refuse_undeclared_arrays()
 
     def _weights_to_check_at(self) -> Arrays:
         """The start, with noise: a gain of exactly 1, or a bias of 0, would hide a mistake."""
         stack = self._stack()
         arrays = {name: a.astype(float) for name, a in stack.first_values(self._random).items()}
         for name in stack.parameters:
-            arrays[name] += self._direction(arrays[name].shape) / 4
+            w, noise = arrays[name], self._random.random(arrays[name].shape) - 0.5
+            arrays[name] = w * (1 + noise) if w.all() else w + noise / np.sqrt(len(w))
         return arrays
 
     def _stack(self) -> Stack:
         return self._network.stack(self._examples.shape, self._examples.outputs)
 
-    def _direction(self, shape: tuple[int, ...]) -> Array:
-        """Random entries, of a size that moves each of a layer's outputs by about 1."""
-        return (self._random.random(shape) - 0.5) * np.sqrt(12 / shape[0])
-
-    def _forward(self, arrays: Arrays, known: list[Array]) -> ForwardPass:
-        """Go on from the first few `values`. It is always step 1, which holds dropout fixed."""
-        stack, values = self._stack(), list(known)
+    def _bound(self, arrays: Arrays) -> Stack:
+        """It is always step 1, which holds dropout fixed, and the running state is a copy."""
+        stack = self._stack()
         state = {name: a.copy() for name, a in arrays.items() if name not in stack.parameters}
-        stack.bind(arrays | state, t=np.array(1.0))
-        for layer in stack.layers[len(known) - 1 :]:
-            values.append(layer.forward(values[-1].copy()))  # it may work in place
-        return ForwardPass(stack, values, LOSSES[self._network.loss](values[-1], self._y))
+        return stack.bind(arrays | state, t=np.array(1.0))
+
+    def _loss(self, z: Array) -> tuple[float, Array]:
+        """The mean over the rows, and its derivative by the logits."""
+        _, value, derivative = LOSSES[self._network.loss](z * self._logit_scale, self._y)
+        return value.sum() / len(z), derivative * self._logit_scale / len(z)
 
     @np.errstate(all="ignore")
     def results(self) -> list[ParameterResult]:
-        return [self._result(name) for name in self._base.stack.parameters]
+        return [self._result(name) for name in self._base.parameters]
 
     def _result(self, name: str) -> ParameterResult:
         failures = []
@@ -129,31 +121,47 @@ class GradientCheck:
                 return result
             failures.append(result)
         # A kink may have spoiled one attempt too, and have drawn the blame there.
-        return failures[0]._replace(culprit=mode(each.culprit for each in failures))
+        culprits = [each.culprit for each in failures]
+        return failures[0]._replace(culprit=max(culprits, key=culprits.count))
 
     def _attempt(self, name: str, step: float) -> ParameterResult:
-        stack, w = self._base.stack, self._arrays[name]
-        first, gradient = stack.place_of(name), stack.gradient(name)
-        move, known = step * self._direction(w.shape), self._base.values[: first + 1]
-        ahead = self._forward(self._arrays | {name: w + move}, known)
-        behind = self._forward(self._arrays | {name: w - move}, known)
+        w, gradient, first = (
+            self._arrays[name],
+            self._base.gradient(name),
+            self._base.place_of(name),
+        )
+        # Entries of this size move each of the layer's outputs by about `step`.
+        spread = step / np.sqrt(len(w))
+        move = (self._random.random(w.shape) - 0.5) * (spread * np.sqrt(12))
+        known = self._values[: first + 1]
+        ahead = _continued(self._bound(self._arrays | {name: w + move}), known)
+        behind = _continued(self._bound(self._arrays | {name: w - move}), known)
 
         predicted = np.sum(gradient * move)
-        measured = (ahead.mean_loss - behind.mean_loss) / 2
+        measured = (self._loss(ahead[-1])[0] - self._loss(behind[-1])[0]) / 2
         # By chance both may be near 0, so the error is relative to the usual size of such a change.
-        usual = step * np.sqrt(np.sum(gradient**2) / len(w))
-        size = np.nanmax([usual, abs(measured), _ROUNDING * (1 + abs(self._base.mean_loss))])
+        usual = spread * np.sqrt(np.sum(gradient**2))
+        size = np.nanmax([usual, abs(measured), _ROUNDING * (1 + abs(self._mean_loss)), 0])
         error = float(abs(predicted - measured) / size)
         if error < TOLERANCE:
             return ParameterResult(name, error, True, "")
 
-        # The change of each later value, times the derivative by it, predicts the same change of
-        # the loss. The mistake lies where one prediction departs from the next.
-        later = zip(self._derivatives, ahead.values, behind.values, strict=True)
-        by_values = [np.sum(d * (a - b)) / 2 for d, a, b in list(later)[first + 1 :]]
-        departures = abs(np.diff([predicted, *by_values, measured]))
-        suspects = [f"the layer {layer}" for layer in stack.layers[first:]]
+        # The change of each later value, times the derivative by it, predicts the same change.
+        later = list(zip(self._derivatives, ahead, behind, strict=True))[first + 1 :]
+        predictions = [predicted, *(np.sum(d * (a - b)) / 2 for d, a, b in later), measured]
+        return ParameterResult(name, error, False, self._culprit(predictions, first, size))
+
+    def _culprit(self, predictions: list[float], first: int, size: float) -> str:
+        """The last place at which one prediction departs from the next. It spoils all before it."""
+        suspects = [f"the layer {layer}" for layer in self._base.layers[first:]]
         suspects.append(f"the loss {self._network.loss}")
-        # Of several, the one nearest the loss spoils all before it.
-        wrong = np.flatnonzero(~(departures < TOLERANCE * size / len(departures)))
-        return ParameterResult(name, error, False, suspects[wrong[-1]])
+        agrees = abs(np.diff(predictions)) < TOLERANCE * size / len(predictions)
+        return suspects[np.flatnonzero(~agrees)[-1]]
+
+
+def _continued(stack: Stack, known: list[Array]) -> list[Array]:
+    """What each layer is given, and then the logits. The first few are known."""
+    values = list(known)
+    for layer in stack.layers[len(known) - 1 :]:
+        values.append(layer.forward(values[-1].copy()))  # it may work in place
+    return values
