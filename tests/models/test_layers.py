@@ -8,7 +8,7 @@ from scipy.io import loadmat
 
 from digitlab import MLP, DigitlabError, check_gradients, load_model, save_model
 from digitlab.models.neural.layers import Activate, Dense, Layer
-from digitlab.models.neural.parameters import Init, glorot, parameter, running_state
+from digitlab.models.neural.parameters import Init, bias, glorot, parameter, running_state
 from digitlab.models.registry import KINDS
 from digitlab.serving import exports
 
@@ -74,6 +74,17 @@ def test_a_new_layers_arrays_are_trained_and_kept(compiled, digits, tmp_path, mo
     assert arrays["Scale1_assigned"] == 40 and (arrays["Scale1_changed"] == 45).all()
     assert 0 < abs(arrays["Scale1_gain"] - 2).max() < 1
     assert (arrays["W3"] == model.weights_[2][1:]).all()
+
+
+def test_a_network_needs_no_matrix_with_biases(digits, monkeypatch):
+    def biases_first(self, inputs, units, init):
+        self.b, self.W = bias(units), parameter((inputs, units), init.weights, penalised=True)
+
+    expected = MLP(hidden=(), epochs=2).fit(*digits).logits(digits[0])
+    monkeypatch.setattr(Dense, "__init__", biases_first)
+    model = MLP(hidden=(), epochs=2).fit(*digits)
+    assert list(model.named_weights()) == ["Dense1.b", "Dense1.W"]
+    assert (model.logits(digits[0]) == expected).all()
 
 
 def test_only_what_is_declared_so_is_penalised_or_follows_the_bias_rate(digits):

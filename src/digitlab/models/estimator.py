@@ -73,7 +73,7 @@ class Learner(Classifier):
     """
 
     binarize: Share | None = None
-    images_at_once: ClassVar[int | None] = None  # that `_formula` is compiled for, if not as usual
+    images_at_once: ClassVar[int | None] = None  # in prediction. None chooses by the weights
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
         raise NotImplementedError

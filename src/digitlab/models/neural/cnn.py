@@ -86,13 +86,13 @@ class CNN(MLP):
         return 4 * batch * sum(cells) + super().memory_needed(rows, shape, classes)
 
     def least_memory(self) -> float:
-        """That of the dense layers: no image is small enough to stand for all in a block."""
+        """That of the dense layers alone: the blocks would refuse an image of one pixel."""
         return MLP(hidden=self.hidden).least_memory()
 
     def exhibits(self) -> list[Exhibit]:
-        if not self.settings_.channels:
-            return super().exhibits()
         side = self.settings_.kernel
+        if not self.settings_.channels or len(self.weights_[0]) != 1 + side**2:
+            return super().exhibits()
         filters = np.reshape(self.coef_[:MOST_PICTURES], (-1, side, side))
         return [*self.curves(), Pictures(f"{len(filters)} first-layer filters", filters, [])]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.seeds import stream
 from digitlab.models.estimator import (
@@ -82,9 +83,15 @@ class Network(TrainingSettings, Learner):
         return lambda x: self.stack(shape, outputs).bind(arrays).forward(x)
 
     def _outputs_of(self, weights: Weights, shape: Shape) -> int:
-        """The columns of the last matrix of weights and biases, which is the output layer's."""
-        pairs, _ = self.stack(shape, outputs=1).layout()
-        return weights[: len(pairs)][-1].shape[1]
+        """The number of outputs with which the layers have these weights."""
+        shapes = [each.shape for each in weights]
+        for _, columns in reversed(shapes):
+            if self.stack(shape, columns).weight_shapes() == shapes:
+                return columns
+        raise DigitlabError(
+            "the model's weights do not fit its layers, so those have changed since it was "
+            "trained. Use the code that trained it, or train it again with `dvc repro`."
+        )
 
     def named_weights(self) -> Arrays:
         shape = self.image_shape_

@@ -32,7 +32,7 @@ class Declaration:
 
     def first_values(self, random: np.random.Generator) -> Array:
         values = self.start(random, self.shape) if callable(self.start) else self.start
-        return np.full(self.shape, values, np.float32)
+        return np.broadcast_to(np.asarray(values, np.float32), self.shape)
 
 
 def parameter(shape: int | tuple[int, ...], start: Start, *, penalised: bool) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
+from digitlab.models.kernels.vocabulary import Shape
 from digitlab.models.neural.layers import Layer
 from digitlab.models.neural.parameters import Declaration
 
@@ -24,10 +25,9 @@ class Stack:
         self.layers = layers
         self.declarations: dict[str, Declaration] = {}
         self.owners: dict[str, tuple[Layer, str]] = {}  # each array's layer and attribute
-        self._constants: dict[Layer, dict[str, object]] = {}  # what else `__init__` has set
+        self._constants = [(layer, _plain_values(layer)) for layer in with_sublayers(layers)]
         seen: Counter[str] = Counter()
         for layer in with_sublayers(layers):
-            self._constants[layer] = _plain_values(layer)
             kind = type(layer).__name__
             seen[kind] += 1
             for attribute, value in vars(layer).items():
@@ -60,7 +60,7 @@ class Stack:
 
     def refuse_undeclared_arrays(self) -> None:
         """An array that a layer means to learn must not be lost in silence."""
-        for layer, constants in self._constants.items():
+        for layer, constants in self._constants:
             now = _plain_values(layer)
             for name in constants:
                 if now.get(name) is not constants[name]:
@@ -118,17 +118,17 @@ class Stack:
     def from_weights(self, weights: list[Array]) -> dict[str, Array]:
         """The way back from `to_weights`."""
         pairs, others = self.layout()
-        arrays = dict(zip(others, weights[len(pairs) :], strict=False))
-        for (W, b), matrix in zip(pairs, weights, strict=False):
+        arrays = dict(zip(others, weights[len(pairs) :], strict=True))
+        for (W, b), matrix in zip(pairs, weights[: len(pairs)], strict=True):
             arrays[W], arrays[b] = matrix[1:], matrix[:1]
-        declared = {name: each.shape for name, each in self.declarations.items()}
-        found = {name: array.shape for name, array in arrays.items()}
-        if found != declared or len(weights) != len(pairs) + len(others):
-            raise DigitlabError(
-                "the model's weights do not fit its layers, so those have changed since it was "
-                "trained. Use the code that trained it, or train it again with `dvc repro`."
-            )
         return arrays
+
+    def weight_shapes(self) -> list[Shape]:
+        """Those of the arrays that `to_weights` gives."""
+        pairs, others = self.layout()
+        shapes = {name: each.shape for name, each in self.declarations.items()}
+        matrices = [(1 + shapes[W][0], shapes[W][1]) for W, _ in pairs]
+        return [*matrices, *(shapes[name] for name in others)]
 
 
 def with_sublayers(layers: Iterable[object]) -> Iterator[Layer]:
@@ -137,7 +137,7 @@ def with_sublayers(layers: Iterable[object]) -> Iterator[Layer]:
         if isinstance(layer, Layer):
             yield layer
             yield from with_sublayers(vars(layer).values())
-        elif isinstance(layer, list):
+        elif isinstance(layer, list | tuple):
             yield from with_sublayers(layer)
 
 
