@@ -1,36 +1,19 @@
 """Compiled code against the NumPy that defines it."""
 
-import os
-import platform
-import shutil
-import subprocess
-import sys
-from contextlib import contextmanager
 from unittest import mock
 
-import arm
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from random_programs import on_threads
 
-from digitlab import DigitlabError
-from digitlab.core.files import PACKAGE
-from digitlab.models.kernels import team, vocabulary
+from digitlab.models.kernels import vocabulary
 from digitlab.models.kernels.pixels import Pixels
 from digitlab.models.kernels.vocabulary import in_turn, matrix, neighbours, row_by_row, uniform
 
 sizes = st.sampled_from([1, 2, 5, 15, 16, 17, 47, 63, 64, 65, 100, 129, 200])
 seeds = st.integers(0, 1000)
-
-
-@contextmanager
-def on_threads(count):
-    with (
-        mock.patch.multiple(team, WORTH_WAKING=1e-9, WORTH_WAITING=1e-9),
-        mock.patch.dict(os.environ, DIGITLAB_WORKERS=str(count)),
-    ):
-        yield
 
 
 def check(work, **tolerance):
@@ -153,30 +136,6 @@ def test_a_product_reads_a_matrix_as_it_was_when_written():
     check(work)
 
 
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (
-            lambda x: print(np.linalg.norm(x)),
-            r"print\(np.linalg.norm\(x\)\).*\n.*np.linalg.norm is not",
-        ),
-        (lambda x: print(x), r"test_kernels.py, line \d+\n.*print\(x\).*\n.*no values"),
-        (lambda x: x if x > 0 else 0, "no values that Python could print or test"),
-        (lambda x: (np.minimum(x, 0, out=x), x + 1), "changed in place under another name"),
-        (lambda x: x.sum(axis=-1), "keepdims=True"),
-        (lambda x: x.ravel(), r"\.ravel is not among"),
-        (lambda x: x.reshape(-1), "only to join whole rows"),
-        (lambda x: x.reshape(4, 3), "only to join whole rows"),
-        (lambda x: x @ x, r"\(3, 4\) cannot be multiplied by one of \(3, 4\)"),
-        (lambda x: x * (np.random.default_rng().random(x.shape) > 0.5), "recorded once"),
-    ],
-)
-def test_what_does_not_compile_is_told_in_a_few_lines(function, cause):
-    with pytest.raises(DigitlabError, match=cause) as caught:
-        in_turn(function, 3)(np.ones((3, 4)))
-    assert "NUMBA_DISABLE_JIT=1" in str(caught.value) and str(caught.value).count("\n") < 4
-
-
 def test_rows_beyond_an_array_are_not_read():
     found = row_by_row(lambda x: x, 4)(Pixels(np.eye(3, dtype="f4"), np.array([-(10**12), 10**12])))
     assert found.tolist() == [[1, 0, 0], [0, 0, 1]]
@@ -185,55 +144,3 @@ def test_rows_beyond_an_array_are_not_read():
 def test_the_callers_denormals_survive():
     in_turn(lambda x: x + 1, 1)(np.ones((1, 1)))
     assert np.float32(1e-30) * np.float32(1e-10) > 0
-
-
-FIT = """
-import hashlib, sys, numpy as np, digitlab
-random = np.random.default_rng(0)
-X, y = np.uint8(random.integers(256, size=(90, 9, 9)) * (random.random((90, 9, 9)) < 0.2)), np.arange(90) % 3
-models = [digitlab.MLP(hidden=(70,), epochs=2, batch_size=32, deskew=True, elastic=0.5, dropout=0.1)]
-if "all" in sys.argv:
-    models += [digitlab.MLP(optimizer="sgd", batch_size=1, epochs=1), digitlab.OneVsAll(), digitlab.RNN(hidden=5, epochs=1)]
-    models += [digitlab.CNN(channels=(20,), convolutions=2, kernel=3, padding=True, batch_size=45, epochs=1)]
-print(hashlib.sha256(b"".join(w.tobytes() for m in models for w in m.fit(X, y).weights_)).hexdigest())
-"""  # noqa: E501
-
-
-def weights_with(*arguments, python=(sys.executable,), before="", **variables):
-    command = [*python, "-c", before + FIT, *arguments]
-    return subprocess.check_output(command, env=os.environ | variables, text=True)
-
-
-@pytest.mark.parametrize("wide", [False, True])
-def test_the_code_for_avx2_and_for_avx512_gives_the_same_bits_on_this_cpu(wide, tmp_path):
-    """LLVM makes up for the instructions that this CPU lacks."""
-    force = "from digitlab.models.kernels import native\n"
-    force += f"native.has_avx512, digest = lambda: {wide}, native.digest\n"
-    force += f"native.digest = lambda *parts: digest(*parts, '{wide}')\n"
-    assert weights_with("all", before=force) == weights_with("all")
-
-
-@pytest.mark.slow
-def test_the_real_arm_wheels_give_the_same_bits(tmp_path):
-    if not shutil.which("qemu-aarch64") or platform.freedesktop_os_release()["ID"] != "debian":
-        pytest.skip("this needs Debian, with its package qemu-user")
-    python, wheels = arm.install(tmp_path)
-    on_arm = "import platform\nassert platform.machine() == 'aarch64'\n"
-    path = f"{wheels}:{PACKAGE.parent}"
-    assert weights_with("all", python=python, before=on_arm, PYTHONPATH=path) == weights_with("all")
-
-
-def test_a_damaged_or_unusable_cache_only_costs_time(tmp_path):
-    expected, kernels = weights_with(DIGITLAB_CACHE=str(tmp_path)), tmp_path / "kernels"
-    for index, file in enumerate(list(kernels.iterdir())):
-        content = file.read_bytes()
-        file.write_bytes(content[:-99] if index % 2 else content[:99] + bytes(len(content) - 99))
-    stale = [
-        kernels / name for name in ("0123456789abcdef0123-0.68.1", ".partial-000000-1-x", "mine")
-    ]
-    for folder in stale:
-        folder.mkdir()
-        os.utime(folder, (0, 0))
-    assert weights_with(DIGITLAB_CACHE=str(tmp_path)) == expected
-    assert [folder.exists() for folder in stale] == [False, False, True]
-    assert weights_with(DIGITLAB_CACHE=str(file / "under a file")) == expected

@@ -81,7 +81,7 @@ def test_takes_two_classes_with_any_names(estimator, digits):
 def test_has_the_same_bits_on_any_number_of_threads(estimator, mnist, monkeypatch):
     results = set()
     for name in ("WORTH_WAKING", "WORTH_WAITING"):
-        monkeypatch.setattr(f"digitlab.models.kernels.team.{name}", 1e-9)
+        monkeypatch.setattr(f"digitlab.models.kernels.run.threads.{name}", 1e-9)
     for threads in "123":
         monkeypatch.setenv("DIGITLAB_WORKERS", threads)
         estimator.fit(mnist.images[:203], mnist.labels[:203])
@@ -93,7 +93,7 @@ def test_plain_numpy_gives_the_compiled_model(estimator, digits, monkeypatch):
     X, y, unseen, _ = digits
     compiled = clone(estimator).fit(X[:100], y[:100]).predict_proba(unseen)
     monkeypatch.setattr("digitlab.models.kernels.vocabulary.COMPILED", False)
-    monkeypatch.delattr("digitlab.models.kernels.batches.Program")
+    monkeypatch.delattr("digitlab.models.kernels.run.batches.Program")
     plain = estimator.fit(X[:100], y[:100]).predict_proba(unseen)
     np.testing.assert_allclose(plain, compiled, atol=5e-3)
 

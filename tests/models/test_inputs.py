@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from digitlab import MLP, Committee, DigitlabError, NaiveBayes, OneVsAll, load_model, save_model
 from digitlab.models.estimator import Learner
-from digitlab.models.kernels.narrowing import as_bytes
+from digitlab.models.kernels.grey_levels import as_grey_levels
 from digitlab.models.kernels.pixels import as_floats
 from digitlab.models.registry import new_model
 
@@ -52,13 +52,13 @@ def test_grey_levels_of_any_type_give_what_bytes_give(form, digits, tmp_path):
     st.sampled_from([0.5, 256, -1, 1e-3, np.nan, np.inf, 2.0**31]),
     st.integers(-40, 40),
 )
-def test_only_exact_grey_levels_are_kept_as_bytes(kind, order, stray, place):
+def test_only_exact_grey_levels_are_kept_as_grey_levels(kind, order, stray, place):
     levels, unit = np.random.default_rng(0).integers(256, size=(601, 37)), 1 + 254 * (kind != "i8")
     X = np.array(levels / unit, kind, order=order)
-    narrow, found = as_bytes(X)
+    narrow, found = as_grey_levels(X)
     assert found == unit and (narrow == levels).all() and narrow.flags.c_contiguous
     X.flat[place] = stray if kind != "i8" or stray in (256, -1) else 2**40
-    assert as_bytes(X) is None
+    assert as_grey_levels(X) is None
 
 
 FORMS = {

@@ -12,7 +12,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.models.kernels.narrowing import as_bytes
+from digitlab.models.kernels.grey_levels import as_grey_levels
 from digitlab.models.kernels.pixels import Pixels, as_floats, take
 
 _ROWS_AT_ONCE = 256
@@ -190,7 +190,7 @@ def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
 def _read(X: Any, rows: Array | None) -> Batch:
     """The chosen rows of X, kept as bytes if that loses nothing."""
     X = X if _is_plain(X) else _as_plain(X)
-    narrow, unit = (rows is None and X.itemsize > 1 and as_bytes(X)) or (X, 1)
+    narrow, unit = (rows is None and X.itemsize > 1 and as_grey_levels(X)) or (X, 1)
     fits = narrow.dtype.char in "B?" or (X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 256)
     matrix = np.ascontiguousarray(narrow, np.uint8 if fits else np.float32).reshape(len(X), -1)
     chosen = np.arange(len(X)) if rows is None else np.arange(len(X))[rows]

@@ -11,8 +11,10 @@ from digitlab.models.answers import scores_of
 from digitlab.models.estimator import Learner
 from digitlab.models.functions import log_softmax
 from digitlab.models.kernels import vocabulary
-from digitlab.models.kernels.tracing import Symbol, trace
-from digitlab.models.kernels.winograd import Plan
+from digitlab.models.kernels.trace import nodes
+from digitlab.models.kernels.trace.nodes import Node
+from digitlab.models.kernels.trace.tracer import BatchSpec, Signature, trace
+from digitlab.models.kernels.winograd import ConvolutionPlan
 from digitlab.models.neural.rnn import RNN
 from digitlab.models.storage import agree, load_model, logits_on, members_of, probes_for
 
@@ -25,15 +27,33 @@ except ImportError as error:
     ) from error
 
 _OPSET = 17
+_TRACED_ROWS = 2  # the graph takes any number
+# ONNX's names for the compiler's primitives. The others are in `_Graph.elementwise`.
 _NAMES = {
+    "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
     "negative": "Neg",
-    "T": "Transpose",
+    "positive": "Identity",
+    "absolute": "Abs",
+    "maximum": "Max",
+    "minimum": "Min",
+    "floor": "Floor",
+    "sqrt": "Sqrt",
+    "power": "Pow",
+    "exp": "Exp",
+    "log": "Log",
+    "tanh": "Tanh",
+    "erf": "Erf",
 }
-_NAMES |= {"absolute": "Abs", "maximum": "Max", "minimum": "Min", "product": "MatMul"}
-_NAMES |= {"positive": "Identity"}
+_COMPARISONS = {
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "equal": "Equal",
+}
 
 
 class _Graph:
@@ -56,43 +76,82 @@ class _Graph:
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
         return str(self.Constant(value=numpy_helper.from_array(array)))
 
-    def translate(self, x: Symbol, given: list[str]) -> Any:
-        match x.op:
-            case "input":
+    def translate(self, node: Node, given: list[str]) -> Any:
+        """Add what computes one node of a traced formula. `given` names its operands."""
+        columns = node.shape[1]
+        if not isinstance(node, nodes.ElementwiseNode):
+            given = self.with_whole_constants(node, given)
+        match node:
+            case nodes.InputNode():
                 return "pixels"
-            case "matrix" | "constant":
-                return self.constant(np.array(x) if x.op == "matrix" else x.detail)
-            case "greater" | "equal":
-                return self.Cast(getattr(self, x.op.title())(*given), to=TensorProto.FLOAT)
+            case nodes.ConstantNode():
+                return self.constant(node.value)
+            case nodes.StoredNode():
+                return self.constant(node.panels.read())
+            case nodes.ElementwiseNode():
+                return self.elementwise(node.op, given)
+            case nodes.ProductNode():
+                return self.MatMul(*given)
+            case nodes.TransposeNode():
+                return self.Transpose(*given)
+            case nodes.RowReductionNode(op="sum"):
+                return self.ReduceSum(*given, [1])
+            case nodes.RowReductionNode():
+                return getattr(self, f"Reduce{node.op.title()}")(*given, axes=[1])
+            case nodes.ColumnsNode():
+                return self.Slice(*given, [node.start], [node.start + columns], [1])
+            case nodes.HStackNode():
+                return self.Concat(*given, axis=1)
+            case nodes.ReshapeNode():
+                return self.Reshape(*given, [-1, columns])
+            case nodes.ConvolutionNode(part="forward"):
+                return self.convolve(given[0], given[1], node.plan)
+            case nodes.CornerNode(corner=(height, width, position)):
+                images = self.Reshape(*given, [-1, height, width, columns])
+                ends = [height // 2 * 2, width // 2 * 2]
+                picked = self.Slice(images, divmod(position, 2), ends, [1, 2], [2, 2])
+                return self.Reshape(picked, [-1, columns])
+            case nodes.NeighbourNode():
+                source = given[0]
+                first = self.Clip(given[1], 0.0, node.operands[0].shape[1] - 2.0)
+                places = self.Add(self.Cast(first, to=TensorProto.INT64), node.side)
+                return self.GatherElements(source, self.with_rows_of(source, places), axis=1)
+        raise DigitlabError(f"ONNX is not written for a formula with {node.label}.")
+
+    def elementwise(self, op: str, given: list[str]) -> Any:
+        """Booleans are floats of 0 and 1, as in the compiler."""
+        if op in _NAMES:
+            return getattr(self, _NAMES[op])(*given)
+        if op in _COMPARISONS:
+            return self.Cast(getattr(self, _COMPARISONS[op])(*given), to=TensorProto.FLOAT)
+        match op:
+            case "not_equal":
+                return self.Sub(1.0, self.elementwise("equal", given))
             case "where":
                 return self.Where(self.Cast(given[0], to=TensorProto.BOOL), *given[1:])
             case "log1p":
                 return self.Log(self.Add(*given, 1.0))
-            case "sum":
-                return self.ReduceSum(*given, [1])
-            case "max":
-                return self.ReduceMax(*given, axes=[1])
-            case "columns":
-                return self.Slice(*given, [x.detail], [x.detail + x.shape[1]], [1])
-            case "hstack":
-                return self.Concat(*given, axis=1)
-            case "join" | "cut":
-                return self.Reshape(*given, [-1, x.shape[1]])
-            case "convolve":
-                return self.convolve(given[0], given[1], x.detail)
-            case "corner":
-                height, width, corner = x.detail
-                images = self.Reshape(*given, [-1, height, width, x.shape[1]])
-                ends = [height // 2 * 2, width // 2 * 2]
-                picked = self.Slice(images, divmod(corner, 2), ends, [1, 2], [2, 2])
-                return self.Reshape(picked, [-1, x.shape[1]])
-            case "neighbour":
-                first = self.Clip(given[1], 0.0, x.inputs[0].shape[1] - 2.0)
-                places = self.Add(self.Cast(first, to=TensorProto.INT64), x.detail)
-                return self.GatherElements(given[0], places, axis=1)
-        return getattr(self, _NAMES.get(x.op, x.op.title()))(*given)
+            case "expm1":
+                return self.Sub(self.Exp(*given), 1.0)
+        raise DigitlabError(f"ONNX's name for {op} is missing from the table in {__file__}.")
 
-    def convolve(self, x: str, W: str, plan: Plan) -> Any:
+    def with_whole_constants(self, node: Node, given: list[str]) -> list[str]:
+        """A constant is a single number, so it has to be spread out for all but arithmetic."""
+        operands = list(zip(node.operands, given, strict=True))
+        others = [name for each, name in operands if not isinstance(each, nodes.ConstantNode)]
+
+        def spread(constant: Node, name: str) -> Any:
+            if isinstance(node, nodes.HStackNode) and others:  # it may need a row for each image
+                return self.with_rows_of(others[0], self.Expand(name, [1, constant.shape[1]]))
+            return self.Expand(name, constant.shape)
+
+        return [name if name in others else spread(each, name) for each, name in operands]
+
+    def with_rows_of(self, other: str, x: str) -> Any:
+        """x, with its row repeated if it has only one."""
+        return self.Expand(x, self.Concat(self.Shape(other, end=1), [1], axis=0))
+
+    def convolve(self, x: str, W: str, plan: ConvolutionPlan) -> Any:
         """ONNX has the channels before the pixels."""
         images = self.Transpose(
             self.Reshape(x, [-1, *plan.shape, plan.channels]), perm=[0, 3, 1, 2]
@@ -113,11 +172,12 @@ def write_onnx(folder: Path, out: Path) -> None:
         )
     if not vocabulary.COMPILED:
         raise DigitlabError("ONNX is made from the compiled formulas. Unset NUMBA_DISABLE_JIT.")
-    names: dict[Symbol, str] = {}
-    pixels = Symbol("input", (), (2, model.n_features_in_))
-    operations, (probabilities, *logits) = trace(lambda x: _outputs(members, x), [pixels])
-    for x in operations:
-        names[x] = graph.translate(x, [names[each] for each in x.inputs])
+    signature = Signature(_TRACED_ROWS, (BatchSpec(model.n_features_in_),), row_by_row=True)
+    traced = trace(lambda x: _outputs(members, x), signature)
+    names: dict[Node, str] = {}
+    for node in traced.nodes:
+        names[node] = graph.translate(node, [names[each] for each in node.operands])
+    probabilities, *logits = traced.results
     graph.Identity(names[probabilities], name="probabilities")
     labels = classes if classes.dtype.kind == "i" else classes.astype(str).astype(object)
     graph.Gather(labels, graph.ArgMax("probabilities", axis=1, keepdims=0), name="label")

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 
+from digitlab.models.kernels.run.threads import cancelled_by
 from digitlab.training.job import Data, Fit, Job, run
 from digitlab.training.progress import Progress
 
@@ -17,7 +18,8 @@ def run_locally(jobs: list[Job], data: Data, most_at_once: int, progress: Progre
             progress.update(index, share, **figures)
 
         report(0)
-        fit = run(jobs[index], data, report, progress.say)
+        with cancelled_by(stopped):
+            fit = run(jobs[index], data, report, progress.say)
         report(1)
         return fit
 

@@ -1,11 +1,18 @@
-"""What makes the learners' NumPy fast. They import only `vocabulary`, `pixels` and `narrowing`.
+"""A small compiler that makes the learners' NumPy fast. docs/compiler.md is its guide.
 
-    tracing      runs a formula once on symbols, to learn its operations
-    scheduling   groups those into `passes` over memory, and `program` lays them out
-    formulas     compiles a pass's arithmetic, on `lanes`, and `products` its matrix product
-    grids        traces what is done to images; `convolutions` (by `winograd`) and `rows` compile it
-    runner       the compiled loop that takes each batch through the passes, on a `team` of threads
-    native       LLVM, and the cache of machine code
+A *formula* is a Python function on arrays, such as a training step. It goes through four stages,
+and each has a folder:
+
+    trace/      calls the formula on stand-ins for arrays, and gets a graph of *nodes*
+    schedule/   groups the nodes into *kernels*, each of which is one pass over memory
+    generate/   writes the kernels' machine code with LLVM, and keeps it in a cache
+    run/        lays the kernels out as a *program*, and takes each batch through it on threads
+
+`run/program.py` calls the stages in turn, so start reading there. The stages share three modules:
+`memory` says how a matrix is stored, `layout` how a program is, and `winograd` how a convolution is
+cut up.
+
+The learners import only `vocabulary`, `pixels` and `grey_levels`.
 
 Every number is computed by one thread, in an order that no register width or thread count changes.
 """

@@ -1,4 +1,9 @@
-"""How matrices lie in memory. All offsets and pitches are in bytes."""
+"""How the compiler stores matrices. All sizes, offsets and strides are in bytes.
+
+A *buffer* is a piece of memory, and a *view* says where in a buffer a matrix's cells are. Kernels
+work on a *panel* of 64 columns at a time, and within it on a *vector* of 16. So a row is padded to
+whole vectors. What the padding holds is arbitrary, and never reaches a result.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.models.kernels.native import LANES, STRIP
+
+Shape = tuple[int, int]
+LANES = 16  # the floats in a vector, on every CPU
+PANEL = 64  # the columns of a panel
+FLOAT_SIZE = 4
+ENTRY_SIZE, COUNT_SIZE = 8, 4  # see SparseView
+CACHE_LINE = 64
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -15,64 +26,97 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def aligned_zeros(size: int) -> Array:
-    """Bytes that start on a cache line. A read of whole lanes may pass their end."""
-    raw = np.zeros(size + 8 * STRIP, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
+    """Bytes that start on a cache line. A read of a whole panel may safely pass their end."""
+    raw = np.zeros(size + 2 * FLOAT_SIZE * PANEL, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][:size]
 
 
-@dataclass(eq=False)
-class Room:
-    """Memory for a part of a step, or for good if it has an address from the start."""
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """A temporary buffer lasts for a part of one step, and gets its address after scheduling."""
 
     size: int
     address: int = 0
-    each_thread: int = 0  # its size, if every thread has a copy of its own
+    temporary: bool = True
+    per_thread: bool = False  # whether each thread has a copy of its own, one after the other
 
 
-class Place(NamedTuple):
-    room: Room
+class View(NamedTuple):
+    """Cell (i, j) lies at offset + i * row_stride + j // 64 * panel_stride + j % 64 * 4."""
+
+    buffer: Buffer
+    shape: Shape
+    row_stride: int
+    panel_stride: int = FLOAT_SIZE * PANEL
     offset: int = 0
-    row: int = 0  # from one row to the next
-    step: int = 4 * STRIP  # from one strip to the next; in a left factor, one column
 
     @classmethod
-    def new(cls, rows: int, columns: int, itemsize: int = 4) -> "Place":
-        """Plain rows. An odd number of cache lines each spreads a column over the whole cache."""
-        pitch = round_up(columns * itemsize, 64)
-        pitch |= 64 * (pitch > 128)
-        return cls(Room(round_up(rows, LANES) * pitch), 0, pitch)
+    def new(cls, rows: int, columns: int, item_size: int = FLOAT_SIZE) -> "View":
+        """A temporary matrix that is stored row by row."""
+        stride = round_up(columns * item_size, CACHE_LINE)
+        if stride > 2 * CACHE_LINE:
+            stride |= CACHE_LINE  # an odd number of lines spreads a column over the whole cache
+        return cls(Buffer(round_up(rows, LANES) * stride), (rows, columns), stride)
+
+    @classmethod
+    def new_in_panels(cls, rows: int, columns: int) -> "View":
+        """A temporary matrix that is stored panel by panel."""
+        panels, height, width = _panel_sizes(rows, columns)
+        panel_stride = FLOAT_SIZE * height * width
+        return cls(Buffer(panels * panel_stride), (rows, columns), FLOAT_SIZE * width, panel_stride)
+
+    @property
+    def has_whole_rows(self) -> bool:
+        """Whether each row lies in one piece."""
+        return self.shape[1] <= PANEL or self.panel_stride == FLOAT_SIZE * PANEL
+
+    def columns(self, start: int, count: int) -> "View":
+        """Some columns of a view that has whole rows."""
+        offset = self.offset + FLOAT_SIZE * start
+        return View(self.buffer, (self.shape[0], count), self.row_stride, offset=offset)
 
 
-NOWHERE = Place(Room(0))
+class SparseView(NamedTuple):
+    """A matrix of which only the nonzero cells are listed, row by row."""
+
+    entries: View  # each is a column's number as int32, and then its value as float32
+    counts: View  # a single row, with the number of each row's entries as int32
+
+    @classmethod
+    def new(cls, rows: int, columns: int) -> "SparseView":
+        """Entries are written a vector at a time, so a row has room for one vector more."""
+        counts = View(Buffer(round_up(COUNT_SIZE * rows, CACHE_LINE)), (1, rows), 0)
+        return cls(View.new(rows, columns + LANES, ENTRY_SIZE), counts)
 
 
-class Strips:
-    """A matrix cut into strips of 64 columns, so that a thread's share is all in one piece."""
+class Panels:
+    """A matrix that outlasts a step. It is stored panel by panel, so a thread's share is whole."""
 
     def __init__(self, rows: int, columns: int, dtype: Any = np.float32) -> None:
-        self.shape, width = (rows, columns), min(STRIP, round_up(columns, LANES))
-        size = -(-columns // STRIP), round_up(rows, LANES), width
-        self.cells = aligned_zeros(math.prod(size) * np.dtype(dtype).itemsize)
-        self.cells = self.cells.view(dtype).reshape(size)
-        step, row, _ = self.cells.strides
-        self.place = Place(Room(0, self.cells.ctypes.data), 0, row, step)
+        self.shape = rows, columns
+        sizes = _panel_sizes(rows, columns)
+        memory = aligned_zeros(math.prod(sizes) * np.dtype(dtype).itemsize)
+        self.cells = memory.view(dtype).reshape(sizes)
+        panel_stride, row_stride, _ = self.cells.strides
+        buffer = Buffer(len(memory), memory.ctypes.data, temporary=False)
+        self.view = View(buffer, self.shape, row_stride, panel_stride)
 
     @classmethod
-    def of(cls, values: Any) -> "Strips":
-        values = np.atleast_2d(values)
-        strips = cls(*values.shape)
-        strips.write(0, values)
-        return strips
+    def of(cls, values: Array) -> "Panels":
+        panels = cls(*values.shape)
+        panels.write(values)
+        return panels
 
-    def write(self, top: int, values: Array, first_strip: int = 0) -> None:
-        for strip, left in enumerate(range(0, values.shape[1], STRIP), first_strip):
-            part = values[:, left : left + STRIP]
-            self.cells[strip, top : top + len(part), : part.shape[1]] = part
+    def write(self, values: Array, top: int = 0, first_panel: int = 0) -> None:
+        for panel, left in enumerate(range(0, values.shape[1], PANEL), first_panel):
+            part = values[:, left : left + PANEL]
+            self.cells[panel, top : top + len(part), : part.shape[1]] = part
 
     def read(self) -> Array:
         rows, columns = self.shape
         return np.hstack(list(self.cells[:, :rows]))[:, :columns]
 
-    def checksum(self) -> object:
-        """Of a small part: enough to tell one draw of random numbers from another."""
-        return self.cells[0, :256].tobytes()
+
+def _panel_sizes(rows: int, columns: int) -> tuple[int, int, int]:
+    """How many panels a matrix has, and their padded height and width."""
+    return -(-columns // PANEL), round_up(rows, LANES), min(PANEL, round_up(columns, LANES))

@@ -1,8 +1,8 @@
 """Winograd's way to convolve (Lavin and Gray, 2016), and how a layer's images are cut for it.
 
 In one dimension, m outputs of a filter g on n = m + k - 1 inputs x are A'((G g) * (B x)), which
-takes n products for m k. In two, each matrix is applied down and then across, and * is a matrix
-product over the channels.
+takes n products in place of m k. In two, each matrix is applied down and then across a *tile* of
+the image, and * is a matrix product over the channels, one for each of the n x n *points*.
 """
 
 from functools import cache
@@ -11,25 +11,29 @@ from typing import NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.models.kernels.memory import round_up
-from digitlab.models.kernels.native import LANES
+from digitlab.models.kernels.memory import CACHE_LINE, FLOAT_SIZE, LANES, Shape, round_up
 
 _POINTS = 0, 1, -1, 2, -2, 0.5, -0.5  # with more of them, float32 would lose too many digits
 _TILES_AT_ONCE = 32
 _TRANSFORM_COST = 12  # in multiply-adds, for each number transformed
 
 
-class Plan(NamedTuple):
+class ConvolutionPlan(NamedTuple):
     """One layer's convolution. Nothing in it depends on the machine, so no result does."""
 
-    shape: tuple[int, int]  # of an image before it
-    places: tuple[int, int]  # and after it
-    kernel: int
-    margin: int
+    shape: Shape  # of an image before it
+    places: Shape  # and after it
+    kernel: int  # k, the side of a filter
+    margin: int  # the blank pixels above an image, and to its left
     channels: int
     filters: int
-    group: int  # the images that are worked on at once
-    side: int = 0  # m, of a tile of outputs. With 0 the sums are taken directly
+    group: int = 1  # the images that are worked on at once
+    side: int = 0  # m, the side of a tile of outputs. With 0 there are no tiles
+
+    @property
+    def direct(self) -> bool:
+        """Whether it takes the plain sums, which are quicker for an image of one channel."""
+        return self.side == 0
 
     @property
     def span(self) -> int:
@@ -37,47 +41,48 @@ class Plan(NamedTuple):
         return self.side + self.kernel - 1
 
     @property
-    def tiles(self) -> tuple[int, int]:
+    def tiles(self) -> Shape:
+        """How many tiles cover an image, down and across."""
         return -(-self.places[0] // self.side), -(-self.places[1] // self.side)
 
     @property
-    def slot(self) -> int:
-        """The bytes for one point. An odd number of lines spreads the points over the cache."""
+    def point_size(self) -> int:
+        """The bytes for one point's matrix. An odd number of lines spreads them over the cache."""
         rows = max(self.group * self.tiles[0] * self.tiles[1], self.channels)
-        return rows * pitch_of(max(self.channels, self.filters)) | 64
+        return rows * row_size(max(self.channels, self.filters)) | CACHE_LINE
 
     @property
-    def scratch(self) -> int:
-        """The bytes that each thread needs: for two sets of tiles, or for an image with margins."""
-        if self.side:
-            return (2 * self.span**2 + 1) * self.slot
-        return 4 * (self.places[0] + self.kernel) * (self.places[1] + self.kernel)
+    def scratch_size(self) -> int:
+        """The bytes that each thread needs: for an image with margins, or for two sets of tiles."""
+        if self.direct:
+            return FLOAT_SIZE * (self.places[0] + self.kernel) * (self.places[1] + self.kernel)
+        return (2 * self.span**2 + 1) * self.point_size
 
     @property
     def work(self) -> int:
         """Roughly the multiply-adds for an image."""
-        if not self.side:
+        if self.direct:
             return self.places[0] * self.places[1] * self.kernel**2 * self.filters
         each = self.channels * self.filters + _TRANSFORM_COST * (self.channels + self.filters)
         return self.tiles[0] * self.tiles[1] * self.span**2 * each
 
 
-def pitch_of(columns: int) -> int:
-    return 4 * round_up(columns, LANES)
+def row_size(columns: int) -> int:
+    """The bytes of so many floats, in whole vectors."""
+    return FLOAT_SIZE * round_up(columns, LANES)
 
 
-def plan_for(layer: Plan, direct: bool) -> Plan:
-    """With the cheapest tiles. `layer.group` is the number of images."""
-    if direct:
-        return layer._replace(group=1)
-    sides = range(1, max(2, len(_POINTS) + 3 - layer.kernel) if layer.kernel > 1 else 2)
-    plan = min((layer._replace(side=side) for side in sides), key=lambda plan: plan.work)
+def with_cheapest_tiles(layer: ConvolutionPlan, images: int) -> ConvolutionPlan:
+    """Choose the tiles' side, and a group of images that has enough tiles for a quick product."""
+    longest = max(1, len(_POINTS) + 2 - layer.kernel) if layer.kernel > 1 else 1
+    plans = [layer._replace(side=side) for side in range(1, longest + 1)]
+    plan = min(plans, key=lambda plan: plan.work)
     doublings = ((_TILES_AT_ONCE - 1) // (plan.tiles[0] * plan.tiles[1])).bit_length()
-    return plan._replace(group=min(2**doublings, layer.group))
+    return plan._replace(group=min(2**doublings, images))
 
 
 @cache
-def matrices(side: int, kernel: int) -> tuple[list[Array], ...]:
+def transforms(side: int, kernel: int) -> tuple[list[Array], ...]:
     """A, B and G, each as factors to apply in turn. A tile of one output needs no trick."""
     if side == 1:
         return [np.ones((kernel, 1))], [np.eye(kernel)], [np.eye(kernel)]

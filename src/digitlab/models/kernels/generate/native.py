@@ -1,0 +1,102 @@
+"""From LLVM's language to machine code, through a cache that every checkout shares.
+
+The learners' source is no part of a kernel's name in the cache, so an edit to them compiles only
+the loops that it changed. A run that finds all its kernels there does not even import numba.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from digitlab.core.cache import cache_folder, keep, recall
+from digitlab.core.files import digest, source_digest
+from digitlab.models.kernels.generate.builder import Source
+
+Build = Callable[..., Source]
+_COMPILER_AT_IMPORT = source_digest("models/kernels")
+_compiling = threading.RLock()
+_addresses: dict[tuple[Any, ...], int] = {}
+
+
+def address_of(build: Build, *recipe: Any) -> int:
+    """The address of the machine code for `build(*recipe)`. The recipe's repr must identify it."""
+    with _compiling:
+        if (address := _addresses.get((build, recipe))) is None:
+            name = digest(_environment(), build.__module__, build.__name__, repr(recipe))
+            file = cache_folder("kernels") / name
+            if (machine_code := recall(file)) is None:
+                machine_code = _compile(build(*recipe), name)
+                if source_digest("models/kernels") == _COMPILER_AT_IMPORT:  # not edited meanwhile
+                    keep(file, machine_code)
+            address = _addresses[build, recipe] = _load(machine_code, name)
+        return address
+
+
+@cache
+def function(arguments: int, build: Build, *recipe: Any) -> Callable[..., Any]:
+    """That code, for Python to call with so many whole numbers. It runs without the GIL."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(address_of(build, *recipe))
+
+
+def has_avx512() -> bool:
+    return "+avx512f" in _cpu()[1]
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm  # slow to load, and not every command needs it
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@cache
+def _cpu() -> tuple[str, str]:
+    """The CPU's name and features. numba's variables can stand in for them."""
+    name = os.environ.get("NUMBA_CPU_NAME") or _llvm().get_host_cpu_name()
+    return name, os.environ.get("NUMBA_CPU_FEATURES", _llvm().get_host_cpu_features().flatten())
+
+
+@cache
+def _environment() -> str:
+    """A fingerprint of all that machine code depends on, besides its recipe."""
+    llvm = _llvm()
+    interpreter = f"{sys.implementation.cache_tag}, objects of {object.__basicsize__} bytes"
+    versions = _COMPILER_AT_IMPORT, str(llvm.llvm_version_info), interpreter
+    return digest(*versions, llvm.get_process_triple(), *_cpu())
+
+
+@cache
+def _target_machine() -> Any:
+    target = _llvm().Target.from_triple(_llvm().get_process_triple())
+    return target.create_target_machine(*_cpu(), opt=3, codemodel="jitdefault", jit=True)
+
+
+@cache
+def _engine() -> Any:
+    return _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _target_machine())
+
+
+def _compile(source: Source, name: str) -> bytes:
+    """An object file, in which only the entry function can be seen, under this name."""
+    llvm, machine = _llvm(), _target_machine()
+    module = llvm.parse_assembly(source.text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.get_function(source.entry).name = name
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration:
+            symbol.linkage = "external" if symbol.name == name else "internal"
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+def _load(machine_code: bytes, name: str) -> int:
+    _engine().add_object_file(_llvm().ObjectFileRef.from_data(machine_code))
+    _engine().finalize_object()
+    return _engine().get_function_address(name)

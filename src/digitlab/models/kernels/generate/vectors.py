@@ -1,0 +1,103 @@
+"""Vectors of 16 floats with Python's operators, so that generating code reads like arithmetic.
+
+`x * 2 + y` computes nothing: it writes two instructions into the function that is being built.
+Each lane is computed on its own, by IEEE's rules. A comparison gives 1 or 0.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from digitlab.models.kernels.generate.builder import DOUBLES, FLOATS, INTS, WORDS, Builder, Value
+
+Operand = Any  # a Vector, or a Python number
+
+
+def _arithmetic(instruction: str, swapped: bool = False) -> Callable[..., "Vector"]:
+    def method(self: "Vector", other: Operand) -> "Vector":
+        values = self.value, self.like(other).value
+        return self.like(getattr(self.code, instruction)(*(values[::-1] if swapped else values)))
+
+    return method
+
+
+def _comparison(sign: str) -> Callable[..., "Vector"]:
+    def method(self: "Vector", other: Operand) -> "Vector":
+        # Every comparison with NaN is false, except !=.
+        compare = self.code.fcmp_unordered if sign == "!=" else self.code.fcmp_ordered
+        truth = compare(sign, self.value, self.like(other).value)
+        return self.like(self.code.uitofp(truth, self.value.type))
+
+    return method
+
+
+class Vector:
+    def __init__(self, code: Builder, value: Value) -> None:
+        self.code, self.value = code, value
+
+    __add__, __radd__ = _arithmetic("fadd"), _arithmetic("fadd", swapped=True)
+    __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", swapped=True)
+    __mul__, __rmul__ = _arithmetic("fmul"), _arithmetic("fmul", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", swapped=True)
+    __gt__, __ge__, __lt__, __le__ = map(_comparison, (">", ">=", "<", "<="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> "Vector":
+        return self.like(self.code.fneg(self.value))
+
+    def __abs__(self) -> "Vector":
+        return self.intrinsic("fabs")
+
+    def like(self, other: Operand) -> "Vector":
+        """A Python number or one of LLVM's values, as a vector in the same function."""
+        if isinstance(other, Vector):
+            return other
+        is_number = isinstance(other, int | float)
+        return Vector(self.code, self.value.type(float(other)) if is_number else other)
+
+    def intrinsic(self, name: str, *others: Operand) -> "Vector":
+        """One of LLVM's own operations, such as sqrt. Only exact ones are the same on all CPUs."""
+        values = [self.like(each).value for each in (self, *others)]
+        return self.like(self.code.on_floats(name, *values))
+
+    def times_plus(self, factor: Operand, term: Operand) -> "Vector":
+        """self * factor + term, rounded only once."""
+        return self.intrinsic("fmuladd", factor, term)
+
+    def widened(self) -> "Vector":
+        """As float64."""
+        return self.like(self.code.fpext(self.value, DOUBLES))
+
+    def narrowed(self) -> "Vector":
+        """As float32."""
+        return self.like(self.code.fptrunc(self.value, FLOATS))
+
+
+def where(test: Vector, yes: Operand, no: Operand) -> Vector:
+    code = test.code
+    truth = code.fcmp_unordered("!=", test.value, test.like(0).value)
+    return test.like(code.select(truth, test.like(yes).value, test.like(no).value))
+
+
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """By Horner's rule. The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.times_plus(x, coefficient)
+    return total
+
+
+def power_of_two(n: Vector) -> Vector:
+    """2^n, for a whole number n in the range of exponents. In float32, -127 gives 0."""
+    integers, digits, bias = (INTS, 23, 127) if n.value.type == FLOATS else (WORDS, 52, 1023)
+    # The sum leaves n + bias in the lowest bits, and the shift makes those the exponent.
+    bits = n.code.bitcast((n + (2**digits + bias)).value, integers)
+    return n.like(n.code.bitcast(n.code.shl(bits, integers(digits)), n.value.type))
+
+
+def split_exponent(x: Vector) -> tuple[Vector, Vector]:
+    """m and n such that x = m 2^n, with m between sqrt(1/2) and sqrt(2), for a float32 x > 0."""
+    code = x.code
+    bits, lowest = (code.bitcast(each.value, INTS) for each in (x, x.like(0.5**0.5)))
+    n = code.ashr(code.sub(bits, lowest), INTS(23))
+    m = code.bitcast(code.sub(bits, code.shl(n, INTS(23))), FLOATS)
+    return x.like(m), x.like(code.sitofp(n, FLOATS))

@@ -1,0 +1,87 @@
+"""Noticing that an array of wide numbers holds only grey levels, and getting back their bytes.
+
+Images often arrive as floats or int64. As bytes they take a fraction of the memory and the time.
+"""
+
+import numpy as np
+from llvmlite import ir
+
+from digitlab.core.files import Array
+from digitlab.models.kernels.generate import native
+from digitlab.models.kernels.generate.builder import (
+    BIT,
+    BYTE,
+    DOUBLE,
+    FLOAT,
+    FLOATS,
+    INTS,
+    WORD,
+    Builder,
+    Source,
+)
+from digitlab.models.kernels.memory import LANES
+from digitlab.models.kernels.run.threads import run_on_threads, thread_count
+
+_TYPES = {"float32": FLOAT, "float64": DOUBLE, "int64": WORD}
+_WORTH_TRYING = 2**14  # numbers
+_WORK_PER_NUMBER = 16
+_ROWS_AT_ONCE = 528  # whose columns fit the cache, and do not all meet in a part of it
+
+
+def as_grey_levels(X: Array) -> tuple[Array, int] | None:
+    """Bytes, and the 1 or 255 to divide them by to get exactly X in float32, if there are such."""
+    if X.size < _WORTH_TRYING or str(X.dtype) not in _TYPES:
+        return None
+    sample = np.resize(X[:: 1 + len(X) // 16], _WORTH_TRYING)
+    for divisor in (1, 255):
+        if _exact_bytes(sample, divisor) is not None:
+            by_column = X.ndim == 2 and X.strides[0] < X.strides[1]  # as in a DataFrame
+            found = _exact_bytes(np.ascontiguousarray(X.T if by_column else X), divisor)
+            if found is not None:
+                return _transposed(found) if by_column else found, divisor
+    return None
+
+
+def _exact_bytes(X: Array, divisor: int) -> Array | None:
+    work = _WORK_PER_NUMBER * X.size
+    count = thread_count(work, X.size // LANES)
+    out, inexact = np.empty(X.shape, np.uint8), np.zeros(count, np.uint8)
+    convert = native.function(4, build_conversion, str(X.dtype), divisor)
+
+    def share(thread: int, *_: int) -> None:
+        first, last = (X.size * n // count for n in (thread, thread + 1))
+        source, target = (each.ctypes.data + first * each.itemsize for each in (X, out))
+        convert(source, target, last - first, inexact.ctypes.data + thread)
+
+    run_on_threads(count, work, share)
+    return None if inexact.any() else out
+
+
+def _transposed(columns: Array) -> Array:
+    out = np.empty(columns.shape[::-1], np.uint8)
+    for top in range(0, len(out), _ROWS_AT_ONCE):
+        out[top : top + _ROWS_AT_ONCE] = columns[:, top : top + _ROWS_AT_ONCE].copy().T
+    return out
+
+
+def build_conversion(dtype: str, divisor: int) -> Source:
+    """Code that rounds `count` numbers to bytes, and sets the byte `verdict` if any was inexact."""
+    code, numbers = Builder.of_function(4), ir.VectorType(_TYPES[dtype], LANES)
+    source, out, count, verdict = code.function.args
+    inexact = code.variable(ir.VectorType(BIT, LANES)(None))
+    with code.loop(0, count, LANES) as first:
+        at = code.intrinsic("smin.i64", first, code.at(count, -LANES))  # the last vector overlaps
+        given = code.read(code.at(source, at, np.dtype(dtype).itemsize), numbers)
+        if dtype == "int64":
+            levels, differs = given, code.icmp_unsigned(">", given, numbers(255))
+        else:
+            given, full = code.fptrunc(given, FLOATS), FLOATS(float(divisor))
+            # Adding 2^23 leaves the nearest whole number in the lowest bits.
+            levels = code.bitcast(code.multiply_add(given, full, FLOATS(2.0**23)), INTS)
+            back = code.fdiv(code.sitofp(code.and_(levels, INTS(255)), FLOATS), full)
+            differs = code.fcmp_unordered("!=", back, given)
+        code.write(code.at(out, at), code.trunc(levels, ir.VectorType(BYTE, LANES)))
+        code.store(code.or_(code.load(inexact), differs), inexact)
+    any_lane = code.intrinsic("vector.reduce.or.v16i1", code.load(inexact), result=BIT)
+    code.write(verdict, code.zext(any_lane, BYTE))
+    return code.finished()

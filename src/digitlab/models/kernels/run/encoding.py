@@ -1,0 +1,148 @@
+"""Writing kernels as the table that the runner reads. `layout.py` defines its records.
+
+This is also where each kernel's machine code is asked for, since its address goes into the table.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from digitlab.models.kernels import layout
+from digitlab.models.kernels.generate.convolutions import build_convolution, build_filters
+from digitlab.models.kernels.generate.loops import build_loop
+from digitlab.models.kernels.generate.native import address_of
+from digitlab.models.kernels.generate.products import build_product
+from digitlab.models.kernels.generate.regrouping import build_image_sums, build_reshape
+from digitlab.models.kernels.layout import Header, Opcode, SparseRecord, ViewRecord, packed, size_of
+from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, PANEL, SparseView, View, round_up
+from digitlab.models.kernels.schedule import kernels
+from digitlab.models.kernels.schedule.kernels import Chain, FusedLoop, Kernel
+
+
+def encode(scheduled: list[Kernel], inputs: Sequence[int], results: Sequence[int]) -> bytes:
+    """`inputs` and `results` are the addresses of their feed records."""
+    entries = [_kernel(kernel, inputs, results) for kernel in scheduled]
+    return b"".join([*entries, packed(Header(Opcode.END, 0))])
+
+
+def _kernel(kernel: Kernel, inputs: Sequence[int], results: Sequence[int]) -> bytes:
+    match kernel:
+        case FusedLoop():
+            return _loop(kernel)
+        case Chain():
+            members = [
+                _loop(each, kernel) if isinstance(each, FusedLoop) else _call(each, kernel)
+                for each in kernel.members
+            ]
+            return _entry(Opcode.CHAIN, layout.ChainRecord(kernel.images, kernel.group), *members)
+        case kernels.ReadKernel():
+            dense = _view(kernel.dense) if kernel.dense else ViewRecord()
+            sparse = _sparse(kernel.sparse) if kernel.sparse else SparseRecord()
+            return _entry(
+                Opcode.READ, layout.ReadRecord(inputs[kernel.index], *kernel.shape, dense, sparse)
+            )
+        case kernels.WriteKernel(index, source):
+            return _entry(
+                Opcode.WRITE, layout.WriteRecord(results[index], *source.shape, _view(source))
+            )
+        case kernels.TransposeKernel(source, out):
+            return _entry(Opcode.TRANSPOSE, _matrices(source, out))
+        case kernels.RowReductionKernel(op, source, out):
+            return _entry(Opcode[op.upper()], _matrices(source, out))
+        case kernels.SparseTransposeKernel():
+            shape = kernel.source.entries.shape[0], kernel.out.entries.shape[0]
+            record = layout.SparseTransposeRecord(
+                *shape, _sparse(kernel.source), _sparse(kernel.out)
+            )
+            return _entry(Opcode.SPARSE_TRANSPOSE, record)
+    return _call(kernel)
+
+
+def _entry(opcode: Opcode, record: Any, *rest: bytes) -> bytes:
+    body = b"".join([packed(record), *rest])
+    return packed(Header(opcode, size_of(Header) + len(body))) + body
+
+
+def _loop(loop: FusedLoop, chain: Chain | None = None) -> bytes:
+    (rows, columns), views, row_count = loop.shape, loop.operands, 0
+    if loop.only_rows:
+        views, row_count = [*views, loop.only_rows.entries], _view(loop.only_rows.counts).address
+    last_width = round_up((columns - 1) % PANEL + 1, LANES)
+    widths = PANEL if columns > PANEL else last_width, last_width
+
+    # Code for a known width is quicker, but has to be compiled for each. Only short loops repay it.
+    recipe = tuple(loop.instructions), len(views), bool(loop.only_rows)
+    if loop.images or loop.only_rows:
+        code, last_code = (address_of(build_loop, *recipe, width) for width in widths)
+    else:
+        code = last_code = address_of(build_loop, *recipe, 0)
+
+    product = _product(loop.product, widths) if loop.product else layout.ProductRecord()
+    rows = rows // chain.images if chain else rows
+    record = layout.LoopRecord(rows, columns, code, last_code, row_count, product)
+    operands = [packed(_view(view, _rows_per_group(view, chain))) for view in views]
+    constants = struct.pack("f4x" * len(loop.constants), *loop.constants)  # each in a word
+    return _entry(Opcode.LOOP, record, *operands, constants)
+
+
+def _product(factors: kernels.Factors, widths: tuple[int, int]) -> layout.ProductRecord:
+    sparse = isinstance(factors.left, SparseView)
+    code, last_code = (address_of(build_product, sparse, factors.right_is_bytes, n) for n in widths)
+    counts, column_stride = ViewRecord(), FLOAT_SIZE
+    if isinstance(factors.left, SparseView):
+        left, counts = _sparse(factors.left)
+    else:
+        left = _view(factors.left)
+    if factors.left_transposed:
+        left, column_stride = left._replace(row_stride=FLOAT_SIZE), left.row_stride
+    right = _view(factors.right)
+    return layout.ProductRecord(factors.depth, code, last_code, left, column_stride, counts, right)
+
+
+def _call(kernel: Kernel, chain: Chain | None = None) -> bytes:
+    strides = tuple(view.row_stride for view in kernel.views)
+    rows = [_rows_per_group(view, chain) for view in kernel.views]
+    match kernel:
+        case kernels.RegroupKernel(source, out):
+            flat, tall = sorted([source.shape, out.shape])
+            image = tall[0] // flat[0], tall[1]
+            if kernel.sums:
+                code = address_of(build_image_sums, image, strides)
+            else:
+                code = address_of(build_reshape, flat == out.shape, image, strides)
+        case kernels.FilterKernel(part, plan):
+            code = address_of(build_filters, part, plan, strides)
+        case kernels.ConvolutionKernel(part, plan):
+            assert chain
+            code = address_of(build_convolution, part, plan, strides)
+            if part == "filter_gradient":
+                rows[2] = chain.group // plan.group  # a row for each of the plan's groups
+            else:
+                rows[1] = 0  # all images have the same filters
+        case _:
+            raise NotImplementedError(f"there is no encoding for {kernel}")
+    operands = [packed(_view(*each)) for each in zip(kernel.views, rows, strict=True)]
+    return _entry(Opcode.CALL, layout.CallRecord(code), *operands)
+
+
+def _rows_per_group(view: View, chain: Chain | None) -> int:
+    return view.shape[0] // chain.images * chain.group if chain else 0
+
+
+def _view(view: View, rows_per_group: int = 0) -> ViewRecord:
+    buffer = view.buffer
+    return ViewRecord(
+        address=buffer.address + view.offset,
+        row_stride=view.row_stride,
+        panel_stride=view.panel_stride,
+        group_stride=0 if buffer.per_thread else rows_per_group * view.row_stride,
+        thread_stride=buffer.size if buffer.per_thread else 0,
+    )
+
+
+def _sparse(view: SparseView) -> SparseRecord:
+    return SparseRecord(_view(view.entries), _view(view.counts))
+
+
+def _matrices(source: View, out: View) -> layout.MatrixRecord:
+    return layout.MatrixRecord(*source.shape, _view(source), _view(out))

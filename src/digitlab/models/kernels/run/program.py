@@ -1,0 +1,100 @@
+"""A formula, compiled for batches of one size. This is where the four stages are called in turn."""
+
+import ctypes
+import os
+import struct
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from digitlab.core.files import Array
+from digitlab.core.machine import most_threads
+from digitlab.models.kernels.generate import native
+from digitlab.models.kernels.generate.builder import Source
+from digitlab.models.kernels.layout import BLOCK_ROWS, FeedRecord, size_of, struct_format
+from digitlab.models.kernels.memory import CACHE_LINE, FLOAT_SIZE, PANEL, aligned_zeros, round_up
+from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats
+from digitlab.models.kernels.run.encoding import encode
+from digitlab.models.kernels.schedule.allocation import allocate
+from digitlab.models.kernels.schedule.listing import listing
+from digitlab.models.kernels.schedule.scheduler import schedule
+from digitlab.models.kernels.trace.nodes import ConvolutionNode
+from digitlab.models.kernels.trace.tracer import Graph, Signature, trace
+
+# An ndarray's pointer to its numbers comes right after Python's own header. Its address is much
+# quicker to get than `array.ctypes.data`, which matters when a single image is predicted.
+_POINTER_OFFSET = object.__basicsize__
+_UNUSED_RESULT = ctypes.c_int64()
+
+
+class Program:
+    """`feed` it arrays, and then `run` it. It serves one caller at a time."""
+
+    def __init__(self, formula: Callable[..., Any], signature: Signature) -> None:
+        self.graph = graph = trace(formula, signature)  # it also keeps the matrices alive
+        kernels = schedule(graph)
+        if os.environ.get("DIGITLAB_DEBUG", "0") not in ("", "0"):
+            title = f"{getattr(formula, '__qualname__', 'a formula')}, compiled"
+            print(listing(title, graph, kernels), file=sys.stderr)
+        self.work = sum(kernel.work for kernel in kernels)  # of one step
+        self.most_threads = most_threads()
+
+        scratch_size = _scratch_size(graph, signature)
+        self._scratch = aligned_zeros(scratch_size * self.most_threads)
+        self._buffers = allocate(kernels, self.most_threads)
+
+        inputs = len(signature.inputs) + bool(signature.numbers)
+        feed_count = inputs + len(graph.results)
+        self._feeds = aligned_zeros(feed_count * size_of(FeedRecord))
+        first_feed = self._feeds.ctypes.data
+        feeds = [first_feed + n * size_of(FeedRecord) for n in range(feed_count)]
+        feed_format = struct.Struct(struct_format(FeedRecord) * feed_count)
+        self._write_feeds = partial(feed_format.pack_into, self._feeds.data, 0)
+
+        self._table = np.frombuffer(encode(kernels, feeds[:inputs], feeds[inputs:]), np.int64)
+        fixed = self._table.ctypes.data, self._scratch.ctypes.data, scratch_size
+        # run(steps, thread, threads, signals), which each of the threads calls.
+        self.run = partial(runner_function("run", 7), *map(ctypes.c_int64, fixed))
+
+    def feed(self, inputs: list[Pixels], results: list[Array]) -> None:
+        """Say what the next run reads and fills. The caller keeps these arrays alive till then."""
+        words: list[float] = []
+        for matrix, rows, full, threshold in inputs:
+            if threshold > NO_THRESHOLD and matrix.itemsize == 1:  # spare the division
+                full, threshold = 1, _highest_blank_level(full, threshold)
+            values, chosen = id(matrix) + _POINTER_OFFSET, id(rows) + _POINTER_OFFSET
+            words += FeedRecord(
+                values, len(rows), chosen, len(matrix), matrix.itemsize, full, threshold
+            )
+        for result in results:
+            words += FeedRecord(id(result) + _POINTER_OFFSET, len(result))
+        self._write_feeds(*words)
+
+
+def runner_function(name: str, arguments: int) -> Callable[..., Any]:
+    """A function of `runner`. numba's code first takes places for a result and for an error."""
+    compiled = native.function(2 + arguments, build_runner_function, name)
+    return partial(compiled, ctypes.c_int64(ctypes.addressof(_UNUSED_RESULT)), ctypes.c_int64(0))
+
+
+def build_runner_function(name: str) -> Source:
+    from digitlab.models.kernels.run import runner  # it imports numba, which is slow
+
+    return runner.source_of(getattr(runner, name))
+
+
+def _scratch_size(graph: Graph, signature: Signature) -> int:
+    """A thread's working memory holds a block of a product, a row of an input, or some tiles."""
+    floats = [BLOCK_ROWS * PANEL, *(each.columns + PANEL for each in signature.inputs)]
+    tiles = [node.plan.scratch_size for node in graph.nodes if isinstance(node, ConvolutionNode)]
+    return round_up(max([FLOAT_SIZE * max(floats), *tiles]), CACHE_LINE)
+
+
+@cache
+def _highest_blank_level(full: float, threshold: float) -> float:
+    """The largest byte that is not above the threshold, once it is divided by `full`."""
+    levels = np.arange(256, dtype=np.uint8)
+    return float(255 - as_floats(Pixels(levels, levels, full, threshold)).sum())

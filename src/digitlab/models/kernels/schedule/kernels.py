@@ -1,0 +1,226 @@
+"""The kinds of kernel. A kernel is one pass over memory, which the threads share out.
+
+A step runs its kernels in order, and all threads finish one before any begins the next.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from digitlab.models.kernels.memory import Buffer, Shape, SparseView, View
+from digitlab.models.kernels.schedule.instructions import Instruction
+from digitlab.models.kernels.trace.nodes import ConvolutionPart, Reduction
+from digitlab.models.kernels.winograd import ConvolutionPlan
+
+_SPARSE_FRACTION = 0.25  # the usual fraction of a sparse input that is not 0
+
+
+class Kernel:
+    images: int = 0  # if it treats each image on its own, how many there are. Otherwise 0
+
+    @property
+    def views(self) -> list[View]:
+        """All that it reads or writes."""
+        raise NotImplementedError
+
+    @property
+    def work(self) -> float:
+        """Its cost, roughly, in multiply-adds."""
+        rows, columns = self.views[0].shape
+        return rows * columns
+
+    def temporary_buffers(self) -> list[Buffer]:
+        return [view.buffer for view in self.views if view.buffer.temporary]
+
+
+@dataclass(eq=False)
+class ReadKernel(Kernel):
+    """Turns a batch of an input into floats, and stores all of them, the nonzero ones, or both."""
+
+    index: int
+    shape: Shape
+    dense: View | None = None
+    sparse: SparseView | None = None
+
+    @property
+    def views(self) -> list[View]:
+        return [*([self.dense] if self.dense else []), *(self.sparse or [])]
+
+
+@dataclass(eq=False)
+class WriteKernel(Kernel):
+    """Copies one of a step's results to the caller's array."""
+
+    index: int
+    source: View
+
+    @property
+    def views(self) -> list[View]:
+        return [self.source]
+
+
+@dataclass(eq=False)
+class TransposeKernel(Kernel):
+    source: View
+    out: View
+
+    @property
+    def views(self) -> list[View]:
+        return [self.source, self.out]
+
+
+@dataclass(eq=False)
+class SparseTransposeKernel(Kernel):
+    """It cannot be shared out, so each thread makes a copy of its own."""
+
+    source: SparseView
+    out: SparseView
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.source, *self.out]
+
+
+@dataclass(eq=False)
+class RowReductionKernel(Kernel):
+    op: Reduction
+    source: View
+    out: View
+
+    @property
+    def views(self) -> list[View]:
+        return [self.source, self.out]
+
+
+@dataclass(eq=False)
+class RegroupKernel(Kernel):
+    """Joins rows or cuts them, as the two shapes say. If `sums`, it adds them up."""
+
+    source: View
+    out: View
+    sums: bool = False
+    images: int = 0
+
+    @property
+    def views(self) -> list[View]:
+        return [self.source, self.out]
+
+
+@dataclass(eq=False)
+class FilterKernel(Kernel):
+    """Takes filters to Winograd's points, for this part of a convolution."""
+
+    part: ConvolutionPart
+    plan: ConvolutionPlan
+    source: View
+    out: View
+
+    @property
+    def views(self) -> list[View]:
+        return [self.source, self.out]
+
+
+@dataclass(eq=False)
+class ConvolutionKernel(Kernel):
+    """`ConvolutionNode` says what the operands are. Tiles need a `FilterKernel` first."""
+
+    part: ConvolutionPart
+    plan: ConvolutionPlan
+    first: View
+    second: View
+    out: View
+    images: int = 0
+
+    @property
+    def views(self) -> list[View]:
+        return [self.first, self.second, self.out]
+
+    @property
+    def work(self) -> float:
+        return self.images * self.plan.work
+
+
+class Factors(NamedTuple):
+    """The two sides of a matrix product."""
+
+    left: View | SparseView
+    right: View
+    left_transposed: bool = False  # whether the view is of the left factor's transpose
+    right_is_bytes: bool = False
+
+    @property
+    def depth(self) -> int:
+        """How many terms each sum has."""
+        return self.right.shape[0]
+
+    @property
+    def views(self) -> list[View]:
+        return [*(self.left if isinstance(self.left, SparseView) else [self.left]), self.right]
+
+
+class OuterProduct(NamedTuple):
+    """An instruction that multiplies the transpose of one sparse row by another row."""
+
+    instruction: int
+    nonzero: SparseView
+
+
+@dataclass(eq=False)
+class FusedLoop(Kernel):
+    """Elementwise operations on one shape, with at most one matrix product among their operands.
+
+    The product is computed a block at a time, and used while that is in the fastest cache.
+    """
+
+    shape: Shape
+    images: int = 0
+    product: Factors | None = None
+    instructions: list[Instruction] = field(default_factory=list)
+    operands: list[View] = field(default_factory=list)  # what the instructions load and store
+    constants: list[float] = field(default_factory=list)
+    outer_product: OuterProduct | None = None
+    only_rows: SparseView | None = None  # if set, it visits only the rows that are listed there
+    assigns: bool = False  # whether it changes a matrix that outlasts the step
+
+    def add(self, instruction: Instruction) -> int:
+        """Append an instruction, and return the position that names its value."""
+        self.instructions.append(instruction)
+        return len(self.instructions) - 1
+
+    def add_operand(self, view: View) -> int:
+        if view not in self.operands:
+            self.operands.append(view)
+        return self.operands.index(view)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.only_rows or (self.product and isinstance(self.product.left, SparseView)))
+
+    @property
+    def views(self) -> list[View]:
+        return [
+            *self.operands,
+            *(self.product.views if self.product else []),
+            *(self.only_rows or []),
+        ]
+
+    @property
+    def work(self) -> float:
+        cells = self.shape[0] * self.shape[1] * (_SPARSE_FRACTION if self.is_sparse else 1)
+        return cells * (1 + len(self.instructions) + (self.product.depth if self.product else 0))
+
+
+@dataclass(eq=False)
+class Chain(Kernel):
+    """Kernels that treat each image on its own. A thread takes a group of images through all."""
+
+    images: int = 0
+    group: int = 1
+    members: list[Kernel] = field(default_factory=list)
+
+    @property
+    def views(self) -> list[View]:
+        return [view for member in self.members for view in member.views]
+
+    @property
+    def work(self) -> float:
+        return sum(member.work for member in self.members)

@@ -1,0 +1,335 @@
+"""Turning a graph into a list of kernels.
+
+The scheduler goes through the nodes in the formula's order, and keeps one fused loop *open*. An
+elementwise node of that loop's shape joins it. Any other shape closes it and opens the next. Other
+kernels go before the open loop, which is closed first if they need one of its values.
+
+Three things wait until a node asks for them:
+
+- A loop stores a value only when another kernel turns out to need it.
+- A product joins the loop of the first node that needs it.
+- An input, a transpose or some columns are read in whichever way suits the reader.
+
+Nodes never change, but memory does. `_assign` is the one place that has to mind the difference.
+"""
+
+from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Buffer, Shape, SparseView, View
+from digitlab.models.kernels.schedule import instructions, kernels
+from digitlab.models.kernels.schedule.analysis import last_reads, reads_lazily, uniform_nodes
+from digitlab.models.kernels.schedule.chains import chained
+from digitlab.models.kernels.schedule.kernels import FusedLoop, Kernel
+from digitlab.models.kernels.schedule.sparse_updates import skip_blank_rows
+from digitlab.models.kernels.trace import nodes
+from digitlab.models.kernels.trace.nodes import Node, is_sparse
+from digitlab.models.kernels.trace.tracer import Graph
+from digitlab.models.kernels.winograd import row_size
+
+# Each loop works out its uniform values anew. Any other operation is done once, as a step begins.
+_CHEAP = {"add", "subtract", "multiply", "negative", "positive"}
+_FEW_ROWS = 5  # from so many rows on, a narrow product is quicker if it does not skip zeros
+
+
+def schedule(graph: Graph) -> list[Kernel]:
+    found = _Scheduler(graph).run()
+    for kernel in found:
+        if isinstance(kernel, FusedLoop):
+            skip_blank_rows(kernel)
+    return chained(found)
+
+
+class _Scheduler:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._uniform = uniform_nodes(graph)
+        self._last_reads = last_reads(graph)
+        self._kernels: list[Kernel] = []
+        self._homes: dict[Node, tuple[FusedLoop, int]] = {}  # the instruction that computes each
+        self._views: dict[Node, View] = {}  # of the nodes that are in memory
+        self._transposes: dict[Node, View] = {}  # by the node that was transposed
+        self._copies: dict[Node, View] = {}  # with whole rows, of what is stored in panels
+        self._readers: dict[Node, kernels.ReadKernel] = {}
+        self._waiting: list[nodes.ProductNode] = []
+        self._open: FusedLoop | None = None
+        self._values: dict[Node | float, int] = {}  # the instructions that the open loop has
+        self._read_across: set[Buffer] = set()  # what it reads at cells other than the current one
+
+    def run(self) -> list[Kernel]:
+        for node in self._graph.nodes:
+            costly = isinstance(node, nodes.ElementwiseNode) and node.op not in _CHEAP
+            if costly and node in self._uniform and node.shape == (1, 1):
+                self._schedule(node)
+        for node in self._graph.nodes:
+            if node not in self._uniform:
+                self._schedule(node)
+        for index, result in enumerate(self._graph.results):
+            self._kernels.append(kernels.WriteKernel(index, self._rows(result)))
+        self._close()
+        return self._kernels
+
+    def _schedule(self, node: Node) -> None:
+        match node:
+            case nodes.ElementwiseNode():
+                self._apply(node, node.op)
+            case nodes.InputNode() | nodes.TransposeNode() | nodes.ColumnsNode():
+                pass  # see `_view`
+            case nodes.StoredNode():
+                self._views[node] = node.panels.view
+            case nodes.ProductNode():
+                self._waiting.append(node)
+            case nodes.AssignNode():
+                self._assign(node)
+            case nodes.RowReductionNode():
+                source, out = self._rows(node.operands[0]), self._new_view(node)
+                self._kernels.append(kernels.RowReductionKernel(node.op, source, out))
+            case nodes.ReshapeNode() | nodes.ImageSumsNode():
+                self._regroup(node)
+            case nodes.HStackNode():
+                self._hstack(node)
+            case nodes.NeighbourNode():
+                self._neighbour(node)
+            case nodes.CornerNode():
+                whole = self._view(node.operands[0])
+                loop = self._loop_for(node.shape, node.images)
+                self._read_across.add(whole.buffer)
+                self._define(
+                    node, loop, instructions.LoadCorner(loop.add_operand(whole), node.corner)
+                )
+            case nodes.FromCornersNode():
+                self._from_corners(node)
+            case nodes.ConvolutionNode():
+                self._convolution(node)
+            case _:
+                raise NotImplementedError(f"the scheduler has no case for {node!r}")
+
+    # One method for each kind of node.
+
+    def _apply(self, node: Node, op: str) -> int:
+        loop, values = self._gather(node.operands, node.shape, node.images)
+        if op == "divide" and node.operands[1] in self._uniform and node not in self._uniform:
+            op = "divide_by_uniform"
+        return self._define(node, loop, instructions.Apply(op, tuple(values)))
+
+    def _product(self, node: Node) -> None:
+        left, right = node.operands
+        of_bytes = isinstance(right, nodes.StoredNode) and right.panels.cells.itemsize == 1
+        if right.shape[0] == 1 and not of_bytes:  # a column times a row is elementwise
+            value = self._apply(node, "multiply")
+            if isinstance(left, nodes.TransposeNode) and is_sparse(left):
+                nonzero = self._sparse_view(left.operands[0])
+                self._homes[node][0].outer_product = kernels.OuterProduct(value, nonzero)
+            return
+        right_view, transposed = self._view(right), False
+        left_view: View | SparseView
+        if is_sparse(left) and (right.shape[1] > LANES or left.shape[0] < _FEW_ROWS):
+            left_view = self._sparse_view(left)
+        else:
+            transposed = isinstance(left, nodes.TransposeNode)
+            left_view = self._rows(left.operands[0] if transposed else left)
+        if self._open and self._open.product:
+            self._close()
+        loop = self._loop_for(node.shape, node.images)
+        loop.product = kernels.Factors(left_view, right_view, transposed, of_bytes)
+        self._read_across.update(view.buffer for view in loop.product.views)
+        self._define(node, loop, instructions.LoadProduct())
+
+    def _assign(self, node: nodes.AssignNode) -> None:
+        """Whatever needs the matrix's old values is computed first, or gets a copy of them."""
+        old, target = node.replaces, node.panels.view
+        self._waiting = [product for product in self._waiting if product not in self._homes]
+        for product in self._waiting:
+            if product not in self._homes and reads_lazily(product, old):
+                self._product(product)
+        if self._last_reads.get(old, -1) > node.number:
+            self._views[old] = self._copy(old)
+        loop, [value] = self._gather(node.operands, node.shape)
+        if target.buffer in self._read_across:  # other cells still need what this one holds
+            loop.add(instructions.Store(loop.add_operand(aside := View.new(*node.shape)), value))
+            self._close()
+            loop = self._loop_for(node.shape)
+            value = loop.add(_load(loop, aside))
+        loop.add(instructions.Store(loop.add_operand(target), value))
+        loop.assigns = True
+        self._views[node], self._homes[node], self._values[node] = target, (loop, value), value
+
+    def _regroup(self, node: Node) -> None:
+        source, out = self._rows(node.operands[0]), self._new_view(node)
+        fewer_rows = min(source.shape[0], out.shape[0])
+        sums, images = isinstance(node, nodes.ImageSumsNode), fewer_rows if fewer_rows > 1 else 0
+        self._kernels.append(kernels.RegroupKernel(source, out, sums, images))
+
+    def _hstack(self, node: Node) -> None:
+        """A part is stored in whole vectors, so it spills into the next one, which comes later."""
+        rows, columns = node.shape
+        out, start = View.new(rows, columns + LANES), 0
+        for part in node.operands:
+            self._store(part, out.columns(start, part.shape[1]))
+            self._close()
+            start += part.shape[1]
+        self._views[node] = out.columns(0, columns)
+
+    def _neighbour(self, node: nodes.NeighbourNode) -> None:
+        rows = self._rows(node.operands[0])
+        loop, [place] = self._gather(node.operands[1:], node.shape, node.images)
+        self._read_across.add(rows.buffer)
+        view, last = loop.add_operand(_broadcast(rows)), rows.shape[1] - 2
+        self._define(node, loop, instructions.LoadNeighbour(view, place, last, node.side))
+
+    def _from_corners(self, node: nodes.FromCornersNode) -> None:
+        (height, width), out = node.image_shape, self._new_view(node)
+        if height % 2 or width % 2:  # a last row or column lies in no square
+            self._store(nodes.ConstantNode(node.shape, (), 0.0), out, node.images)
+        loop, values = self._gather(node.operands, node.operands[0].shape, node.images)
+        for position, value in enumerate(values):
+            corner = nodes.Corner(height, width, position)
+            loop.add(instructions.Store(loop.add_operand(out), value, corner))
+        self._close()
+
+    def _convolution(self, node: nodes.ConvolutionNode) -> None:
+        part, plan = node.part, node.plan
+        first, second = map(self._rows, node.operands)
+        if part != "filter_gradient" and not plan.direct:
+            depth, columns = first.shape[1], node.shape[1]
+            points = View.new(plan.span**2, depth * row_size(columns) // FLOAT_SIZE)
+            self._kernels.append(kernels.FilterKernel(part, plan, second, points))
+            second = points
+        out = self._new_view(node)
+        self._kernels.append(
+            kernels.ConvolutionKernel(part, plan, first, second, out, node.batch_size)
+        )
+
+    # The open loop.
+
+    def _loop_for(self, shape: Shape, images: int = 0) -> FusedLoop:
+        loop = self._open
+        if loop is None or loop.shape != shape or (images and loop.images not in (0, images)):
+            self._close()
+            self._open = loop = FusedLoop(shape)
+        loop.images = loop.images or images
+        return loop
+
+    def _close(self) -> None:
+        if self._open:
+            self._kernels.append(self._open)
+        self._open, self._values, self._read_across = None, {}, set()
+
+    def _define(self, node: Node, loop: FusedLoop, instruction: instructions.Instruction) -> int:
+        self._values[node] = value = loop.add(instruction)
+        self._homes[node] = loop, value
+        return value
+
+    def _gather(
+        self, operands: tuple[Node, ...], shape: Shape, images: int = 0
+    ) -> tuple[FusedLoop, list[int]]:
+        """An open loop of this shape, and the instructions in it that have these operands."""
+        for node in operands:
+            if isinstance(node, nodes.ProductNode) and node not in self._homes:
+                self._product(node)
+        for node in operands:
+            if isinstance(node, nodes.TransposeNode | nodes.ColumnsNode):
+                self._view(node)  # now, because making it may close the open loop
+        loop = self._loop_for(shape, images)
+        return loop, [self._value(loop, node) for node in operands]
+
+    def _value(self, loop: FusedLoop, node: Node) -> int:
+        key = node.value if isinstance(node, nodes.ConstantNode) else node
+        if key in self._values:
+            return self._values[key]
+        instruction: instructions.Instruction
+        if isinstance(node, nodes.ConstantNode):
+            loop.constants.append(node.value)
+            instruction = instructions.LoadConstant(len(loop.constants) - 1)
+        elif isinstance(node, nodes.ElementwiseNode) and node not in self._homes:  # it is uniform
+            operands = tuple(self._value(loop, each) for each in node.operands)
+            instruction = instructions.Apply(node.op, operands)
+        else:
+            instruction = _load(loop, view := self._view(node))
+            if isinstance(node, nodes.TransposeNode | nodes.ColumnsNode):
+                self._read_across.add(view.buffer)
+        self._values[key] = loop.add(instruction)
+        return self._values[key]
+
+    def _store(self, node: Node, out: View, images: int = 0) -> None:
+        loop, [value] = self._gather((node,), node.shape, images)
+        loop.add(instructions.Store(loop.add_operand(out), value))
+
+    # Where nodes are in memory, for any kernel that is added from now on.
+
+    def _view(self, node: Node) -> View:
+        match node:
+            case nodes.InputNode():
+                reader = self._reader(node)
+                reader.dense = reader.dense or View.new(*node.shape)
+                return reader.dense
+            case nodes.StepNumberNode():
+                return self._view(node.operands[0]).columns(node.index, 1)
+            case nodes.ColumnsNode():
+                return self._rows(node.operands[0]).columns(node.start, node.shape[1])
+            case nodes.TransposeNode():
+                return self._transposed(node.operands[0])
+            case nodes.ProductNode() if node not in self._homes:
+                self._product(node)
+        if node in self._homes:
+            home, value = self._homes[node]
+            if node not in self._views:
+                home.add(instructions.Store(home.add_operand(self._new_view(node)), value))
+            if home is self._open:
+                self._close()
+        elif node not in self._views:  # it is uniform
+            self._views[node] = self._copy(node)
+        return self._views[node]
+
+    def _rows(self, node: Node) -> View:
+        """A view in which each row is in one piece."""
+        view = self._view(node)
+        if view.has_whole_rows:
+            return view
+        if node not in self._copies:
+            self._copies[node] = self._copy(node)
+        return self._copies[node]
+
+    def _transposed(self, node: Node) -> View:
+        rows, columns = node.shape
+        if rows == 1:  # a row is also a column, whose cells are adjacent
+            return self._rows(node)._replace(shape=(columns, 1), row_stride=FLOAT_SIZE)
+        if node not in self._transposes:
+            source, out = self._view(node), View.new_in_panels(columns, rows)
+            self._kernels.append(kernels.TransposeKernel(source, out))
+            self._transposes[node] = out
+        return self._transposes[node]
+
+    def _sparse_view(self, node: Node) -> SparseView:
+        if isinstance(node, nodes.InputNode):
+            reader = self._reader(node)
+            reader.sparse = reader.sparse or SparseView.new(*node.shape)
+            return reader.sparse
+        source, out = self._sparse_view(node.operands[0]), SparseView.new(*node.shape)
+        out.entries.buffer.per_thread = out.counts.buffer.per_thread = True
+        self._kernels.append(kernels.SparseTransposeKernel(source, out))
+        return out
+
+    def _reader(self, node: nodes.InputNode) -> kernels.ReadKernel:
+        if node not in self._readers:
+            self._readers[node] = kernels.ReadKernel(node.index, node.shape)
+            self._kernels.append(self._readers[node])
+        return self._readers[node]
+
+    def _new_view(self, node: Node) -> View:
+        self._views[node] = View.new(*node.shape)
+        return self._views[node]
+
+    def _copy(self, node: Node) -> View:
+        self._store(node, out := View.new(*node.shape))
+        self._close()
+        return out
+
+
+def _load(loop: FusedLoop, view: View) -> instructions.Load:
+    index = loop.add_operand(_broadcast(view))
+    if view.shape == (1, 1):
+        return instructions.Load(index, "number")
+    return instructions.Load(index, "column" if view.shape[1] == 1 else "cell")
+
+
+def _broadcast(view: View) -> View:
+    """A view of a single row gives that row for every row of a loop."""
+    return view._replace(row_stride=0) if view.shape[0] == 1 else view

@@ -1,0 +1,285 @@
+"""Traced arrays: what a formula is given in place of NumPy's arrays.
+
+NumPy hands each operation on such an array to its `__array_ufunc__` or `__array_function__`. They
+look the operation up in `OPERATIONS`, which the other modules here fill with `@implements`.
+
+A traced array has no values. It can `read` the node that it stands for just now, and a change in
+place `write`s another node. So a copy is free: it is a second array that starts with the same node.
+"""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from digitlab.core.files import Array
+from digitlab.models.kernels.memory import Panels, Shape
+from digitlab.models.kernels.trace import build, nodes
+from digitlab.models.kernels.trace.nodes import Node
+from digitlab.models.kernels.trace.recording import ACTIVE, Unsupported, active_recording, record
+
+F = TypeVar("F", bound=Callable[..., Any])
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
+_PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT}
+OPERATIONS: dict[object, Callable[..., Any]] = {}  # by NumPy's function, or by a ufunc's name
+_MAKE_VIEWS = {np.transpose, np.hsplit, np.reshape, np.ravel}
+_KEEP_STATE = "Keep what must last in w = matrix(...), and change it with w[:] = ..."
+_WITHOUT_OPTIONS = "Leave it out, and use .astype or np.where on the result"
+_SUBSTITUTES = {
+    "argmax": "x == x.max(axis=1, keepdims=True)",
+    "argmin": "x == x.min(axis=1, keepdims=True)",
+    "cumsum": "x @ np.triu(np.ones((n, n)))",
+    "einsum": "@, * and .sum",
+    "fill": "x[:] = ...",
+    "floor_divide": "np.floor(x / y)",
+    "outer": "a[:, None] * b",
+    "remainder": "x - y * np.floor(x / y)",
+    "round": "np.floor(x + 0.5)",
+}
+
+
+def implements(*functions: object) -> Callable[[F], F]:
+    """Make the decorated function what these of NumPy's do to traced arrays."""
+
+    def register(implementation: F) -> F:
+        OPERATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
+    """Its shape and dtype are those that NumPy would give, except that all floats are float32."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any] = FLOAT
+    __hash__ = None  # type: ignore[assignment]
+
+    def read(self) -> Node:
+        raise NotImplementedError
+
+    def write(self, node: Node) -> None:
+        raise NotImplementedError
+
+    @property
+    def owner(self) -> "TracedArray":
+        """The array that this is a view of, or else itself."""
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return OPERATIONS[np.transpose](self)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None, **options: Any
+    ) -> Any:
+        if method != "__call__":
+            raise Unsupported(_not_compiled(f"np.{ufunc.__name__}.", method))
+        result = _call(ufunc, operands, options)
+        return result if out is None else _in_place(out[0], result)
+
+    def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
+        out = options.pop("out", None)
+        result = _call(function, given, options)
+        return result if out is None else _in_place(out, result)
+
+    def __getattr__(self, name: str) -> Any:
+        """A method such as x.sum(...) is the function np.sum(x, ...)."""
+        function = getattr(np, name, None) if hasattr(np.ndarray, name) else None
+        if function not in OPERATIONS:
+            raise AttributeError(_not_compiled(".", name))
+        return lambda *given, **named: self.__array_function__(function, (), (self, *given), named)
+
+    def reshape(self, *shape: Any) -> Any:
+        return OPERATIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+
+    def flatten(self) -> Any:
+        return self.reshape(-1).copy()
+
+    def __getitem__(self, index: Any) -> Any:
+        return OPERATIONS[operator.getitem](self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        OPERATIONS[operator.setitem](self, index, value)
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise Unsupported(f"a compiled array cannot become a plain one. {_KEEP_STATE}")
+
+    def __bool__(self) -> bool:
+        raise Unsupported("compiled arrays have no values that Python could test. Use np.where")
+
+    def _has_no_values(self, *_: Any) -> NoReturn:
+        raise Unsupported(
+            "compiled arrays have no values that Python could print or convert. Use NumPy's "
+            "functions on the whole array, or return it"
+        )
+
+    __str__ = __format__ = __float__ = __int__ = __iter__ = _has_no_values
+
+
+class Temporary(TracedArray):
+    """An input of the formula, or the result of an operation. It lasts for one step."""
+
+    def __init__(self, node: Node, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> None:
+        self.node, self.shape, self.dtype = node, shape, dtype
+        self.recording = ACTIVE.get()
+        self.changed_through: TracedArray | None = None  # see `views.ReshapedArray`
+
+    def read(self) -> Node:
+        self._require_this_call()
+        if self.changed_through is not None:
+            raise Unsupported(
+                "a reshape of this array was changed in place, and NumPy may or may not have made "
+                "that a copy. Write x.reshape(...).copy(), or y = y * ... for y *= ..."
+            )
+        return self.node
+
+    def write(self, node: Node) -> None:
+        self._require_this_call()
+        self.node, self.changed_through = node, None
+
+    def _require_this_call(self) -> None:
+        if self.recording is not ACTIVE.get():
+            raise Unsupported(
+                "it uses an array that Python kept from an earlier step, but a formula's Python "
+                f"runs only once. {_KEEP_STATE}"
+            )
+
+
+class Matrix(TracedArray):
+    """What `matrix(...)` gives: it keeps its values from step to step, and between formulas."""
+
+    def __init__(self, panels: Panels) -> None:
+        self.panels, self.shape = panels, panels.shape
+
+    def read(self) -> Node:
+        contents = active_recording().contents
+        if self.panels not in contents:
+            contents[self.panels] = record(nodes.StoredNode(self.panels.shape, (), self.panels))
+        return contents[self.panels]
+
+    def write(self, node: Node) -> None:
+        if node is not (old := self.read()):
+            assignment = record(nodes.AssignNode(old.shape, (node,), self.panels, old))
+            active_recording().contents[self.panels] = assignment
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if ACTIVE.get():
+            super().__setitem__(index, value)
+        else:
+            values = self.panels.read()
+            values[index] = value
+            self.panels.write(values)
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        return super().__array__() if ACTIVE.get() else self.panels.read()
+
+    def __str__(self) -> str:  # type: ignore[override]
+        return self._has_no_values() if ACTIVE.get() else str(self.panels.read())
+
+
+class DesignMatrix(TracedArray):
+    """What `design(...)` gives: `scale` times a large matrix, which is also stored transposed."""
+
+    def __init__(self, panels: Panels, transposed: Panels, scale: float) -> None:
+        self.panels, self.transposed, self.scale = panels, transposed, scale
+        self.shape = panels.shape
+
+    def read(self) -> NoReturn:
+        raise Unsupported(
+            "the design matrix is compiled only in a product with another array, as in w @ X.T. "
+            "For anything else, put the images in a matrix(...)"
+        )
+
+    def write(self, node: Node) -> None:
+        self.read()
+
+
+def as_traced(value: Any) -> TracedArray:
+    """A traced array itself, or else the copy of a number or of a plain array."""
+    if isinstance(value, TracedArray):
+        return value
+    if type(value) in _PYTHON_NUMBERS:
+        return Temporary(build.constant(value), (), _PYTHON_NUMBERS[type(value)])
+    values = np.asarray(value)
+    if values.dtype.kind not in "biuf" or isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise Unsupported(f"a {type(value).__name__} like this is not compiled. Use real numbers")
+    shape, dtype = matrix_shape(values.shape), FLOAT if values.dtype.kind == "f" else values.dtype
+    if values.size == 1:
+        return Temporary(build.constant(float(values.item())), values.shape, dtype)
+    return Temporary(build.plain_array(values.reshape(shape)), values.shape, dtype)
+
+
+def matrix_shape(shape: tuple[int, ...]) -> Shape:
+    """The shape of the node for an array of this shape."""
+    if len(shape) > 2 or 0 in shape:
+        raise Unsupported(
+            f"an array of {shape} is not compiled. Use one or two axes, neither of them empty"
+        )
+    return (1, 1, *shape)[-2:]  # type: ignore[return-value]
+
+
+def _call(function: Any, given: Any, options: dict[str, Any]) -> Any:
+    if ACTIVE.get() is None and function not in _MAKE_VIEWS:  # outside a formula, it is NumPy's
+        return function(*_with_values(given), **options)
+    operation = OPERATIONS.get(function)
+    if operation is None and isinstance(function, np.ufunc):  # one of SciPy's goes by its name
+        operation = OPERATIONS.get(function.__name__)
+    if operation is not None:
+        if options and (unknown := options.keys() - _parameters(operation)):
+            raise Unsupported(f"{min(unknown)}= is not compiled. {_WITHOUT_OPTIONS}")
+        return operation(*given, **options)
+    module = getattr(function, "__module__", None) or ""
+    raise Unsupported(
+        _not_compiled(module and f"{module}.".replace("numpy", "np"), function.__name__)
+    )
+
+
+@cache
+def _parameters(operation: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(operation).parameters)
+
+
+def _with_values(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return type(given)(map(_with_values, given))
+    return np.array(given) if isinstance(given, TracedArray) else given
+
+
+def _in_place(target: Any, result: Any) -> Any:
+    """Finish x += ..., or an operation with out=x."""
+    if not isinstance(target, TracedArray):
+        raise Unsupported(f"a plain array cannot take a compiled result. {_KEEP_STATE}")
+    if target.ndim == 0:  # a single number is never changed: the name moves on to a new one
+        return result
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(f"{result.dtype} cannot be put into {target.dtype}. Write x = x + ...")
+    target[...] = result
+    return target
+
+
+def _not_compiled(prefix: str, name: str) -> str:
+    if name in _SUBSTITUTES:
+        return f"{prefix}{name} is not compiled. Use {_SUBSTITUTES[name]}"
+    return (
+        f"{prefix}{name} is not compiled. Write it with the operations that docs/compiler.md "
+        "lists, or add it as that page shows"
+    )

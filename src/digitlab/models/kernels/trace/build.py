@@ -1,0 +1,109 @@
+"""Making nodes. Each function checks its operands' shapes, records a node and returns it."""
+
+import ctypes
+import math
+import zlib
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from digitlab.core.files import Array
+from digitlab.models.kernels.memory import Panels, Shape
+from digitlab.models.kernels.trace import nodes
+from digitlab.models.kernels.trace.nodes import ConstantNode, Node
+from digitlab.models.kernels.trace.recording import record
+
+N = TypeVar("N", bound=Node)
+_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
+
+
+def constant(value: float, shape: Shape = (1, 1)) -> Node:
+    return record(ConstantNode(shape, (), ctypes.c_float(value).value))
+
+
+def plain_array(values: Array) -> Node:
+    """A copy of a matrix of known numbers."""
+    panels = Panels.of(values)
+    return record(nodes.StoredNode(panels.shape, (), panels, zlib.crc32(panels.cells.data)))
+
+
+def elementwise(op: str, operands: Sequence[Node], shape: Shape) -> Node:
+    """The operands are broadcast to this shape. What is plain without computing costs nothing."""
+    known = [each.value if isinstance(each, ConstantNode) else None for each in operands]
+    if None not in known and hasattr(np, op):
+        with np.errstate(all="ignore"):  # in float64, where CPUs agree on float32's digits
+            return constant(float(getattr(np, op)(*known)), shape)
+    same = unchanged_operand(op, known)
+    if same is not None and operands[same].shape == shape:
+        return operands[same]
+    return record_by_row(nodes.ElementwiseNode(shape, tuple(operands), op))
+
+
+def unchanged_operand(op: str, known: Sequence[float | None]) -> int | None:
+    """Which operand is itself the result, as in x * 1. `known` has those that are constants."""
+    if op == "positive":
+        return 0
+    if op in _NEUTRAL and known[1] == _NEUTRAL[op]:
+        return 0
+    if op in ("add", "multiply") and known[0] == _NEUTRAL[op]:
+        return 1
+    return None
+
+
+def broadcast(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else elementwise("positive", [node], shape)
+
+
+def product(left: Node, right: Node) -> Node:
+    return record_by_row(nodes.ProductNode((left.shape[0], right.shape[1]), (left, right)))
+
+
+def transpose(node: Node) -> Node:
+    if isinstance(node, nodes.TransposeNode):
+        return node.operands[0]
+    return record(nodes.TransposeNode((node.shape[1], node.shape[0]), (node,)))
+
+
+def columns(node: Node, start: int, stop: int) -> Node:
+    return record_by_row(nodes.ColumnsNode((node.shape[0], stop - start), (node,), start))
+
+
+def hstack(parts: Sequence[Node]) -> Node:
+    heights = [part.shape[0] for part in parts]
+    if len(set(heights)) != 1:
+        raise ValueError(f"arrays of the lengths {heights} cannot be stacked")
+    shape = heights[0], sum(part.shape[1] for part in parts)
+    return parts[0] if len(parts) == 1 else record_by_row(nodes.HStackNode(shape, tuple(parts)))
+
+
+def reduce_rows(op: nodes.Reduction, node: Node) -> Node:
+    """A column, with one number for each row."""
+    return record_by_row(nodes.RowReductionNode((node.shape[0], 1), (node,), op))
+
+
+def reduce_columns(op: nodes.Reduction, node: Node) -> Node:
+    """A row, with one number for each column."""
+    if op != "sum":
+        return transpose(reduce_rows(op, transpose(node)))
+    if 0 < node.images < node.shape[0]:  # each image first, so that threads can share the work
+        node = record(nodes.ImageSumsNode((node.images, node.shape[1]), (node,)))
+    return product(constant(1, (1, node.shape[0])), node)
+
+
+def reshape(node: Node, shape: Shape) -> Node:
+    """Any change of shape is made by joining whole rows, and then cutting each of them."""
+    joined = math.gcd(node.shape[0], shape[0])
+    if joined < node.shape[0]:
+        node = record(nodes.ReshapeNode((joined, math.prod(shape) // joined), (node,)))
+    if joined < shape[0]:
+        node = record(nodes.ReshapeNode(shape, (node,), images=joined if joined > 1 else 0))
+    return node
+
+
+def record_by_row(node: N) -> N:
+    """Record a node whose rows belong to the same images as its operands' rows."""
+    for operand in node.operands:
+        if operand.images and operand.shape[0] == node.shape[0]:
+            node.images = operand.images
+    return record(node)

@@ -1,0 +1,194 @@
+"""The operations that work cell by cell, with NumPy's rules for broadcasting and for dtypes.
+
+A *primitive* becomes one node, and has machine code of its own in `generate/primitives.py`. All
+other operations are written here in terms of the primitives, as ordinary NumPy.
+"""
+
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from digitlab.models.kernels.trace import build
+from digitlab.models.kernels.trace.arrays import (
+    BOOL,
+    FLOAT,
+    INT,
+    Temporary,
+    TracedArray,
+    as_traced,
+    implements,
+    matrix_shape,
+)
+from digitlab.models.kernels.trace.nodes import ConstantNode
+from digitlab.models.kernels.trace.recording import Unsupported
+
+PRIMITIVE_UFUNCS: list[np.ufunc] = [
+    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive, np.absolute),
+    *(np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal),
+    *(np.maximum, np.minimum, np.sqrt, np.power),
+    *(np.exp, np.expm1, np.log, np.log1p, np.tanh),
+    np.floor,
+]
+_broadcast_shapes = cache(np.broadcast_shapes)
+
+
+def primitive(op: str, *given: Any, dtype: np.dtype[Any] = FLOAT) -> Any:
+    """Record one primitive, on operands that are broadcast to each other."""
+    arrays = [as_traced(each) for each in given]
+    shape = _broadcast_shapes(*[each.shape for each in arrays])
+    node = build.elementwise(op, [each.read() for each in arrays], matrix_shape(shape))
+    return Temporary(node, shape, dtype)
+
+
+def _apply_ufunc(ufunc: np.ufunc, *given: Any) -> Any:
+    arrays = [as_traced(each) for each in given]
+    dtype = _result_dtype(ufunc, *[each.dtype for each in arrays])
+    op = "maximum" if ufunc is np.add and dtype == BOOL else ufunc.__name__  # True + True is True
+    return primitive(op, *arrays, dtype=dtype)
+
+
+for _ufunc in PRIMITIVE_UFUNCS:
+    implements(_ufunc)(partial(_apply_ufunc, _ufunc))
+
+
+@cache
+def _result_dtype(ufunc: np.ufunc, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy is asked, so what it rejects, such as the difference of booleans, is rejected."""
+    return compiled_dtype(ufunc.resolve_dtypes((*dtypes, None))[-1])
+
+
+def compiled_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Which of the three dtypes of traced arrays stands for this one."""
+    if dtype.kind == "f":
+        return FLOAT
+    if dtype.kind == "b":
+        return BOOL
+    if dtype.kind == "i" and dtype.itemsize >= 4:
+        return INT
+    raise Unsupported(f"results of {dtype} are not compiled. Use .astype(float) on an operand")
+
+
+@implements(np.astype)
+def astype(x: TracedArray, dtype: Any) -> Any:
+    if np.dtype(dtype) == np.float16:
+        raise Unsupported("float16 is not compiled. Use np.float32")
+    dtype = compiled_dtype(np.dtype(dtype))
+    if dtype == BOOL and x.dtype != BOOL:
+        return x != 0
+    if dtype == INT and x.dtype == FLOAT:
+        x = trunc(x)
+    return Temporary(x.read(), x.shape, dtype)
+
+
+@implements(np.copy)
+def copy(x: TracedArray) -> Any:
+    return Temporary(x.read(), x.shape, x.dtype)
+
+
+@implements(np.full_like)
+def full_like(x: TracedArray, fill_value: Any, dtype: Any = None) -> Any:
+    value = astype(as_traced(fill_value), x.dtype if dtype is None else dtype)
+    if _broadcast_shapes(value.shape, x.shape) != x.shape:
+        raise ValueError(f"an array of {value.shape} cannot fill one of {x.shape}")
+    return Temporary(build.broadcast(value.read(), matrix_shape(x.shape)), x.shape, value.dtype)
+
+
+implements(np.zeros_like)(lambda x, dtype=None: full_like(x, False, dtype))
+implements(np.ones_like)(lambda x, dtype=None: full_like(x, True, dtype))
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    if len(choices) != 2:
+        raise Unsupported("np.where cannot list places. Use np.where(condition, x, y)")
+    x, y = map(as_traced, choices)
+    dtype = compiled_dtype(np.promote_types(x.dtype, y.dtype))
+    return primitive("where", condition, x, y, dtype=dtype)
+
+
+@implements(np.clip)
+def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    """NumPy has two names for each bound."""
+    x = copy(as_traced(x))
+    for bound, limit in (
+        (a_min, np.maximum),
+        (min, np.maximum),
+        (a_max, np.minimum),
+        (max, np.minimum),
+    ):
+        if bound is not None:
+            x = limit(x, bound)
+    return x
+
+
+@implements(np.power)
+def power(base: Any, exponent: Any) -> Any:
+    """The common exponents have quicker ways than the primitive."""
+    base, exponent = as_traced(base), as_traced(exponent)
+    node = exponent.read()
+    if isinstance(node, ConstantNode) and exponent.ndim == 0 and base.dtype == FLOAT:
+        if node.value == 0.5:
+            return np.sqrt(base)
+        if node.value == -1:
+            return 1 / base
+        if node.value in (2, 3, 4):
+            return base * (base if node.value == 2 else power(base, node.value - 1))
+    return _apply_ufunc(np.power, base, exponent)
+
+
+@implements(np.square)
+def square(x: Any) -> Any:
+    return astype(x * x, _result_dtype(np.square, x.dtype))
+
+
+@implements(np.sign)
+def sign(x: Any) -> Any:
+    dtype = _result_dtype(np.sign, x.dtype)
+    return primitive("where", x > 0, 1, np.where(x < 0, -1, x), dtype=dtype)  # NaN stays NaN
+
+
+@implements(np.trunc)
+def trunc(x: Any) -> Any:
+    return np.where(x < 0, -np.floor(-x), np.floor(x))
+
+
+@implements(np.logaddexp)
+def logaddexp(a: Any, b: Any) -> Any:
+    a, b = (astype(as_traced(each), FLOAT) for each in (a, b))
+    gap = abs(b - a)
+    gap = np.where(np.isnan(gap), 0, gap)  # as between equal infinities. The maximum keeps a NaN
+    return np.maximum(b, a) + np.log1p(np.exp(-gap))
+
+
+@implements("erf")
+def erf(x: Any) -> Any:
+    return primitive("erf", x)
+
+
+implements(np.isnan)(lambda x: x != x)
+implements(np.isinf)(lambda x: abs(x) == np.inf)
+implements(np.isfinite)(lambda x: abs(x) < np.inf)
+
+
+def _truth(x: Any) -> Any:
+    return astype(as_traced(x), BOOL)
+
+
+implements(np.logical_and)(lambda a, b: _truth(a) * _truth(b))
+implements(np.logical_or)(lambda a, b: _truth(a) + _truth(b))
+implements(np.logical_xor)(lambda a, b: _truth(a) != _truth(b))
+implements(np.logical_not)(lambda x: x == 0)
+
+
+def _on_booleans(logical: np.ufunc, *given: Any) -> Any:
+    arrays: list[Any] = [as_traced(each) for each in given]
+    if any(each.dtype != BOOL for each in arrays):
+        raise Unsupported("& | ^ and ~ are compiled only for booleans. Compare first, as in x != 0")
+    return logical(*arrays)
+
+
+implements(np.bitwise_and)(partial(_on_booleans, np.logical_and))
+implements(np.bitwise_or)(partial(_on_booleans, np.logical_or))
+implements(np.bitwise_xor)(partial(_on_booleans, np.logical_xor))
+implements(np.invert)(partial(_on_booleans, np.logical_not))

@@ -1,0 +1,160 @@
+"""Tracing the vocabulary's operations on images. `vocabulary.py` has their definitions in NumPy.
+
+Here a batch of images is a matrix with a row for each pixel and a column for each channel.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn
+
+from digitlab.models.kernels.memory import LANES, Shape, round_up
+from digitlab.models.kernels.trace import build, nodes
+from digitlab.models.kernels.trace.arrays import Temporary, as_traced
+from digitlab.models.kernels.trace.nodes import ConvolutionNode, Corner, Node
+from digitlab.models.kernels.trace.recording import Unsupported, record
+from digitlab.models.kernels.winograd import ConvolutionPlan, with_cheapest_tiles
+
+
+class Window(NamedTuple):
+    """A square of `kernel` pixels a side, which slides over images of `shape`."""
+
+    shape: Shape
+    kernel: int
+    padding: bool  # whether blank pixels around the image let the window stand on every pixel
+
+    @property
+    def places(self) -> Shape:
+        """How many places it takes, down and across."""
+        lost = 0 if self.padding else self.kernel - 1
+        return self.shape[0] - lost, self.shape[1] - lost
+
+    @property
+    def margins(self) -> Shape:
+        """The blank pixels before the image, and after it."""
+        return ((self.kernel - 1) // 2, self.kernel // 2) if self.padding else (0, 0)
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The patches of the images x. They are never written out: their products are convolutions."""
+
+    x: Node
+    window: Window
+    transposed: bool = False
+
+    @property
+    def T(self) -> "Patches":
+        return replace(self, transposed=not self.transposed)
+
+    def __matmul__(self, right: Any) -> Any:
+        window, other = self.window, _matrix(right)
+        images, filters = _count_images(self.x, window.shape), other.shape[1]
+        x, plan = self.x, _direct_plan(window, self.x.shape[1], filters)
+        if isinstance(x, nodes.ReshapeNode) and x.operands[0].shape == (images, _area(plan.shape)):
+            x = x.operands[0]  # images of one channel are read where they lie, each in its row
+        else:
+            plan = with_cheapest_tiles(plan, images)
+
+        places, depth = images * _area(window.places), window.kernel**2 * plan.channels
+        if other.shape[0] != (places if self.transposed else depth):
+            raise ValueError(f"patches of {places, depth} do not fit a matrix of {other.shape}")
+        if self.transposed:
+            return _array(_filter_gradient(x, other, plan, images))
+        z = ConvolutionNode((places, filters), (x, other), "forward", plan, images, images=images)
+        return _array(record(z))
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise Unsupported(
+            "patches are compiled only in patches @ W and patches.T @ d. Do the rest to the images"
+        )
+
+    __array__ = __getitem__ = __add__ = __mul__ = __rmul__ = __sub__ = __pow__ = _refuse
+
+
+def patches(x: Any, window: Window) -> Patches:
+    return Patches(_matrix(x), window)
+
+
+def _filter_gradient(x: Node, d: Node, plan: ConvolutionPlan, images: int) -> Node:
+    """Each group of images gives its part, so the sum is the same on any number of threads."""
+    depth, padded = plan.kernel**2 * plan.channels, round_up(plan.filters, LANES)
+    shape = -(-images // plan.group), depth * padded
+    parts = record(ConvolutionNode(shape, (x, d), "filter_gradient", plan, images))
+    total = build.reshape(build.reduce_columns("sum", parts), (depth, padded))
+    return build.columns(total, 0, plan.filters)
+
+
+def overlaid(rows: Any, window: Window) -> Any:
+    product = rows.read()
+    if not isinstance(product, nodes.ProductNode):
+        raise Unsupported("overlaid is compiled only for a product. Write overlaid(d @ W.T, ...)")
+    d, filters = product.operands
+    images, (channels, rest) = (
+        _count_images(d, window.places),
+        divmod(rows.shape[1], window.kernel**2),
+    )
+    if rest:
+        raise ValueError(f"rows of {rows.shape[1]} are no patches of {window.kernel} pixels a side")
+    plan = with_cheapest_tiles(_direct_plan(window, channels, filters.shape[0]), images)
+    shape = images * _area(window.shape), channels
+    node = ConvolutionNode(shape, (d, filters), "input_gradient", plan, images, images=images)
+    return _array(record(node))
+
+
+def corners(x: Any, shape: Shape) -> list[Any]:
+    whole = _matrix(x)
+    images = _count_images(whole, shape)
+    halved = images * _area(_squares(shape)), whole.shape[1]
+    found = (nodes.CornerNode(halved, (whole,), Corner(*shape, k), images=images) for k in range(4))
+    return [Temporary(record(node), halved, x.dtype) for node in found]
+
+
+def from_corners(parts: list[Any], shape: Shape) -> Any:
+    dtype = as_traced(parts[0]).dtype
+    operands = tuple(_matrix(as_traced(part).astype(dtype)) for part in parts)
+    if [each.shape for each in operands] != [operands[0].shape] * 4:
+        raise ValueError("from_corners needs four arrays of one shape")
+    images = _count_images(operands[0], _squares(shape))
+    whole = images * _area(shape), operands[0].shape[1]
+    node = nodes.FromCornersNode(whole, operands, shape, images=images)
+    return Temporary(record(node), whole, dtype)
+
+
+def neighbours(rows: Any, places: Any) -> list[Any]:
+    source, at = _matrix(rows), _matrix(places)
+    if source.shape[1] < 2 or len({1, source.shape[0], at.shape[0]}) > 2:
+        raise ValueError(f"rows of {source.shape} have no neighbours at places of {at.shape}")
+    shape = max(source.shape[0], at.shape[0]), at.shape[1]
+    found = (nodes.NeighbourNode(shape, (source, at), side) for side in (0, 1))
+    return [Temporary(build.record_by_row(node), shape, as_traced(rows).dtype) for node in found]
+
+
+def _direct_plan(window: Window, channels: int, filters: int) -> ConvolutionPlan:
+    if min(window.places) < 1:
+        raise ValueError(f"a kernel of {window.kernel} does not fit images of {window.shape}")
+    geometry = window.shape, window.places, window.kernel, window.margins[0]
+    return ConvolutionPlan(*geometry, channels, filters)
+
+
+def _matrix(value: Any) -> Node:
+    array = as_traced(value)
+    if array.ndim != 2:
+        raise ValueError(f"this needs an array of two axes, not one of {array.shape}")
+    return array.read()
+
+
+def _array(node: Node) -> Temporary:
+    return Temporary(node, node.shape)
+
+
+def _count_images(pixels: Node, shape: Shape) -> int:
+    if not _area(shape) or pixels.shape[0] % _area(shape):
+        raise ValueError(f"{pixels.shape[0]} rows are not the pixels of whole images of {shape}")
+    return pixels.shape[0] // _area(shape)
+
+
+def _squares(shape: Shape) -> Shape:
+    return shape[0] // 2, shape[1] // 2
+
+
+def _area(shape: Shape) -> int:
+    return shape[0] * shape[1]

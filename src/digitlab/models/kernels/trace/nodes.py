@@ -1,0 +1,237 @@
+"""The kinds of node in a formula's graph. A node stands for a float32 matrix that never changes.
+
+Booleans are 0 and 1. A single number is a matrix of (1, 1), and an array of one axis is one row.
+A node prints as its number, what it does, the numbers of its operands, and its shape:
+
+    %3 = add %1 %2  (4, 10)
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from digitlab.models.kernels.memory import Panels, Shape
+from digitlab.models.kernels.winograd import ConvolutionPlan
+
+Reduction = Literal["sum", "max", "min"]
+ConvolutionPart = Literal["forward", "input_gradient", "filter_gradient"]
+
+
+class Corner(NamedTuple):
+    """One of the four pixels of every 2x2 square, in images of this size."""
+
+    height: int
+    width: int
+    position: int  # 0 to 3, in reading order
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    shape: Shape
+    operands: tuple["Node", ...]
+    number: int = field(default=-1, kw_only=True)  # nodes are numbered as they are made
+    # If the rows are pixels, the number of images that they belong to. Otherwise 0.
+    images: int = field(default=0, kw_only=True)
+
+    @property
+    def label(self) -> str:
+        """What it does, in a few words."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        operands = "".join(f" %{each.number}" for each in self.operands)
+        return f"%{self.number} = {self.label}{operands}  {self.shape}"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class InputNode(Node):
+    """The current batch of one of the formula's inputs."""
+
+    index: int
+    sparse: bool  # whether it is mostly zeros, which products then skip
+
+    @property
+    def label(self) -> str:
+        return f"{'sparse ' * self.sparse}input {self.index}"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class StepNumberNode(Node):
+    """A number that is given anew for each step, such as the learning rate.
+
+    A step's numbers arrive as one more input, which is the operand.
+    """
+
+    index: int
+
+    @property
+    def label(self) -> str:
+        return f"step number {self.index} of"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ConstantNode(Node):
+    """The same known number in every cell."""
+
+    value: float
+
+    @property
+    def label(self) -> str:
+        return f"constant {self.value:.9g}"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class StoredNode(Node):
+    """What a `matrix`, or the copy of a plain array, holds when the step begins."""
+
+    panels: Panels
+    checksum: int | None = None  # of a plain array, to notice that it differs from call to call
+
+    @property
+    def label(self) -> str:
+        return "matrix" if self.checksum is None else "plain array"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class AssignNode(Node):
+    """Writes its operand into a `matrix`, and stands for what that holds from then on."""
+
+    panels: Panels
+    replaces: Node  # what the matrix held until then
+
+    @property
+    def label(self) -> str:
+        return f"overwrite %{self.replaces.number} with"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ElementwiseNode(Node):
+    """One of the primitives in `elementwise.py`. The operands are broadcast to its shape."""
+
+    op: str
+
+    @property
+    def label(self) -> str:
+        return self.op
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ProductNode(Node):
+    """The matrix product of its two operands."""
+
+    @property
+    def label(self) -> str:
+        return "product"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class TransposeNode(Node):
+    @property
+    def label(self) -> str:
+        return "transpose"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ColumnsNode(Node):
+    """Some adjacent columns of its operand."""
+
+    start: int
+
+    @property
+    def label(self) -> str:
+        return f"columns {self.start}:{self.start + self.shape[1]} of"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class HStackNode(Node):
+    """Its operands, side by side."""
+
+    @property
+    def label(self) -> str:
+        return "hstack"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class RowReductionNode(Node):
+    """A column with one number for each row of its operand."""
+
+    op: Reduction
+
+    @property
+    def label(self) -> str:
+        return f"row {self.op}"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ReshapeNode(Node):
+    """Joins whole rows of its operand, or cuts each of them evenly."""
+
+    @property
+    def label(self) -> str:
+        return "reshape"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ImageSumsNode(Node):
+    """A row for each image, with the sum over its pixels."""
+
+    @property
+    def label(self) -> str:
+        return "image sums"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class NeighbourNode(Node):
+    """rows[i, places[i, j] + side], where the operands are rows and places."""
+
+    side: int
+
+    @property
+    def label(self) -> str:
+        return f"neighbour {self.side} in"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class CornerNode(Node):
+    """One pixel of each 2x2 square of its operand."""
+
+    corner: Corner
+
+    @property
+    def label(self) -> str:
+        return f"corner {self.corner.position} of"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class FromCornersNode(Node):
+    """The images whose four corners are its operands."""
+
+    image_shape: Shape
+
+    @property
+    def label(self) -> str:
+        return "from corners"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ConvolutionNode(Node):
+    """A convolution z of images x with filters W, or one of its gradients, given that by z, d.
+
+    part              operands   result
+    forward           x, W       z
+    input_gradient    d, W.T     the gradient by x
+    filter_gradient   x, d       a row for each group of images, with its part of that by W
+    """
+
+    part: ConvolutionPart
+    plan: ConvolutionPlan
+    batch_size: int
+
+    @property
+    def label(self) -> str:
+        return f"convolution {self.part}"
+
+
+def is_sparse(node: Node) -> bool:
+    """Whether it is a sparse input, or the transpose of one."""
+    source = node.operands[0] if isinstance(node, TransposeNode) else node
+    return isinstance(source, InputNode) and source.sparse

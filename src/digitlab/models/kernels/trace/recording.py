@@ -1,0 +1,46 @@
+"""The list of the nodes that one call of a formula makes, in the order in which it makes them."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import TypeVar
+
+from digitlab.core.errors import DigitlabError
+from digitlab.models.kernels.memory import Panels
+from digitlab.models.kernels.trace.nodes import Node
+
+N = TypeVar("N", bound=Node)
+Check = Callable[[Node], None]
+
+
+class Unsupported(DigitlabError):
+    """The compiler cannot give what NumPy would. The message says what to write instead."""
+
+
+class Recording:
+    """Each of `checks` sees every new node, and can refuse it while its line is still running."""
+
+    def __init__(self, checks: Sequence[Check] = ()) -> None:
+        self.checks = checks
+        self.nodes: list[Node] = []
+        self.contents: dict[Panels, Node] = {}  # what each matrix holds at this point of the step
+
+
+ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+def active_recording() -> Recording:
+    if (recording := ACTIVE.get()) is None:
+        raise Unsupported(
+            "outside a formula, this cannot be done with a matrix. Do it with np.array(w)."
+        )
+    return recording
+
+
+def record(node: N) -> N:
+    """Number the node, and add it to the recording that is under way."""
+    recording = active_recording()
+    node.number = len(recording.nodes)
+    recording.nodes.append(node)
+    for check in recording.checks:
+        check(node)
+    return node

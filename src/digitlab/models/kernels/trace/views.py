@@ -1,0 +1,197 @@
+"""Transposing, indexing and reshaping: the operations whose result shares its operand's memory.
+
+A view has no node of its own. Each read derives one from its base as that is then, and a write
+gives the base a new node. So a change through either name shows through the other, as in NumPy.
+"""
+
+import operator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from digitlab.core.files import Array
+from digitlab.models.kernels.trace import build
+from digitlab.models.kernels.trace.arrays import (
+    DesignMatrix,
+    Temporary,
+    TracedArray,
+    as_traced,
+    implements,
+    matrix_shape,
+)
+from digitlab.models.kernels.trace.elementwise import copy, full_like
+from digitlab.models.kernels.trace.nodes import Node
+from digitlab.models.kernels.trace.recording import Unsupported
+
+ALL = slice(None)
+Span = tuple[int, int] | None  # a start and a stop, or None for the whole axis
+
+
+class SlicedArray(TracedArray):
+    """Some rows and columns of the base's node, which are transposed if `flipped`."""
+
+    def __init__(
+        self, base: TracedArray, shape: tuple[int, ...], rows: Span, columns: Span, flipped: bool
+    ) -> None:
+        self.base, self.shape, self.dtype = base, shape, base.dtype
+        self.rows, self.columns, self.flipped = rows, columns, flipped
+
+    @property
+    def owner(self) -> TracedArray:
+        return self.base.owner
+
+    def read(self) -> Node:
+        node = _rows_of(self.base.read(), self.rows)
+        node = build.columns(node, *self.columns) if self.columns else node
+        return build.transpose(node) if self.flipped else node
+
+    def write(self, node: Node) -> None:
+        node = build.transpose(node) if self.flipped else node
+        if self.columns:
+            node = _with_columns(_rows_of(self.base.read(), self.rows), self.columns, node)
+        if self.rows:
+            whole, part = build.transpose(self.base.read()), build.transpose(node)
+            node = build.transpose(_with_columns(whole, self.rows, part))
+        self.base.write(node)
+
+
+def _rows_of(node: Node, rows: Span) -> Node:
+    return build.transpose(build.columns(build.transpose(node), *rows)) if rows else node
+
+
+def _with_columns(whole: Node, columns: tuple[int, int], part: Node) -> Node:
+    """`whole`, with `part` in place of these columns."""
+    (start, stop), width = columns, whole.shape[1]
+    before = [build.columns(whole, 0, start)] if start > 0 else []
+    after = [build.columns(whole, stop, width)] if stop < width else []
+    return build.hstack([*before, part, *after])
+
+
+class ReshapedArray(TracedArray):
+    """NumPy's reshape gives a view or a copy, depending on how the base lies in memory.
+
+    So once either array is changed in place, the other can no longer be read.
+    """
+
+    def __init__(self, base: TracedArray, node: Node, shape: tuple[int, ...]) -> None:
+        self.base, self.shape, self.dtype = base, shape, base.dtype
+        self._value = Temporary(node, shape)
+        self._owner_held = self._what_the_owner_holds()
+
+    @property
+    def owner(self) -> TracedArray:
+        return self.base.owner
+
+    def read(self) -> Node:
+        node = self._value.read()
+        if self._what_the_owner_holds() is not self._owner_held:
+            raise Unsupported(
+                "this is a reshape of an array that was changed in place since, and NumPy may or "
+                "may not have made it a copy. Write x.reshape(...).copy(), or reshape again"
+            )
+        return node
+
+    def write(self, node: Node) -> None:
+        if not isinstance(self.owner, Temporary):
+            raise Unsupported("a matrix cannot be changed through a reshape. Use w[:] = ...")
+        self._value = Temporary(node, self.shape)
+        self._owner_held = self.owner.changed_through = self._value
+
+    def _what_the_owner_holds(self) -> object:
+        owner = self.owner
+        if isinstance(owner, Temporary) and owner.changed_through is not None:
+            return owner.changed_through
+        return owner.read()
+
+
+@implements(np.transpose)
+def transpose(x: TracedArray) -> Any:
+    if isinstance(x, DesignMatrix):
+        return DesignMatrix(x.transposed, x.panels, x.scale)
+    return SlicedArray(x, x.shape[::-1], None, None, flipped=x.ndim == 2)
+
+
+@implements(operator.getitem)
+def getitem(x: TracedArray, index: Any) -> Any:
+    view = _slice(x, index)
+    return view if view.ndim else copy(view)  # a single number is no view
+
+
+@implements(operator.setitem)
+def setitem(x: TracedArray, index: Any, value: Any) -> None:
+    target, source = _slice(x, index), as_traced(value)
+    if source.shape != target.shape or source.dtype != target.dtype:
+        while source.ndim > target.ndim and len(source) == 1:
+            source = source[0]
+        source = full_like(target, source)
+    target.write(source.read())
+
+
+def _slice(x: TracedArray, index: Any) -> TracedArray:
+    if index is Ellipsis or (x.ndim and isinstance(index, slice) and index == ALL):
+        return x
+    items = list(index) if isinstance(index, tuple) else [index]
+    if not all(map(_is_simple, items)):
+        raise Unsupported(
+            "an index must be a whole number, None or a slice without a step. For a mask use "
+            "np.where(mask, ..., x), and to pick columns x @ np.eye(n)[:, picks]"
+        )
+    shape = _blank(x.shape)[index].shape  # which rejects what NumPy rejects
+    matrix_shape(shape)
+    if Ellipsis not in items:
+        items.append(Ellipsis)
+    named = sum(item is not None and item is not Ellipsis for item in items)
+    rest = items.index(Ellipsis)
+    items[rest : rest + 1] = [ALL] * (x.ndim - named)
+
+    spans: list[Span] = [None, None]
+    sources: list[int | None] = [None, None]  # the node's axis that each new axis comes from
+    axis = 2 - x.ndim
+    for item in items:
+        if item is None:
+            sources.append(None)
+            continue
+        picked = range(matrix_shape(x.shape)[axis])[item]
+        if isinstance(picked, range):
+            spans[axis] = None if item == ALL else (picked.start, picked.stop)
+            sources.append(axis)
+        else:
+            spans[axis] = picked, picked + 1
+        axis += 1
+    flipped = sources[-2] == 1 or sources[-1] == 0
+    return SlicedArray(x, shape, spans[0], spans[1], flipped)
+
+
+def _is_simple(item: Any) -> bool:
+    if isinstance(item, slice):
+        return item.step in (None, 1)
+    return item is None or item is Ellipsis or type(item) is int or isinstance(item, np.integer)
+
+
+@cache
+def _blank(shape: tuple[int, ...]) -> Array:
+    """An array that takes no memory, on which NumPy can work out a result's shape."""
+    return np.broadcast_to(0, shape)
+
+
+@implements(np.hsplit)
+def hsplit(x: TracedArray, sections: Any) -> list[Any]:
+    parts = np.split(np.arange(x.shape[-1]), sections)
+    for part in parts:
+        matrix_shape(part.shape)
+    return [x[..., part[0] : part[-1] + 1] for part in parts]
+
+
+@implements(np.reshape)
+def reshape(x: TracedArray, shape: Any) -> Any:
+    shape = _blank(x.shape).reshape(shape).shape
+    if x.shape == (x.size,) and shape == (x.size, 1):
+        return x[:, None]
+    if x.shape == (x.size, 1) and shape == (x.size,):
+        return x[:, 0]
+    node = build.reshape(x.read(), matrix_shape(shape))
+    return ReshapedArray(x, node, shape) if x.ndim else Temporary(node, shape, x.dtype)
+
+
+implements(np.ravel)(lambda x: reshape(x, -1))
