@@ -25,9 +25,10 @@ class Stack:
         self.layers = layers
         self.declarations: dict[str, Declaration] = {}
         self.owners: dict[str, tuple[Layer, str]] = {}  # each array's layer and attribute
-        self._constants = [(layer, _plain_values(layer)) for layer in with_sublayers(layers)]
+        self._all = list(with_sublayers(layers))
+        self._constants = [_plain_values(layer) for layer in self._all]  # as `__init__` left them
         seen: Counter[str] = Counter()
-        for layer in with_sublayers(layers):
+        for layer in self._all:
             kind = type(layer).__name__
             seen[kind] += 1
             for attribute, value in vars(layer).items():
@@ -44,7 +45,7 @@ class Stack:
         for name, (layer, attribute) in self.owners.items():
             setattr(layer, attribute, arrays[name])
         if t is not None:
-            for layer in with_sublayers(self.layers):
+            for layer in self._all:
                 layer.training, layer.t = True, t
         return self
 
@@ -60,7 +61,7 @@ class Stack:
 
     def refuse_undeclared_arrays(self) -> None:
         """An array that a layer means to learn must not be lost in silence."""
-        for layer, constants in self._constants:
+        for layer, constants in zip(self._all, self._constants, strict=True):
             now = _plain_values(layer)
             for name in constants:
                 if now.get(name) is not constants[name]:
