@@ -114,6 +114,16 @@ def test_another_form_is_read_rightly_or_refused_with_its_conversion(
         assert 1 / 8 <= seen.max() / ink <= 8
 
 
+def test_a_datasets_images_are_brought_to_the_models_scale(fitted_on, digits):
+    model, images = fitted_on[0], digits[0][:5]
+    if model.input_spec_.brightest > 1:  # numbers that the fit took as they were
+        assert model.input_spec_.converted(images) is images
+        return
+    for form in (images, images / np.float32(255)):
+        seen = model.prepared(model.input_spec_.converted(form))
+        np.testing.assert_allclose(seen, images / 255, atol=1e-6)
+
+
 def test_faint_images_are_taken_beside_others_and_as_floats(digits):
     X, y = digits
     model, faint = OneVsAll().fit(X, y), X[:1] // 20
@@ -124,6 +134,8 @@ def test_faint_images_are_taken_beside_others_and_as_floats(digits):
         model.predict(faint)
     with pytest.raises(DigitlabError, match="fitted on pixels up to"):
         model.predict(X / 255 / 255)
+    with pytest.raises(DigitlabError, match=r"Pass floats of 0\.\.255"):
+        model.fit(X * 1.0, y).predict(X / 255 - 0.01)
 
 
 def test_one_standardised_row_near_the_mean_is_not_too_faint(digits):

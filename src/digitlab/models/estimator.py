@@ -184,9 +184,9 @@ class Learner(Classifier):
         """All of `weights_` by name: W1, b1, W2, b2 and so on, then any such as BatchNorm1.gain."""
         return numbered(self.weights_)
 
-    def prepared(self, X: Any) -> Array:
+    def prepared(self, X: Any, rows: Array | None = None) -> Array:
         """The (n, height, width) images as the first layer gets them."""
-        pixels, shape = self._pixels_of(X, None), self.image_shape_
+        pixels, shape = self._pixels_of(X, rows), self.image_shape_
         formula = self.settings_._preparation(shape)
         prepare = compiled_per_pixel(formula, shape) if formula else as_floats
         return prepare(pixels).reshape(-1, *shape)

@@ -18,6 +18,7 @@ from digitlab.models.kernels.pixels import Pixels, as_floats, take
 _ROWS_AT_ONCE = 256
 _FEW_LEVELS = 32  # whole numbers that stay below this have a scale of their own, such as 0..16
 _ABOUT_ONE = 1.5
+_BYTE = np.dtype(np.uint8)
 _KINDS = {"b": "booleans", "u": "integers", "i": "integers", "f": "floats"}
 FAINTEST = 1 / 8  # a batch that stays below this fraction of the fit's ink is on another scale
 
@@ -73,8 +74,8 @@ class InputSpec(NamedTuple):
         batch = _read(X, rows)
         if batch.shape != self.shape:
             self._check_shape(batch.shape, model)
-        if batch.are_bytes and batch.top == self.full == 255 and not self.centred:  # in short
-            return _divided(batch.pixels, self.full)
+        if batch.are_bytes and batch.top == self.full == 255 and not self.centred:
+            return _divided(batch.pixels, self.full)  # the usual case, which passes every check
         self._check_centring(batch)
         divisor = self._divisor_of(batch)
         too_faint = self._is_too_faint(batch, divisor)
@@ -87,6 +88,14 @@ class InputSpec(NamedTuple):
                 + self._conversion(batch.top)
             )
         return _divided(batch.pixels, divisor)
+
+    def converted(self, images: Array) -> Array:
+        """A dataset's images, which are bytes of 0..255 or floats of 0..1, on the model's scale."""
+        kind, full = ("integers", 255) if images.dtype == np.uint8 else ("floats", 1)
+        is_known = self.integers is not None and self.brightest < _ABOUT_ONE
+        if not is_known or self._divisor(kind, self.integers) == full:
+            return images
+        return images / np.float32(full) * np.float32(self._divisor("floats", self.integers))
 
     def _divisor(self, kind: str, fitted_on_integers: bool | None) -> float:
         """What numbers of this kind are divided by. docs/library.md has this as a table."""
@@ -115,8 +124,8 @@ class InputSpec(NamedTuple):
 
     def _is_too_faint(self, batch: Batch, divisor: float) -> bool:
         least = min(self.faintest, _ABOUT_ONE)
-        if batch.kind == "floats" and batch.low < 0:  # such as a scaler's output, near its mean
-            return False
+        if batch.low < 0 and divisor == 1 and self.centred is not False:
+            return False  # a scaler's output may all lie near its mean
         if batch.kind == "floats" and divisor == 1 and self.brightest < _ABOUT_ONE:
             least /= 16  # floats of 0..1 are the way to pass faint images; but not X / 255 / 255
         return 0 < batch.top / divisor < least
@@ -188,25 +197,35 @@ def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
 
 
 def _read(X: Any, rows: Array | None) -> Batch:
-    """The chosen rows of X, kept as bytes if that loses nothing."""
     X = X if _is_plain(X) else _as_plain(X)
-    narrow, unit = (rows is None and X.itemsize > 1 and as_grey_levels(X)) or (X, 1)
-    fits = narrow.dtype.char in "B?" or (X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 256)
-    matrix = np.ascontiguousarray(narrow, np.uint8 if fits else np.float32).reshape(len(X), -1)
+    kind = _KINDS[X.dtype.kind]
+    values, unit = (X, 1) if X.dtype == _BYTE else _narrowed(X, kind, rows)
+    matrix = np.ascontiguousarray(values).reshape(len(X), -1)
     chosen = np.arange(len(X)) if rows is None else np.arange(len(X))[rows]
-    whole, top, low = fits and X.dtype.kind != "f", 0.0, 0.0
+    are_bytes = kind != "floats" and matrix.itemsize == 1
+    top, low = 0.0, 0.0
     for first in range(0, len(chosen), _ROWS_AT_ONCE):
         last = first + _ROWS_AT_ONCE
         block = matrix[first:last] if rows is None else matrix[chosen[first:last]]
-        if fits:
-            largest = block.item(block.argmax())  # on one image, argmax is quicker than max
-        elif not math.isfinite(largest := max(block.max(), -(low := min(block.min(), low)))):
-            raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
-        top = 255.0 if whole and largest >= _FEW_LEVELS else max(top, float(largest))
-        if fits and top == 255:
+        largest = block.item(block.argmax())  # on one image, argmax is quicker than max
+        if matrix.itemsize > 1:
+            low = min(low, block.item(block.argmin()))
+            if not math.isfinite(largest - low):
+                raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
+        elif largest >= (_FEW_LEVELS if are_bytes else 255):
+            top = 255.0
             break
-    pixels = Pixels(matrix, chosen, unit)
-    return Batch(X.shape[1:], pixels, _KINDS[X.dtype.kind], whole, top / unit, low)
+        top = max(top, float(largest), -low)
+    return Batch(X.shape[1:], Pixels(matrix, chosen, unit), kind, are_bytes, top / unit, low)
+
+
+def _narrowed(X: Array, kind: str, rows: Array | None) -> tuple[Array, int]:
+    """X as bytes if that loses nothing, or else as float32, and what to divide that by."""
+    if rows is None and (grey_levels := as_grey_levels(X)):
+        return grey_levels
+    if kind == "booleans" or (kind == "integers" and X.min() >= 0 and X.max() < 256):
+        return np.ascontiguousarray(X, np.uint8), 1
+    return np.ascontiguousarray(X, np.float32), 1
 
 
 def _is_plain(X: Any) -> bool:

@@ -159,12 +159,14 @@ class SavedModel:
 
     def _sureness(self, images: Array) -> Array:
         with self._turn:
+            images = self.model.input_spec_.converted(images)
             return np.asarray(self.model.predict_proba(images).max(axis=1))
 
     def _answer(self, inputs: Inputs, path: Path, found: Predictions, most_seen: int) -> None:
         """The digits of all the inputs go through the model together, after the inputs."""
         digits = [digit.image for each in inputs.writings.values() for digit in each.digits]
         images = np.concatenate([inputs.images, digits]) if digits else inputs.images
+        images = self.model.input_spec_.converted(images)
         classes, probabilities = self.model.classify(images)
         labels, sure = classes.tolist(), probabilities.max(axis=1).tolist()
         answers, end = [], len(inputs.names)
@@ -178,7 +180,8 @@ class SavedModel:
                 labels[own] = [label if digit.legible else UNREADABLE for digit, label in marks]
                 answers.append(_spelled(name, writing, labels[own], sure[own], found))
             if index < most_seen:
-                seen = self._first.prepared(images[own] if labels[own] else images[[index]])
+                rows = np.arange(own.start, own.stop) if labels[own] else np.array([index])
+                seen = self._first.prepared(images, rows)
                 found.seen.append(Seen(name, seen, list(map(str, labels[own])), writing))
         found.answers += answers
         if inputs.labels is not None:
