@@ -1,1 +1,1 @@
-"""Neural networks. Start with `layers`, which has backpropagation."""
+"""Neural networks. Start with `layers`, which has backpropagation, and then read `network`."""

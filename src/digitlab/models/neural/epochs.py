@@ -15,7 +15,7 @@ from digitlab.models.kernels.vocabulary import in_turn, row_by_row
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.minibatches import Minibatches, set_aside
 from digitlab.models.neural.optimizers import SCHEDULES, StepCount
-from digitlab.models.neural.settings import TrainingSettings
+from digitlab.models.neural.training_settings import TrainingSettings
 from digitlab.models.prediction import Predictor
 
 _SCORED_AT_ONCE = 256  # rows

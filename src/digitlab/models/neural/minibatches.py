@@ -13,7 +13,7 @@ from digitlab.data.copies import originals
 from digitlab.models.estimator import Examples
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, take
 from digitlab.models.neural.augmentation import faded, random_mixes, warp
-from digitlab.models.neural.settings import TrainingSettings
+from digitlab.models.neural.training_settings import TrainingSettings
 from digitlab.models.prediction import PIXELS_AT_ONCE, compiled_per_pixel
 
 _ROWS_AT_ONCE = 2**14

@@ -50,7 +50,7 @@ class MLP(Network):
         return [*layers, Activate(self.activation)]
 
     def initializer(self, hidden: bool) -> Init:
-        # Batch norm subtracts the mean, and a bias with it. Its gradient would be mere rounding.
+        # Batch norm subtracts any bias with the mean, so that bias's gradient is mere rounding.
         trains_biases = not (hidden and self.batch_norm)
         if self.init == "constant":
             return Init(CONSTANT_START, CONSTANT_START, trains_biases)

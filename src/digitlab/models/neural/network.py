@@ -26,8 +26,8 @@ from digitlab.models.neural.epochs import Trainee, Training
 from digitlab.models.neural.layers import Layer
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.optimizers import OPTIMIZERS, descend
-from digitlab.models.neural.settings import TrainingSettings
 from digitlab.models.neural.stack import Stack
+from digitlab.models.neural.training_settings import TrainingSettings
 
 Arrays = dict[str, Array]  # by their names in a `Stack`
 

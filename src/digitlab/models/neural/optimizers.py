@@ -1,4 +1,7 @@
-"""How a gradient g becomes step number t, counted from 1. m and v are running means, from 0."""
+"""How a gradient g becomes step number t, counted from 1. m and v are running means, from 0.
+
+The schedules of the learning rate are at the end.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
