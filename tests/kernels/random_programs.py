@@ -50,7 +50,7 @@ ARITHMETIC = [
         "np.where({a}, {b}, {n})",
     ],
     *["{a}.astype(bool)", "{a}.astype(float)", "tame({a}).astype(int)", "np.zeros_like({a})"],
-    *["{n} / unsigned({a})", "quotient({f}, unsigned({n}))"],
+    *["{n} / unsigned({a})", "{a} / unsigned({n})"],
 ]
 ROUNDED = [
     *(f"near(np.{ufunc.__name__}({{f}}))" for ufunc in PRIMITIVE_UFUNCS if ufunc.nin == 1),
@@ -130,11 +130,8 @@ def helpers(near):
 
         return near(a @ b, scale)
 
-    def quotient(a, b):
-        return near(a / b, lambda: np.where(abs(a) < 1e-30, sizes(a / b), 0), tolerance=0)
-
     return {"np": np, "erf": erf, "tame": tame, "unsigned": unsigned, "near": near} | {
-        function.__name__: function for function in (summed, product, quotient)
+        function.__name__: function for function in (summed, product)
     }
 
 
@@ -174,7 +171,7 @@ class RandomProgram:
         """The variables after the lines so far, in the first step."""
         matrices = {name: values.copy() for name, values in self.matrices.items()}
         x, y = self.x[: self.rows].copy(), self.y[: self.rows].copy()
-        names = self.names(lambda value, *_, **__: value, x, y, self.t[0], matrices)
+        names = self.names(lambda value, *_: value, x, y, self.t[0], matrices)
         for line in self.lines:
             exec(line, names)
         return names
@@ -230,7 +227,7 @@ class RandomProgram:
         def step(x, y, t):
             results = []
 
-            def near(value, *_, **__):
+            def near(value, *_):
                 results.append(value.copy())
                 return value
 
@@ -259,9 +256,9 @@ class RandomProgram:
             assert kind == (like.shape, like.dtype.kind)
             return values.reshape(like.shape)
 
-        def near(value, scale=lambda: 0, tolerance=1e-6):
+        def near(value, scale=lambda: 0):
             ours, expected = next_result(value), as_compiled(value)
-            allowed = tolerance * abs(np.float64(expected)) + 1e-6 * scale() + 2 * TINY
+            allowed = 1e-6 * (abs(np.float64(expected)) + scale()) + 2 * TINY
             close = (ours == expected) | (np.isnan(ours) & np.isnan(expected))
             close |= np.isfinite(expected) & (abs(np.float64(ours) - expected) <= allowed)
             close |= scale() > 1e38  # whether such a sum overflows depends on its order

@@ -1,5 +1,6 @@
 """What docs/compiler.md says of how exact the arithmetic is, and cases that are easily wrong."""
 
+import copy
 from unittest import mock
 
 import numpy as np
@@ -47,7 +48,6 @@ def test_powers_are_exact_to_the_last_bit_and_have_numpys_special_cases():
 
 def test_dividing_by_a_number_gives_numpys_bits():
     x, divisors = numbers_of_all_sizes(16_000), numbers_of_all_sizes(160, seed=1).ravel()
-    x[abs(x) < 1e-30] = 0
     X = matrix(x)
     found = in_turn(lambda divisor: X / divisor, 1)(numbers=[divisors]).reshape(-1, *x.shape)
     with np.errstate(all="ignore"):
@@ -61,7 +61,7 @@ def an_old_transpose(x, W):
 
 
 def an_old_slice(x, W):
-    old = W[:, 1:3].copy()
+    old = copy.copy(W[:, 1:3])
     W[:] = W + 1
     return x @ old
 

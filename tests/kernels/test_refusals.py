@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import special
 
 from digitlab import DigitlabError
 from digitlab.models.kernels.pixels import as_pixels
@@ -41,6 +42,7 @@ def assert_refused(run, line, remedy):
         (lambda x: x.sum(dtype=float), "dtype=", "Leave it out"),
         (lambda x: np.linalg.norm(x, 2), "norm", "Leave ord out"),
         (lambda x: np.asarray(x), "asarray", "cannot become a plain one"),
+        (lambda x: special.softmax(x), "softmax", "cannot become a plain one"),
         (lambda x: x @ x, "x @ x", "(3, 4) cannot be multiplied by one of (3, 4)"),
         (lambda x: x * np.random.default_rng().random(x.shape), "random", "`uniform`"),
         (lambda x, calls=itertools.count(): x * next(calls), "next(calls)", "step's number"),  # noqa: B008

@@ -20,6 +20,8 @@ TILE_ROWS = 5  # so many rows of a product's sums fit in the registers
 ARRIVED, BARRIERS_PASSED, STOP = 0, 128, 256
 SIGNALS_SIZE = STOP + WORD_SIZE
 
+_WORD = struct.Struct("q")
+
 
 class Opcode(IntEnum):
     END = 0
@@ -139,16 +141,14 @@ def struct_format(record: Any) -> str:
     )
 
 
+@cache
 def size_of(record: Any) -> int:
     return WORD_SIZE * len(struct_format(record))
 
 
 def packed(record: Any) -> bytes:
-    return struct.pack(struct_format(record.__class__), *_words(record))
-
-
-def _words(record: Any) -> list[Any]:
-    words: list[Any] = []
-    for value in record:
-        words += _words(value) if isinstance(value, tuple) else (value,)
-    return words
+    kind = record.__class__
+    if len(words := struct_format(kind)) == len(record):
+        return struct.pack(words, *record)
+    fields = zip(record, kind.__annotations__.values(), strict=True)
+    return b"".join([_WORD.pack(each) if field is int else packed(each) for each, field in fields])

@@ -25,7 +25,8 @@ def momentum(g: Array, m: Array, v: Array, t: Array) -> Array:
 
 def adam(g: Array, m: Array, v: Array, t: Array) -> Array:
     v[:] = BETA2 * v + (1 - BETA2) * g * g
-    m_hat, v_hat = momentum(g, m, v, t) / (1 - BETA1**t), v / (1 - BETA2**t)
+    m_hat = momentum(g, m, v, t) * (1 / (1 - BETA1**t))  # a product is quicker than a division
+    v_hat = v * (1 / (1 - BETA2**t))
     return m_hat / (np.sqrt(v_hat) + EPSILON)
 
 

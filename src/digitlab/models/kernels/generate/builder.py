@@ -20,6 +20,7 @@ class Source(NamedTuple):
 
     text: str
     entry: str
+    unroll: bool = True  # whether unrolling its loops repays the time to compile them
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
@@ -29,12 +30,14 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         signature = ir.FunctionType(VOID, [WORD] * arguments)
         return cls(ir.Function(ir.Module(), signature, "kernel").append_basic_block())
 
-    def finished(self) -> Source:
+    def finished(self, unroll: bool = True) -> Source:
         self.ret_void()
-        return Source(str(self.module), self.function.name)
+        return Source(str(self.module), self.function.name, unroll)
 
     def at(self, address: Value, index: Value, stride: Value = 1) -> Value:
-        """address + index * stride."""
+        """address + index * stride. What is known is worked out here, which saves LLVM time."""
+        if isinstance(index, int) and isinstance(stride, int):
+            return self.add(address, WORD(index * stride)) if index * stride else address
         return self.add(address, self.mul(_word(index), _word(stride)))
 
     def offset(self, address: Value, *steps: tuple[Value, Value]) -> Value:
@@ -51,9 +54,8 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def read_view(self, records: Value, index: int, group: Value, thread: Value) -> ViewRecord:
         """One of a list of view records, with its address moved on to this group and thread."""
-        start = self.at(records, index, size_of(ViewRecord))
-        fields = range(len(ViewRecord._fields))
-        view = ViewRecord(*(self.read(self.at(start, n, WORD_SIZE), WORD) for n in fields))
+        offsets = range(index * size_of(ViewRecord), (index + 1) * size_of(ViewRecord), WORD_SIZE)
+        view = ViewRecord(*(self.read(self.at(records, offset), WORD) for offset in offsets))
         steps = (group, view.group_stride), (thread, view.thread_stride)
         return view._replace(address=self.offset(view.address, *steps))
 

@@ -50,7 +50,7 @@ def build_loop(body: tuple[Instruction, ...], views: int, listed_rows: bool, wid
         writer = _BodyWriter(code, given, records, i, row, column)
         for instruction in body:
             writer.write(instruction)
-    return code.finished()
+    return code.finished(unroll=bool(width))
 
 
 class _BodyWriter:

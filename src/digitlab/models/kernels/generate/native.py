@@ -91,7 +91,9 @@ def _compile(source: Source, name: str) -> bytes:
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration:
             symbol.linkage = "external" if symbol.name == name else "internal"
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = source.unroll
+    passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))
 

@@ -45,20 +45,6 @@ def floor(x: Vector) -> Vector:
     return x.intrinsic("floor")
 
 
-def divide_by_uniform(x: Vector, divisor: Vector) -> Vector:
-    """x / divisor, where one slow division, for the reciprocal, serves the whole loop.
-
-    The product with the reciprocal can be off in its last bit. Markstein's step mends that: it adds
-    the exact remainder times the reciprocal.
-    """
-    scale = where(abs(divisor) > 2.0**64, 2.0**-32, 1)  # or else the reciprocal could underflow
-    x, divisor = x * scale, divisor * scale
-    reciprocal = 1 / divisor
-    rough = x * reciprocal
-    mended = rough.times_plus(-divisor, x).times_plus(reciprocal, rough)
-    return where(mended == mended, mended, rough)  # with an infinity, the remainder is NaN
-
-
 def _reduce_exponent(x: Vector) -> tuple[Vector, Vector]:
     """h and r such that e^x = 2 h e^r, with r small enough for Taylor's series.
 
@@ -144,7 +130,6 @@ PRIMITIVES: dict[str, Callable[..., Vector]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
-    "divide_by_uniform": divide_by_uniform,
     "negative": operator.neg,
     "positive": lambda x: x,
     "absolute": operator.abs,

@@ -127,7 +127,7 @@ def _as_returned(program: Program, results: list[Array]) -> Any:
 
 def _row_count(inputs: list[Pixels]) -> int:
     count = len(inputs[0].rows)
-    for other in inputs:
+    for other in inputs[1:]:
         if len(other.rows) != count:
             raise DigitlabError(f"a formula's inputs have {count} and {len(other.rows)} rows.")
     return count

@@ -187,6 +187,7 @@ class FusedLoop(Kernel):
         return len(self.instructions) - 1
 
     def add_operand(self, view: View) -> int:
+        """The view's position among the operands, where it is added if it is new."""
         if view not in self.operands:
             self.operands.append(view)
         return self.operands.index(view)

@@ -15,7 +15,7 @@ Nodes never change, but memory does. `_assign` is the one place that has to mind
 
 from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Buffer, Shape, SparseView, View
 from digitlab.models.kernels.schedule import instructions, kernels
-from digitlab.models.kernels.schedule.analysis import last_reads, reads_lazily, uniform_nodes
+from digitlab.models.kernels.schedule.analysis import VIEWS, last_reads, reads_lazily, uniform_nodes
 from digitlab.models.kernels.schedule.chains import chained
 from digitlab.models.kernels.schedule.kernels import FusedLoop, Kernel
 from digitlab.models.kernels.schedule.sparse_updates import skip_blank_rows
@@ -50,13 +50,13 @@ class _Scheduler:
         self._readers: dict[Node, kernels.ReadKernel] = {}
         self._waiting: list[nodes.ProductNode] = []
         self._open: FusedLoop | None = None
-        self._values: dict[Node | float, int] = {}  # the instructions that the open loop has
+        self._values: dict[Node, int] = {}  # the instructions that the open loop has
         self._read_across: set[Buffer] = set()  # what it reads at cells other than the current one
 
     def run(self) -> list[Kernel]:
         for node in self._graph.nodes:
-            costly = isinstance(node, nodes.ElementwiseNode) and node.op not in _CHEAP
-            if costly and node in self._uniform and node.shape == (1, 1):
+            is_number = node in self._uniform and node.shape == (1, 1)
+            if is_number and isinstance(node, nodes.ElementwiseNode) and node.op not in _CHEAP:
                 self._schedule(node)
         for node in self._graph.nodes:
             if node not in self._uniform:
@@ -105,8 +105,6 @@ class _Scheduler:
 
     def _apply(self, node: Node, op: str) -> int:
         loop, values = self._gather(node.operands, node.shape, node.images)
-        if op == "divide" and node.operands[1] in self._uniform and node not in self._uniform:
-            op = "divide_by_uniform"
         return self._define(node, loop, instructions.Apply(op, tuple(values)))
 
     def _product(self, node: Node) -> None:
@@ -225,15 +223,14 @@ class _Scheduler:
             if isinstance(node, nodes.ProductNode) and node not in self._homes:
                 self._product(node)
         for node in operands:
-            if isinstance(node, nodes.TransposeNode | nodes.ColumnsNode):
+            if isinstance(node, VIEWS):
                 self._view(node)  # now, because making it may close the open loop
         loop = self._loop_for(shape, images)
         return loop, [self._value(loop, node) for node in operands]
 
     def _value(self, loop: FusedLoop, node: Node) -> int:
-        key = node.value if isinstance(node, nodes.ConstantNode) else node
-        if key in self._values:
-            return self._values[key]
+        if node in self._values:
+            return self._values[node]
         instruction: instructions.Instruction
         if isinstance(node, nodes.ConstantNode):
             loop.constants.append(node.value)
@@ -243,10 +240,10 @@ class _Scheduler:
             instruction = instructions.Apply(node.op, operands)
         else:
             instruction = _load(loop, view := self._view(node))
-            if isinstance(node, nodes.TransposeNode | nodes.ColumnsNode):
+            if isinstance(node, VIEWS):
                 self._read_across.add(view.buffer)
-        self._values[key] = loop.add(instruction)
-        return self._values[key]
+        self._values[node] = value = loop.add(instruction)
+        return value
 
     def _store(self, node: Node, out: View, images: int = 0) -> None:
         loop, [value] = self._gather((node,), node.shape, images)

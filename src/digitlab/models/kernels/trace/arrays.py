@@ -27,6 +27,7 @@ BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 _PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT}
 OPERATIONS: dict[object, Callable[..., Any]] = {}  # by NumPy's function, or by a ufunc's name
 _MAKE_VIEWS = {np.transpose, np.hsplit, np.reshape, np.ravel}
+_OTHER_ARITHMETIC = {"MaskedArray", "matrix"}  # NumPy's, by name, since np.ma is slow to import
 _KEEP_STATE = "Keep what must last in w = matrix(...), and change it with w[:] = ..."
 _WITHOUT_OPTIONS = "Leave it out, and use .astype or np.where on the result"
 _SUBSTITUTES = {
@@ -114,6 +115,11 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def flatten(self) -> Any:
         return self.reshape(-1).copy()
 
+    def __copy__(self, *_: Any) -> Any:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
     def __getitem__(self, index: Any) -> Any:
         return OPERATIONS[operator.getitem](self, index)
 
@@ -121,6 +127,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         OPERATIONS[operator.setitem](self, index, value)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
+        active_recording()  # outside a formula, that has the better advice
         raise Unsupported(f"a compiled array cannot become a plain one. {_KEEP_STATE}")
 
     def __bool__(self) -> bool:
@@ -220,8 +227,10 @@ def as_traced(value: Any) -> TracedArray:
     if type(value) in _PYTHON_NUMBERS:
         return Temporary(build.constant(value), (), _PYTHON_NUMBERS[type(value)])
     values = np.asarray(value)
-    if values.dtype.kind not in "biuf" or isinstance(value, np.ma.MaskedArray | np.matrix):
-        raise Unsupported(f"a {type(value).__name__} like this is not compiled. Use real numbers")
+    if values.dtype.kind not in "biuf" or type(value).__name__ in _OTHER_ARITHMETIC:
+        raise Unsupported(
+            f"this {type(value).__name__} is not compiled. Use a plain array of floats"
+        )
     shape, dtype = matrix_shape(values.shape), FLOAT if values.dtype.kind == "f" else values.dtype
     if values.size == 1:
         return Temporary(build.constant(float(values.item())), values.shape, dtype)

@@ -12,14 +12,17 @@ from digitlab.core.files import Array
 from digitlab.models.kernels.memory import Panels, Shape
 from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.nodes import ConstantNode, Node
-from digitlab.models.kernels.trace.recording import record
+from digitlab.models.kernels.trace.recording import active_recording, record
 
 N = TypeVar("N", bound=Node)
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 
 def constant(value: float, shape: Shape = (1, 1)) -> Node:
-    return record(ConstantNode(shape, (), ctypes.c_float(value).value))
+    made, key = active_recording().shared, (value, shape)
+    if key not in made:
+        made[key] = record(ConstantNode(shape, (), ctypes.c_float(value).value))
+    return made[key]
 
 
 def plain_array(values: Array) -> Node:
@@ -30,6 +33,15 @@ def plain_array(values: Array) -> Node:
 
 def elementwise(op: str, operands: Sequence[Node], shape: Shape) -> Node:
     """The operands are broadcast to this shape. What is plain without computing costs nothing."""
+    if shape != (1, 1):
+        return _elementwise(op, operands, shape)
+    made, key = active_recording().shared, (op, *operands)
+    if key not in made:  # an optimizer works out the same numbers for each parameter
+        made[key] = _elementwise(op, operands, shape)
+    return made[key]
+
+
+def _elementwise(op: str, operands: Sequence[Node], shape: Shape) -> Node:
     known = [each.value if isinstance(each, ConstantNode) else None for each in operands]
     if None not in known and hasattr(np, op):
         with np.errstate(all="ignore"):  # in float64, where CPUs agree on float32's digits

@@ -5,10 +5,12 @@ other operations are written here in terms of the primitives, as ordinary NumPy.
 """
 
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from digitlab.models.kernels.memory import Shape
 from digitlab.models.kernels.trace import build
 from digitlab.models.kernels.trace.arrays import (
     BOOL,
@@ -30,22 +32,32 @@ PRIMITIVE_UFUNCS: list[np.ufunc] = [
     *(np.exp, np.expm1, np.log, np.log1p, np.tanh),
     np.floor,
 ]
-_broadcast_shapes = cache(np.broadcast_shapes)
+_shape_of, _dtype_of = attrgetter("shape"), attrgetter("dtype")
 
 
 def primitive(op: str, *given: Any, dtype: np.dtype[Any] = FLOAT) -> Any:
     """Record one primitive, on operands that are broadcast to each other."""
-    arrays = [as_traced(each) for each in given]
-    shape = _broadcast_shapes(*[each.shape for each in arrays])
-    node = build.elementwise(op, [each.read() for each in arrays], matrix_shape(shape))
-    return Temporary(node, shape, dtype)
+    return _record_primitive(op, list(map(as_traced, given)), dtype)
 
 
 def _apply_ufunc(ufunc: np.ufunc, *given: Any) -> Any:
-    arrays = [as_traced(each) for each in given]
-    dtype = _result_dtype(ufunc, *[each.dtype for each in arrays])
-    op = "maximum" if ufunc is np.add and dtype == BOOL else ufunc.__name__  # True + True is True
-    return primitive(op, *arrays, dtype=dtype)
+    arrays = list(map(as_traced, given))
+    dtype = _result_dtype(ufunc, *map(_dtype_of, arrays))
+    op = "maximum" if dtype is BOOL and ufunc is np.add else ufunc.__name__  # True + True is True
+    return _record_primitive(op, arrays, dtype)
+
+
+def _record_primitive(op: str, arrays: list[TracedArray], dtype: np.dtype[Any]) -> Any:
+    shape, node_shape = _broadcast(*map(_shape_of, arrays))
+    node = build.elementwise(op, [each.read() for each in arrays], node_shape)
+    return Temporary(node, shape, dtype)
+
+
+@cache
+def _broadcast(*shapes: tuple[int, ...]) -> tuple[tuple[int, ...], Shape]:
+    """The result's shape, as an array and as a node."""
+    shape = np.broadcast_shapes(*shapes)
+    return shape, matrix_shape(shape)
 
 
 for _ufunc in PRIMITIVE_UFUNCS:
@@ -89,9 +101,10 @@ def copy(x: TracedArray) -> Any:
 @implements(np.full_like)
 def full_like(x: TracedArray, fill_value: Any, dtype: Any = None) -> Any:
     value = astype(as_traced(fill_value), x.dtype if dtype is None else dtype)
-    if _broadcast_shapes(value.shape, x.shape) != x.shape:
+    shape, node_shape = _broadcast(value.shape, x.shape)
+    if shape != x.shape:
         raise ValueError(f"an array of {value.shape} cannot fill one of {x.shape}")
-    return Temporary(build.broadcast(value.read(), matrix_shape(x.shape)), x.shape, value.dtype)
+    return Temporary(build.broadcast(value.read(), node_shape), shape, value.dtype)
 
 
 implements(np.zeros_like)(lambda x, dtype=None: full_like(x, False, dtype))

@@ -23,6 +23,7 @@ class Recording:
         self.checks = checks
         self.nodes: list[Node] = []
         self.contents: dict[Panels, Node] = {}  # what each matrix holds at this point of the step
+        self.shared: dict[object, Node] = {}  # constants and single numbers are made only once
 
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)
@@ -31,7 +32,7 @@ ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)
 def active_recording() -> Recording:
     if (recording := ACTIVE.get()) is None:
         raise Unsupported(
-            "outside a formula, this cannot be done with a matrix. Do it with np.array(w)."
+            "outside a formula, this needs the values of the whole matrix. Do it with np.array(w)."
         )
     return recording
 

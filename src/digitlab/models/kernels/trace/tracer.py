@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
+from digitlab.core.files import PACKAGE
 from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.arrays import Temporary, as_traced
 from digitlab.models.kernels.trace.independence import IndependenceCheck
 from digitlab.models.kernels.trace.nodes import Node
 from digitlab.models.kernels.trace.recording import ACTIVE, Check, Recording, Unsupported, record
 
-_NOT_THE_USERS = Path(__file__).parents[1], Path(np.__file__).parent
+_COMPILER = Path(__file__).parents[1]
+_LIBRARIES = Path(np.__file__).parents[1], Path(traceback.__file__).parent
 _CHANGES_BETWEEN_CALLS = (
     "it differs from call to call, but a formula is recorded once. Keep state in w = matrix(...), "
     "count with the step's number t, and draw random numbers with `uniform`"
@@ -120,9 +122,9 @@ def _require_the_same_again(
 
 def _same_as(made: list[Node]) -> Check:
     def identity(node: Node) -> object:
-        is_matrix = isinstance(node, nodes.StoredNode) and node.checksum is None
-        panels = node.panels if isinstance(node, nodes.StoredNode) and is_matrix else None
-        return _fingerprint(node), _numbers(node.operands), panels
+        if isinstance(node, nodes.StoredNode) and node.checksum is None:
+            return node.panels  # it must be the very same matrix
+        return _fingerprint(node), _numbers(node.operands)
 
     def check(node: Node) -> None:
         if node.number >= len(made) or identity(node) != identity(made[node.number]):
@@ -141,11 +143,7 @@ def _numbers(some: Sequence[Node]) -> list[int]:
 
 def _refusal(formula: Callable[..., Any], error: Exception) -> str:
     """Name the last line of the user's own that was running, or else the formula's first."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not any(map(Path(frame.filename).is_relative_to, _NOT_THE_USERS))
-    ]
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each)]
     if not frames and (code := getattr(formula, "__code__", None)):
         frames = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
     what = "A formula"
@@ -157,3 +155,11 @@ def _refusal(formula: Callable[..., Any], error: Exception) -> str:
         "With NUMBA_DISABLE_JIT=1 in the environment the learners run as plain NumPy, where print, "
         "breakpoint() and all of NumPy work."
     )
+
+
+def _is_users(frame: traceback.FrameSummary) -> bool:
+    """The learners count as the user's own code, wherever digitlab is installed."""
+    path = Path(frame.filename)
+    if path.is_relative_to(PACKAGE):
+        return not path.is_relative_to(_COMPILER)
+    return not any(map(path.is_relative_to, _LIBRARIES))
