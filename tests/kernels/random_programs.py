@@ -54,7 +54,7 @@ ARITHMETIC = [
 ]
 ROUNDED = [
     *(f"near(np.{ufunc.__name__}({{f}}))" for ufunc in PRIMITIVE_UFUNCS if ufunc.nin == 1),
-    *["near(erf({f}))", "near(unsigned({f}) ** {n})", "near(unsigned({n}) ** {f})"],
+    *["near(erf({f}))", "power(unsigned({f}), {n})", "power(unsigned({n}), {f})"],
     "near(np.logaddexp({f}, {n}), lambda: 1)",
     *(f"summed(np.{name}, {{a}}, axis={{axis}})" for name in ["sum", "mean", "var", "std"]),
     "summed(np.linalg.norm, {a}, axis={axis})",
@@ -87,7 +87,7 @@ def on_threads(count):
 
 
 def tame(x):
-    return np.where(abs(x) < 100, x, 1)
+    return np.where((abs(x) > 1 / 1024) & (abs(x) < 100), x, 1)
 
 
 def unsigned(x):
@@ -130,8 +130,11 @@ def helpers(near):
 
         return near(a @ b, scale)
 
+    def power(a, b):  # NumPy's own answer for -inf ** 0.5 depends on the shapes
+        return near(a**b, lambda: np.where((a == -np.inf) & (b == 0.5), np.inf, 0))
+
     return {"np": np, "erf": erf, "tame": tame, "unsigned": unsigned, "near": near} | {
-        function.__name__: function for function in (summed, product)
+        function.__name__: function for function in (summed, product, power)
     }
 
 

@@ -13,7 +13,7 @@ from digitlab.models.functions import log_softmax
 from digitlab.models.kernels import vocabulary
 from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.nodes import Node
-from digitlab.models.kernels.trace.tracer import BatchSpec, Signature, trace
+from digitlab.models.kernels.trace.tracer import BatchSpec, Graph, Signature, trace
 from digitlab.models.kernels.winograd import ConvolutionPlan
 from digitlab.models.neural.rnn import RNN
 from digitlab.models.storage import agree, load_model, logits_on, members_of, probes_for
@@ -75,6 +75,13 @@ class _Graph:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
         return str(self.Constant(value=numpy_helper.from_array(array)))
+
+    def translate_all(self, traced: Graph) -> list[str]:
+        """Add a traced formula, whose input is called pixels. Return its results' names."""
+        names: dict[Node, str] = {}
+        for node in traced.nodes:
+            names[node] = self.translate(node, [names[each] for each in node.operands])
+        return [names[result] for result in traced.results]
 
     def translate(self, node: Node, given: list[str]) -> Any:
         """Add what computes one node of a traced formula. `given` names its operands."""
@@ -173,12 +180,8 @@ def write_onnx(folder: Path, out: Path) -> None:
     if not vocabulary.COMPILED:
         raise DigitlabError("ONNX is made from the compiled formulas. Unset NUMBA_DISABLE_JIT.")
     signature = Signature(_TRACED_ROWS, (BatchSpec(model.n_features_in_),), row_by_row=True)
-    traced = trace(lambda x: _outputs(members, x), signature)
-    names: dict[Node, str] = {}
-    for node in traced.nodes:
-        names[node] = graph.translate(node, [names[each] for each in node.operands])
-    probabilities, *logits = traced.results
-    graph.Identity(names[probabilities], name="probabilities")
+    probabilities, *logits = graph.translate_all(trace(lambda x: _outputs(members, x), signature))
+    graph.Identity(probabilities, name="probabilities")
     labels = classes if classes.dtype.kind == "i" else classes.astype(str).astype(object)
     graph.Gather(labels, graph.ArgMax("probabilities", axis=1, keepdims=0), name="label")
 
@@ -193,7 +196,7 @@ def write_onnx(folder: Path, out: Path) -> None:
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
     checker.check_model(result)
-    _check(result, [names[each] for each in logits], members, folder)
+    _check(result, logits, members, folder)
     out.write_bytes(result.SerializeToString())
 
 

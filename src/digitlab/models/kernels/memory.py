@@ -41,7 +41,7 @@ class Buffer:
     per_thread: bool = False  # whether each thread has a copy of its own, one after the other
 
 
-class View(NamedTuple):
+class BufferView(NamedTuple):
     """Cell (i, j) lies at offset + i * row_stride + j // 64 * panel_stride + j % 64 * 4."""
 
     buffer: Buffer
@@ -51,7 +51,7 @@ class View(NamedTuple):
     offset: int = 0
 
     @classmethod
-    def new(cls, rows: int, columns: int, item_size: int = FLOAT_SIZE) -> "View":
+    def new(cls, rows: int, columns: int, item_size: int = FLOAT_SIZE) -> "BufferView":
         """A temporary matrix that is stored row by row."""
         stride = round_up(columns * item_size, CACHE_LINE)
         if stride > 2 * CACHE_LINE:
@@ -59,7 +59,7 @@ class View(NamedTuple):
         return cls(Buffer(round_up(rows, LANES) * stride), (rows, columns), stride)
 
     @classmethod
-    def new_in_panels(cls, rows: int, columns: int) -> "View":
+    def new_in_panels(cls, rows: int, columns: int) -> "BufferView":
         """A temporary matrix that is stored panel by panel."""
         panels, height, width = _panel_sizes(rows, columns)
         panel_stride = FLOAT_SIZE * height * width
@@ -70,23 +70,23 @@ class View(NamedTuple):
         """Whether each row lies in one piece."""
         return self.shape[1] <= PANEL or self.panel_stride == FLOAT_SIZE * PANEL
 
-    def columns(self, start: int, count: int) -> "View":
+    def columns(self, start: int, count: int) -> "BufferView":
         """Some columns of a view that has whole rows."""
         offset = self.offset + FLOAT_SIZE * start
-        return View(self.buffer, (self.shape[0], count), self.row_stride, offset=offset)
+        return BufferView(self.buffer, (self.shape[0], count), self.row_stride, offset=offset)
 
 
 class SparseView(NamedTuple):
     """A matrix of which only the nonzero cells are listed, row by row."""
 
-    entries: View  # each is a column's number as int32, and then its value as float32
-    counts: View  # a single row, with the number of each row's entries as int32
+    entries: BufferView  # each is a column's number as int32, and then its value as float32
+    counts: BufferView  # a single row, with the number of each row's entries as int32
 
     @classmethod
     def new(cls, rows: int, columns: int) -> "SparseView":
         """Entries are written a vector at a time, so a row has room for one vector more."""
-        counts = View(Buffer(round_up(COUNT_SIZE * rows, CACHE_LINE)), (1, rows), 0)
-        return cls(View.new(rows, columns + LANES, ENTRY_SIZE), counts)
+        counts = BufferView(Buffer(round_up(COUNT_SIZE * rows, CACHE_LINE)), (1, rows), 0)
+        return cls(BufferView.new(rows, columns + LANES, ENTRY_SIZE), counts)
 
 
 class Panels:
@@ -99,7 +99,7 @@ class Panels:
         self.cells = memory.view(dtype).reshape(sizes)
         panel_stride, row_stride, _ = self.cells.strides
         buffer = Buffer(len(memory), memory.ctypes.data, temporary=False)
-        self.view = View(buffer, self.shape, row_stride, panel_stride)
+        self.view = BufferView(buffer, self.shape, row_stride, panel_stride)
 
     @classmethod
     def of(cls, values: Array) -> "Panels":

@@ -93,7 +93,7 @@ class _BodyWriter:
                 return code.read(self._cell(view, corner), FLOATS)
             case instructions.LoadNeighbour(view, place, last, side):
                 return self._neighbour(view, self.values[place], last, side)
-            case instructions.Store(view, value, corner):
+            case instructions.StoreCell(view, value, corner):
                 return code.write(self._cell(view, corner), self.values[value].value)
 
     def _number(self, address: Value, offset: int = 0) -> Value:

@@ -14,7 +14,14 @@ from digitlab.models.kernels.generate.native import address_of
 from digitlab.models.kernels.generate.products import build_product
 from digitlab.models.kernels.generate.regrouping import build_image_sums, build_reshape
 from digitlab.models.kernels.layout import Header, Opcode, SparseRecord, ViewRecord, packed, size_of
-from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, PANEL, SparseView, View, round_up
+from digitlab.models.kernels.memory import (
+    FLOAT_SIZE,
+    LANES,
+    PANEL,
+    BufferView,
+    SparseView,
+    round_up,
+)
 from digitlab.models.kernels.schedule import kernels
 from digitlab.models.kernels.schedule.kernels import Chain, FusedLoop, Kernel
 
@@ -125,11 +132,11 @@ def _call(kernel: Kernel, chain: Chain | None = None) -> bytes:
     return _entry(Opcode.CALL, layout.CallRecord(code), *operands)
 
 
-def _rows_per_group(view: View, chain: Chain | None) -> int:
+def _rows_per_group(view: BufferView, chain: Chain | None) -> int:
     return view.shape[0] // chain.images * chain.group if chain else 0
 
 
-def _view(view: View, rows_per_group: int = 0) -> ViewRecord:
+def _view(view: BufferView, rows_per_group: int = 0) -> ViewRecord:
     buffer = view.buffer
     return ViewRecord(
         address=buffer.address + view.offset,
@@ -144,5 +151,5 @@ def _sparse(view: SparseView) -> SparseRecord:
     return SparseRecord(_view(view.entries), _view(view.counts))
 
 
-def _matrices(source: View, out: View) -> layout.MatrixRecord:
+def _matrices(source: BufferView, out: BufferView) -> layout.MatrixRecord:
     return layout.MatrixRecord(*source.shape, _view(source), _view(out))

@@ -7,7 +7,7 @@ small group of images through the convolution, the pooling and the activation, a
 from collections import Counter
 
 from digitlab.models.kernels.memory import CACHE_LINE, round_up
-from digitlab.models.kernels.schedule.instructions import Store
+from digitlab.models.kernels.schedule.instructions import StoreCell
 from digitlab.models.kernels.schedule.kernels import Chain, ConvolutionKernel, FusedLoop, Kernel
 
 
@@ -46,7 +46,7 @@ def _ends_chain(kernel: Kernel, members: list[Kernel]) -> bool:
 def _expands(kernel: Kernel) -> bool:
     """Whether its output is larger than its input. That had better stay within a new chain."""
     if isinstance(kernel, FusedLoop):
-        return any(isinstance(each, Store) and each.corner for each in kernel.instructions)
+        return any(isinstance(each, StoreCell) and each.corner for each in kernel.instructions)
     return isinstance(kernel, ConvolutionKernel) and kernel.part == "forward"
 
 

@@ -54,7 +54,7 @@ class Apply:
 
 
 @dataclass(frozen=True, slots=True)
-class Store:
+class StoreCell:
     """Write a value to this cell of a view, or to one pixel of this square."""
 
     view: int
@@ -62,4 +62,4 @@ class Store:
     corner: Corner | None = None
 
 
-Instruction = LoadProduct | LoadConstant | Load | LoadCorner | LoadNeighbour | Apply | Store
+Instruction = LoadProduct | LoadConstant | Load | LoadCorner | LoadNeighbour | Apply | StoreCell

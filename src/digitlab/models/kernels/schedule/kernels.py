@@ -6,7 +6,7 @@ A step runs its kernels in order, and all threads finish one before any begins t
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from digitlab.models.kernels.memory import Buffer, Shape, SparseView, View
+from digitlab.models.kernels.memory import Buffer, BufferView, Shape, SparseView
 from digitlab.models.kernels.schedule.instructions import Instruction
 from digitlab.models.kernels.trace.nodes import ConvolutionPart, Reduction
 from digitlab.models.kernels.winograd import ConvolutionPlan
@@ -18,7 +18,7 @@ class Kernel:
     images: int = 0  # if it treats each image on its own, how many there are. Otherwise 0
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         """All that it reads or writes."""
         raise NotImplementedError
 
@@ -38,11 +38,11 @@ class ReadKernel(Kernel):
 
     index: int
     shape: Shape
-    dense: View | None = None
+    dense: BufferView | None = None
     sparse: SparseView | None = None
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [*([self.dense] if self.dense else []), *(self.sparse or [])]
 
 
@@ -51,20 +51,20 @@ class WriteKernel(Kernel):
     """Copies one of a step's results to the caller's array."""
 
     index: int
-    source: View
+    source: BufferView
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [self.source]
 
 
 @dataclass(eq=False)
 class TransposeKernel(Kernel):
-    source: View
-    out: View
+    source: BufferView
+    out: BufferView
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [self.source, self.out]
 
 
@@ -76,18 +76,18 @@ class SparseTransposeKernel(Kernel):
     out: SparseView
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [*self.source, *self.out]
 
 
 @dataclass(eq=False)
 class RowReductionKernel(Kernel):
     op: Reduction
-    source: View
-    out: View
+    source: BufferView
+    out: BufferView
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [self.source, self.out]
 
 
@@ -95,13 +95,13 @@ class RowReductionKernel(Kernel):
 class RegroupKernel(Kernel):
     """Joins rows or cuts them, as the two shapes say. If `sums`, it adds them up."""
 
-    source: View
-    out: View
+    source: BufferView
+    out: BufferView
     sums: bool = False
     images: int = 0
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [self.source, self.out]
 
 
@@ -111,11 +111,11 @@ class FilterKernel(Kernel):
 
     part: ConvolutionPart
     plan: ConvolutionPlan
-    source: View
-    out: View
+    source: BufferView
+    out: BufferView
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [self.source, self.out]
 
 
@@ -125,13 +125,13 @@ class ConvolutionKernel(Kernel):
 
     part: ConvolutionPart
     plan: ConvolutionPlan
-    first: View
-    second: View
-    out: View
+    first: BufferView
+    second: BufferView
+    out: BufferView
     images: int = 0
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [self.first, self.second, self.out]
 
     @property
@@ -142,8 +142,8 @@ class ConvolutionKernel(Kernel):
 class Factors(NamedTuple):
     """The two sides of a matrix product."""
 
-    left: View | SparseView
-    right: View
+    left: BufferView | SparseView
+    right: BufferView
     left_transposed: bool = False  # whether the view is of the left factor's transpose
     right_is_bytes: bool = False
 
@@ -153,7 +153,7 @@ class Factors(NamedTuple):
         return self.right.shape[0]
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [*(self.left if isinstance(self.left, SparseView) else [self.left]), self.right]
 
 
@@ -175,7 +175,7 @@ class FusedLoop(Kernel):
     images: int = 0
     product: Factors | None = None
     instructions: list[Instruction] = field(default_factory=list)
-    operands: list[View] = field(default_factory=list)  # what the instructions load and store
+    operands: list[BufferView] = field(default_factory=list)  # what the instructions load and store
     constants: list[float] = field(default_factory=list)
     outer_product: OuterProduct | None = None
     only_rows: SparseView | None = None  # if set, it visits only the rows that are listed there
@@ -186,7 +186,7 @@ class FusedLoop(Kernel):
         self.instructions.append(instruction)
         return len(self.instructions) - 1
 
-    def add_operand(self, view: View) -> int:
+    def add_operand(self, view: BufferView) -> int:
         """The view's position among the operands, where it is added if it is new."""
         if view not in self.operands:
             self.operands.append(view)
@@ -197,7 +197,7 @@ class FusedLoop(Kernel):
         return bool(self.only_rows or (self.product and isinstance(self.product.left, SparseView)))
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [
             *self.operands,
             *(self.product.views if self.product else []),
@@ -219,7 +219,7 @@ class Chain(Kernel):
     members: list[Kernel] = field(default_factory=list)
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[BufferView]:
         return [view for member in self.members for view in member.views]
 
     @property

@@ -1,6 +1,6 @@
 """A formula's operations and kernels as text, which is what DIGITLAB_DEBUG=1 prints."""
 
-from digitlab.models.kernels.memory import FLOAT_SIZE, Buffer, SparseView, View
+from digitlab.models.kernels.memory import FLOAT_SIZE, Buffer, BufferView, SparseView
 from digitlab.models.kernels.schedule import instructions, kernels
 from digitlab.models.kernels.schedule.kernels import FusedLoop, Kernel
 from digitlab.models.kernels.trace import nodes
@@ -58,7 +58,7 @@ class _Lister:
         for position, instruction in enumerate(loop.instructions):
             text = self._instruction(loop, instruction)
             body.append(
-                text if isinstance(instruction, instructions.Store) else f"v{position} = {text}"
+                text if isinstance(instruction, instructions.StoreCell) else f"v{position} = {text}"
             )
         return [title, *_indented(body)]
 
@@ -78,11 +78,11 @@ class _Lister:
                 return f"load corner {corner.position} of {self._name(loop.operands[view])}"
             case instructions.LoadNeighbour(view, place, _, side):
                 return f"load column v{place} + {side} of {self._name(loop.operands[view])}"
-            case instructions.Store(view, value, corner):
+            case instructions.StoreCell(view, value, corner):
                 part = f"corner {corner.position} of " if corner else ""
                 return f"store v{value} in {part}{self._name(loop.operands[view])}"
 
-    def _name(self, view: View | SparseView) -> str:
+    def _name(self, view: BufferView | SparseView) -> str:
         if isinstance(view, SparseView):
             return f"sparse {self._name(view.entries)}"
         if view.buffer.temporary:

@@ -13,7 +13,7 @@ Three things wait until a node asks for them:
 Nodes never change, but memory does. `_assign` is the one place that has to mind the difference.
 """
 
-from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Buffer, Shape, SparseView, View
+from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Buffer, BufferView, Shape, SparseView
 from digitlab.models.kernels.schedule import instructions, kernels
 from digitlab.models.kernels.schedule.analysis import VIEWS, last_reads, reads_lazily, uniform_nodes
 from digitlab.models.kernels.schedule.chains import chained
@@ -44,9 +44,9 @@ class _Scheduler:
         self._last_reads = last_reads(graph)
         self._kernels: list[Kernel] = []
         self._homes: dict[Node, tuple[FusedLoop, int]] = {}  # the instruction that computes each
-        self._views: dict[Node, View] = {}  # of the nodes that are in memory
-        self._transposes: dict[Node, View] = {}  # by the node that was transposed
-        self._copies: dict[Node, View] = {}  # with whole rows, of what is stored in panels
+        self._views: dict[Node, BufferView] = {}  # of the nodes that are in memory
+        self._transposes: dict[Node, BufferView] = {}  # by the node that was transposed
+        self._copies: dict[Node, BufferView] = {}  # with whole rows, of what is stored in panels
         self._readers: dict[Node, kernels.ReadKernel] = {}
         self._waiting: list[nodes.ProductNode] = []
         self._open: FusedLoop | None = None
@@ -117,7 +117,7 @@ class _Scheduler:
                 self._homes[node][0].outer_product = kernels.OuterProduct(value, nonzero)
             return
         right_view, transposed = self._view(right), False
-        left_view: View | SparseView
+        left_view: BufferView | SparseView
         if is_sparse(left) and (right.shape[1] > LANES or left.shape[0] < _FEW_ROWS):
             left_view = self._sparse_view(left)
         else:
@@ -141,11 +141,15 @@ class _Scheduler:
             self._views[old] = self._copy(old)
         loop, [value] = self._gather(node.operands, node.shape)
         if target.buffer in self._read_across:  # other cells still need what this one holds
-            loop.add(instructions.Store(loop.add_operand(aside := View.new(*node.shape)), value))
+            loop.add(
+                instructions.StoreCell(
+                    loop.add_operand(aside := BufferView.new(*node.shape)), value
+                )
+            )
             self._close()
             loop = self._loop_for(node.shape)
             value = loop.add(_load(loop, aside))
-        loop.add(instructions.Store(loop.add_operand(target), value))
+        loop.add(instructions.StoreCell(loop.add_operand(target), value))
         loop.assigns = True
         self._views[node], self._homes[node], self._values[node] = target, (loop, value), value
 
@@ -158,7 +162,7 @@ class _Scheduler:
     def _hstack(self, node: Node) -> None:
         """A part is stored in whole vectors, so it spills into the next one, which comes later."""
         rows, columns = node.shape
-        out, start = View.new(rows, columns + LANES), 0
+        out, start = BufferView.new(rows, columns + LANES), 0
         for part in node.operands:
             self._store(part, out.columns(start, part.shape[1]))
             self._close()
@@ -179,7 +183,7 @@ class _Scheduler:
         loop, values = self._gather(node.operands, node.operands[0].shape, node.images)
         for position, value in enumerate(values):
             corner = nodes.Corner(height, width, position)
-            loop.add(instructions.Store(loop.add_operand(out), value, corner))
+            loop.add(instructions.StoreCell(loop.add_operand(out), value, corner))
         self._close()
 
     def _convolution(self, node: nodes.ConvolutionNode) -> None:
@@ -187,7 +191,7 @@ class _Scheduler:
         first, second = map(self._rows, node.operands)
         if part != "filter_gradient" and not plan.direct:
             depth, columns = first.shape[1], node.shape[1]
-            points = View.new(plan.span**2, depth * row_size(columns) // FLOAT_SIZE)
+            points = BufferView.new(plan.span**2, depth * row_size(columns) // FLOAT_SIZE)
             self._kernels.append(kernels.FilterKernel(part, plan, second, points))
             second = points
         out = self._new_view(node)
@@ -245,17 +249,17 @@ class _Scheduler:
         self._values[node] = value = loop.add(instruction)
         return value
 
-    def _store(self, node: Node, out: View, images: int = 0) -> None:
+    def _store(self, node: Node, out: BufferView, images: int = 0) -> None:
         loop, [value] = self._gather((node,), node.shape, images)
-        loop.add(instructions.Store(loop.add_operand(out), value))
+        loop.add(instructions.StoreCell(loop.add_operand(out), value))
 
     # Where nodes are in memory, for any kernel that is added from now on.
 
-    def _view(self, node: Node) -> View:
+    def _view(self, node: Node) -> BufferView:
         match node:
             case nodes.InputNode():
                 reader = self._reader(node)
-                reader.dense = reader.dense or View.new(*node.shape)
+                reader.dense = reader.dense or BufferView.new(*node.shape)
                 return reader.dense
             case nodes.StepNumberNode():
                 return self._view(node.operands[0]).columns(node.index, 1)
@@ -268,14 +272,14 @@ class _Scheduler:
         if node in self._homes:
             home, value = self._homes[node]
             if node not in self._views:
-                home.add(instructions.Store(home.add_operand(self._new_view(node)), value))
+                home.add(instructions.StoreCell(home.add_operand(self._new_view(node)), value))
             if home is self._open:
                 self._close()
         elif node not in self._views:  # it is uniform
             self._views[node] = self._copy(node)
         return self._views[node]
 
-    def _rows(self, node: Node) -> View:
+    def _rows(self, node: Node) -> BufferView:
         """A view in which each row is in one piece."""
         view = self._view(node)
         if view.has_whole_rows:
@@ -284,12 +288,12 @@ class _Scheduler:
             self._copies[node] = self._copy(node)
         return self._copies[node]
 
-    def _transposed(self, node: Node) -> View:
+    def _transposed(self, node: Node) -> BufferView:
         rows, columns = node.shape
         if rows == 1:  # a row is also a column, whose cells are adjacent
             return self._rows(node)._replace(shape=(columns, 1), row_stride=FLOAT_SIZE)
         if node not in self._transposes:
-            source, out = self._view(node), View.new_in_panels(columns, rows)
+            source, out = self._view(node), BufferView.new_in_panels(columns, rows)
             self._kernels.append(kernels.TransposeKernel(source, out))
             self._transposes[node] = out
         return self._transposes[node]
@@ -310,23 +314,23 @@ class _Scheduler:
             self._kernels.append(self._readers[node])
         return self._readers[node]
 
-    def _new_view(self, node: Node) -> View:
-        self._views[node] = View.new(*node.shape)
+    def _new_view(self, node: Node) -> BufferView:
+        self._views[node] = BufferView.new(*node.shape)
         return self._views[node]
 
-    def _copy(self, node: Node) -> View:
-        self._store(node, out := View.new(*node.shape))
+    def _copy(self, node: Node) -> BufferView:
+        self._store(node, out := BufferView.new(*node.shape))
         self._close()
         return out
 
 
-def _load(loop: FusedLoop, view: View) -> instructions.Load:
+def _load(loop: FusedLoop, view: BufferView) -> instructions.Load:
     index = loop.add_operand(_broadcast(view))
     if view.shape == (1, 1):
         return instructions.Load(index, "number")
     return instructions.Load(index, "column" if view.shape[1] == 1 else "cell")
 
 
-def _broadcast(view: View) -> View:
+def _broadcast(view: BufferView) -> BufferView:
     """A view of a single row gives that row for every row of a loop."""
     return view._replace(row_stride=0) if view.shape[0] == 1 else view

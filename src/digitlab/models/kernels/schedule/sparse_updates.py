@@ -7,7 +7,7 @@ them. To tell which is the case, the loop's instructions are simplified with tha
 Here alone, 0 times anything counts as 0, even times infinity or NaN.
 """
 
-from digitlab.models.kernels.schedule.instructions import Apply, Load, LoadConstant, Store
+from digitlab.models.kernels.schedule.instructions import Apply, Load, LoadConstant, StoreCell
 from digitlab.models.kernels.schedule.kernels import FusedLoop
 from digitlab.models.kernels.trace.build import unchanged_operand
 
@@ -18,7 +18,7 @@ def skip_blank_rows(loop: FusedLoop) -> None:
         return
     origins = _origins(loop, blank=loop.outer_product.instruction)
     for store in loop.instructions:
-        if isinstance(store, Store):
+        if isinstance(store, StoreCell):
             origin = loop.instructions[origins[store.value]]
             if origin not in (Load(store.view, "cell"), Load(store.view, "column")):
                 return
