@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from browser import check_page
 from project import MLP, Project
+from sweeping import names_in
 from typer.testing import CliRunner
 
 import digitlab
@@ -145,3 +147,25 @@ def test_a_bad_option_is_named(finished_project, monkeypatch, option, message):
     monkeypatch.chdir(finished_project.folder)
     with pytest.raises(digitlab.DigitlabError, match=message):
         call(f"compare {option}")
+
+
+def test_auc_and_log_loss_on_one_split_come_from_the_cache_or_say_so(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    grid = "models.pair_mlp.learning_rate=0.00001,0.01", "tasks.pair.split.method=holdout"
+    output = project.run("digitlab", "sweep", *grid, "--metric", "log_loss")
+    weak, good = names_in(output)
+    assert re.search(r"\(learning_rate=0.01\) log_loss 0\.\d", output)
+    for metric in ("auc", "log_loss"):
+        rows = json.loads(call(f"compare {weak} {good} --metric {metric} --format json")[1])
+        assert [(row["experiment"], row["verdict"]) for row in rows] == [
+            (good, "best"),
+            (weak, "worse"),
+        ]
+    status, said = gate(f"{good} {weak} --metric log_loss")
+    assert status == 1 and "pair_mlp's log_loss rises from" in said
+    assert gate(f"{weak} {good} --metric log_loss")[0] == 0
+
+    shutil.rmtree(".dvc/cache")
+    status, said = gate(f"{good} {weak} --metric auc")
+    assert status == 2 and "needs each row's probabilities. DVC's cache lacks" in said
+    assert "not tested" in call(f"compare {weak} {good} --metric auc")[1]

@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -97,13 +98,12 @@ def test_other_code_or_data_is_named_and_never_taken_for_another_seed(kind, path
     assert text.count(" differs") == 1
 
 
-def test_untouched_is_said_only_if_all_results_seal_the_same_rows():
+def test_results_that_seal_different_rows_are_told():
     tuned, kfold = {"validation": True}, {"validation": True, "method": "kfold"}
     first = revision("first", 0.1, how=tuned)
-    assert "untouched" in shown(first, revision("folds", 0.1, how=kfold))[1]
-    assert "untouched" not in shown(first, revision("test", 0.1))[1]
+    assert "seal" not in shown(first, revision("folds", 0.1, how=kfold))[1]
     rows, text = shown(first, revision("other", 0.1, rows=1, how=tuned))
-    assert "untouched" not in text and "nothing is paired" in text
+    assert "do not all seal the same rows" in text and "nothing is paired" in text
     assert {row["params"]["tasks.pair.seed"] for row in rows} == {0, 1}
 
 
@@ -165,3 +165,20 @@ def test_the_plot_takes_any_number_of_params(params, panels):
         error_bars = figure.axes[0].collections[0].get_segments()
         assert len({bar[0, 0] for bar in error_bars}) == len(points)
     assert png(figures, 3).startswith(b"\x89PNG")
+
+
+def test_the_plot_has_the_training_scores_and_a_logarithmic_axis_that_can_start_at_zero():
+    penalties = [0, 0.0001, 0.0003, 0.001, 0.002, 0.0021, 0.02]
+    points = [revision(f"p{n}", 0.1, n, l2=l2) for n, l2 in enumerate(penalties)]
+    for n, each in enumerate(points):
+        each.results["net"][1]["folds"][0]["train_accuracy"] = 1 - n / 100
+    [figure] = score_figures(compare(points, None, "accuracy")[0], "accuracy")
+    [axes] = figure.axes
+    [line] = [line for line in axes.lines if line.get_label() == "training rows"]
+    assert line.get_xydata().tolist() == [[l2, 1 - n / 100] for n, l2 in enumerate(penalties)]
+
+    png([figure])
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+    assert len(boxes) >= 4 and not any(a.overlaps(b) for a, b in pairwise(boxes))
+    zero, lowest, thousandth = axes.transData.transform([(x, 0) for x in (0, 1e-4, 1e-3)])[:, 0]
+    assert 0.5 < (lowest - zero) / (thousandth - lowest) < 1

@@ -43,7 +43,12 @@ def test_a_search_is_repeatable_and_resumable_and_its_winner_is_promoted(project
 
     [sealed] = names_in(output)
     assert f"accuracy {yaml_in(project, sealed, 'metrics/summary.json')['accuracy']:.4f}" in output
-    assert "already done" in project.run("digitlab", "promote", winner)
+    again = project.run("digitlab", "promote", winner)
+    assert "already done" in again and "has scored the sealed rows" not in again + second
+    other = next(name for name in names if name != winner)
+    assert "has scored the sealed rows 2 times" in project.run("digitlab", "promote", other)
+    project.run("dvc", "exp", "remove", *names_in(project.run("digitlab", "promote", other)))
+    assert "has scored the sealed rows 2 times" in project.run("digitlab", "compare", winner, other)
     splits = []
     for name in (winner, sealed):
         project.run("dvc", "exp", "apply", name)

@@ -19,7 +19,11 @@ _MOST_LISTED = 20
 app = typer.Typer()
 Format = Annotated[Literal["text", "markdown", "csv", "json", "html"], typer.Option("--format")]
 Metric = Annotated[
-    str, typer.Option(help="What the verdicts are about: accuracy, precision, recall or f1.")
+    str | None,
+    typer.Option(
+        help="What the verdicts are about: accuracy, precision, recall, f1, auc or log_loss.  "
+        "[default: accuracy; for --fail-if-worse, the first four and each class]"
+    ),
 ]
 Sort = Annotated[
     str | None, typer.Option(help="A score, a param's name or experiment.  [default: the metric]")
@@ -33,20 +37,23 @@ class View:
 
     style: str = "text"
     sort: str | None = None
-    metric: str = "accuracy"
+    named_metric: str | None = None
     plot: Path | None = None
     force: bool = False
 
+    @property
+    def metric(self) -> str:
+        return self.named_metric or "accuracy"
+
     def check(self, keys: list[str] | None = None) -> None:
         """Refuse now what would fail later. `keys` are the params that will differ, if known."""
-        from digitlab.evaluation.scores import HEADLINE
+        from digitlab.evaluation.scores import SCORES
         from digitlab.experiments.comparison import columns_named
 
         check_picture_target(self.plot, self.force)
-        if self.metric not in HEADLINE:
+        if self.metric not in SCORES:
             raise DigitlabError(
-                f"--metric: there are no verdicts on {self.metric}. "
-                f"{suggest(self.metric, HEADLINE)}"
+                f"--metric: there are no verdicts on {self.metric}. {suggest(self.metric, SCORES)}"
             )
         if self.sort and keys is not None:
             columns_named(self.sort, keys)
@@ -76,19 +83,20 @@ class View:
                 "`digitlab compare main workspace --fail-if-worse`."
             )
         found = read_revisions(names)
-        judged = judge(found, self.metric)
+        judged = judge(found, self.named_metric)
         findings = [f"worse: {line}" for line in judged.worse]
-        findings += [f"cannot tell: {line}" for line in judged.unknown]
+        findings += [f"cannot tell: {line}".strip() for line in judged.unknown]
         if groups := in_order(judged.groups, self.sort) if self.sort else judged.groups:
             self._print(groups, found[0], findings)
-        _say(findings or [f"passed: no model's {self.metric} is worse than in {found[0].name}."])
+        judged_by = self.named_metric or "precision, recall, F1 or accuracy"
+        _say(findings or [f"passed: no model's {judged_by} is worse than in {found[0].name}."])
         return judged.status
 
     def _print(self, groups: list["Group"], first: "Revision", findings: list[str]) -> None:
-        from digitlab.evaluation.scores import HEADLINE
+        from digitlab.evaluation.scores import SCORES
         from digitlab.experiments.comparison_tables import FORMATS
 
-        score = self.sort if self.sort and self.sort in HEADLINE else self.metric
+        score = self.sort if self.sort and self.sort in SCORES else self.metric
         if self.style == "html":
             from digitlab.experiments.comparison_page import as_html
 
@@ -118,7 +126,7 @@ def compare(
     sort: Sort = None,
     plot: Plot = None,
     force: Force = False,
-    metric: Metric = "accuracy",
+    metric: Metric = None,
     gate: Annotated[
         bool,
         typer.Option(

@@ -36,7 +36,7 @@ def sweep(
         int | None,
         typer.Option(metavar="N", min=1, help="Search with so many trials, on validation rows."),
     ] = None,
-    metric: Metric = "accuracy",
+    metric: Metric = None,
     style: Format = "text",
     sort: Sort = None,
     plot: Plot = None,
@@ -62,7 +62,7 @@ def sweep(
     with open_runner() as runner:
         from digitlab.experiments.sweep import Sweep  # only now: the workers start up meanwhile
 
-        wanted = Sweep(runner, arguments, only or [], seeds, metric)
+        wanted = Sweep(runner, arguments, only or [], seeds, view.metric)
         view.check(wanted.varied)
         if trials:
             from digitlab.experiments.search import search

@@ -11,7 +11,7 @@ from digitlab.data.copies import originals
 from digitlab.data.extras import Extra
 from digitlab.data.splits import FITTED, Split
 from digitlab.data.subset import Subset
-from digitlab.evaluation import scores
+from digitlab.evaluation import decisions, scores
 from digitlab.evaluation.runs import Run, means_of, packed, spreads_of, stored
 from digitlab.evaluation.scores import COUNTS, Record
 from digitlab.evaluation.statistics import Evidence, compare_all, interval
@@ -93,13 +93,15 @@ def _evaluate_model(
         ranking = None if outcome.scores is None else outcome.scores[part]
         return scores.by_class(truth[part], predicted[part], ranking, classes)
 
+    training_scores = iter(outcome.training_scores)  # in the order of the fits
+
     def overall(part: Array) -> Record:
         fold = scores.overall(
             pooled if len(part) == len(truth) else by_class(part), subset.positive
         )
         given = outcome.probabilities
         loss = None if given is None else scores.log_loss(truth[part], given[part])
-        return fold | {"log_loss": loss}
+        return fold | {"log_loss": loss} | next(training_scores, {})
 
     runs, fits, warnings, pooled = [], [], list(outcome.warnings), by_class(slice(None))
     for rows in _stretches(np.arange(len(truth)), outcome.seed):
@@ -127,10 +129,16 @@ def _evaluate_model(
         "confusion": scores.confusion(truth, predicted, classes).tolist(),
         "calibration": None,
         "confident_mistakes": [],
+        "coverage": [],
+        "thresholds": [],
     }
     if outcome.probabilities is not None:
         confidence = _given_to_prediction(outcome, outcome.probabilities)
         record["calibration"] = scores.calibration(truth == predicted, confidence)
+        record["coverage"] = decisions.coverage(truth == predicted, confidence)
+        if (positive := subset.positive) is not None:
+            of_positive = outcome.probabilities[:, positive]
+            record["thresholds"] = decisions.thresholds(truth == positive, of_positive)
         record["confident_mistakes"] = [
             _describe_mistake(outcome, subset, index)
             for index in mistakes_of(outcome, truth)[:_CONFIDENT_MISTAKES]

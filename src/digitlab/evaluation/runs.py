@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.evaluation.scores import SCORES, Record, accuracy_effects, mean_of, row_effects
+from digitlab.evaluation.scores import (
+    ON_TRAINING_ROWS,
+    SCORES,
+    Record,
+    accuracy_effects,
+    mean_of,
+    row_effects,
+)
 
 
 class Run(NamedTuple):
@@ -28,20 +35,23 @@ class Run(NamedTuple):
         return cls(folds, fitted, len(truth) / len(folds), _text(wrong), answers)
 
     def effects(self, task: Record, metric: str) -> Array:
-        """Each row's effect on the score of a single fold. That of a copy goes to its original."""
+        """Each row's effect on a score of a single fold that is made of right and wrong answers."""
         wrong = _bits(self.mistakes, round(self.scored)) > 0
         if metric == "accuracy":
-            effects = accuracy_effects(~wrong)
-        else:
-            classes = task["classes"]
-            truth = _unpacked(task["truth"], len(classes))
-            predicted = truth.copy()
-            predicted[wrong] = _unpacked(self.answers or "", len(classes))
-            positive = None if task["positive"] is None else classes.index(task["positive"])
-            effects = row_effects(metric, truth, predicted, positive)
-        if originals := task.get("originals"):
-            return np.bincount(_unpacked(originals, len(wrong)), effects, len(wrong))
-        return effects
+            return accuracy_effects(~wrong)
+        classes = task["classes"]
+        truth = _unpacked(task["truth"], len(classes))
+        predicted = truth.copy()
+        predicted[wrong] = _unpacked(self.answers or "", len(classes))
+        positive = None if task["positive"] is None else classes.index(task["positive"])
+        return row_effects(metric, truth, predicted, positive)
+
+
+def of_distinct_images(task: Record, effects: Array) -> Array:
+    """The rows' effects, with that of each exact copy added to its original's."""
+    if originals := task.get("originals"):
+        return np.bincount(_unpacked(originals, len(effects)), effects, len(effects))
+    return effects
 
 
 def stored(runs: Sequence[Run]) -> Record:
@@ -63,7 +73,7 @@ def runs_of(model: Record) -> list[Run]:
 
 def means_of(runs: Sequence[Run]) -> Record:
     folds = [fold for run in runs for fold in run.folds]
-    return {name: mean_of(folds, name) for name in SCORES}
+    return {name: mean_of(folds, name) for name in (*SCORES, *ON_TRAINING_ROWS.values())}
 
 
 def spreads_of(runs: Sequence[Run]) -> Record:

@@ -9,7 +9,7 @@ import numpy as np
 from digitlab.core.files import Array
 
 Record = dict[str, Any]
-_LEAST_PROBABILITY = 1e-15
+LEAST_PROBABILITY = 1e-15
 _CALIBRATION_BINS = 10
 
 
@@ -40,7 +40,15 @@ BY_CLASS: dict[str, Callable[[Counts], Array]] = {
 }
 COUNTS = Counts._fields
 HEADLINE = (*BY_CLASS, "accuracy")
-SCORES = (*HEADLINE, "auc", "log_loss")
+OF_PROBABILITIES = "auc", "log_loss"
+SCORES = (*HEADLINE, *OF_PROBABILITIES)
+# A score's counterpart on the rows that the model was trained on.
+ON_TRAINING_ROWS = {"accuracy": "train_accuracy", "log_loss": "train_log_loss"}
+
+
+def advantage(metric: str, difference: float) -> float:
+    """Positive if a score that differs by so much is the better one."""
+    return -difference if metric == "log_loss" else difference
 
 
 def confusion(truth: Array, predicted: Array, classes: int) -> Array:
@@ -99,9 +107,13 @@ def mean_of(records: list[Record], name: str) -> float | None:
     return math.fsum(values) / len(values) if values else None
 
 
-def log_loss(truth: Array, probabilities: Array) -> float:
+def losses(truth: Array, probabilities: Array) -> Array:
     given = probabilities[np.arange(len(truth)), truth].astype(float)
-    return float(np.mean(-np.log(np.maximum(given, _LEAST_PROBABILITY))))
+    return np.asarray(-np.log(np.maximum(given, LEAST_PROBABILITY)))
+
+
+def log_loss(truth: Array, probabilities: Array) -> float:
+    return float(np.mean(losses(truth, probabilities)))
 
 
 def hits_and_alarms(positive: Array, scores: Array) -> tuple[Array, Array]:

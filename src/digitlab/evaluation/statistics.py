@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.evaluation.runs import Run
+from digitlab.evaluation.runs import Run, of_distinct_images
 from digitlab.evaluation.scores import Record, ratio
 
 ALPHA = 0.05
@@ -20,6 +20,7 @@ _NO_GAP = 1e-7  # stored scores have 8 digits
 class Evidence:
     """What is needed of one model to compare it with another that was scored on the same rows."""
 
+    metric: str
     values: Array  # (seed, fold)
     scored: float  # rows in a fold, on average
     fitted: float
@@ -28,13 +29,20 @@ class Evidence:
     is_binomial: bool  # one fit's accuracy on distinct images, for which there are exact methods
 
     @classmethod
-    def of(cls, task: Record, runs: Sequence[Run], metric: str) -> "Evidence":
+    def of(
+        cls, task: Record, runs: Sequence[Run], metric: str, by_run: Sequence[Array] = ()
+    ) -> "Evidence":
+        """`by_run` is the rows' effects, for a metric whose effects the runs do not hold."""
         values = np.array([[fold[metric] for fold in run.folds] for run in runs])
-        effects = np.array([run.effects(task, metric) if run.mistakes else [] for run in runs])
+        if runs[0].mistakes:  # there is one fold
+            by_run = by_run or [run.effects(task, metric) for run in runs]
+            effects = np.array([of_distinct_images(task, each) for each in by_run])
+        else:
+            effects = np.empty((len(runs), 0))
         scatter = float(np.sum(_variance_of_mean(effects)))
         binomial = values.size == 1 and metric == "accuracy" and "originals" not in task
         sizes = runs[0].scored, runs[0].fitted
-        return cls(values, *sizes, effects.mean(axis=0), scatter, binomial)
+        return cls(metric, values, *sizes, effects.mean(axis=0), scatter, binomial)
 
     @property
     def mean(self) -> float:
@@ -65,7 +73,7 @@ def _variance_of_mean(by_seed: Array) -> Any:
     return by_seed.var(axis=0) / max(len(by_seed) - 1, 1)
 
 
-def _freedom(variance: Any, doubt: Any) -> Any:
+def _degrees_of_freedom(variance: Any, doubt: Any) -> Any:
     """Satterthwaite's degrees of freedom. Rows are many; only the seeds' variance is in doubt."""
     return np.where(doubt > 0, ratio(variance**2, doubt), np.inf)
 
@@ -80,8 +88,10 @@ def wilson(share: float, rows: float) -> tuple[float, float]:
 def interval(evidence: Evidence) -> tuple[float, float]:
     """95%: Wilson's for the accuracy of one fit, and otherwise a t interval that is no narrower."""
     mean, folds = evidence.mean, evidence.folds
-    # Folds that happen to agree do not make a score surer than the number of rows allows.
-    low, high = wilson(mean, min(evidence.scored * folds, evidence.scored + evidence.fitted))
+    is_share = evidence.metric != "log_loss"
+    # Folds that happen to agree do not make a share surer than the number of rows allows.
+    rows = min(evidence.scored * folds, evidence.scored + evidence.fitted)
+    low, high = wilson(mean, rows) if is_share else (mean, mean)
     if evidence.is_binomial:
         return low, high
     if folds > 1:
@@ -90,9 +100,9 @@ def interval(evidence: Evidence) -> tuple[float, float]:
     else:
         of_seeds, doubt = evidence.seed_noise()
         variance = np.sum(evidence.effects**2) + of_seeds
-        freedom = _freedom(variance, doubt)
+        freedom = _degrees_of_freedom(variance, doubt)
     reach = float(_special().stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(variance))
-    return max(min(low, mean - reach), 0), min(max(high, mean + reach), 1)
+    return max(min(low, mean - reach), 0), min(max(high, mean + reach), 1 if is_share else np.inf)
 
 
 def compare_all(groups: Iterable[Sequence[Evidence]]) -> dict[tuple[Evidence, Evidence], Record]:
@@ -137,7 +147,7 @@ def _over_rows(peers: Sequence[Evidence], gaps: Array) -> tuple[Any, Array]:
     steps = np.array([np.ptp(each.effects) / each.seeds for each in peers])
     variance, beyond = of_rows + of_seeds, np.maximum(gaps - np.maximum.outer(steps, steps), 0)
     t = beyond / np.maximum(np.sqrt(variance), _NO_GAP)
-    p = 2 * _special().stdtr(_freedom(variance, doubt), -t)
+    p = 2 * _special().stdtr(_degrees_of_freedom(variance, doubt), -t)
 
     seeds, binomial = np.array([(each.seeds, each.is_binomial) for each in peers]).T
     names = np.where(

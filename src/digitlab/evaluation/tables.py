@@ -1,6 +1,6 @@
 """The results as flat tables: the metrics summary, CSV files to read, and DVC's plot data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +8,16 @@ import numpy as np
 from digitlab.core.files import write_records
 from digitlab.data.extras import TEST, tested_on
 from digitlab.data.subset import Subset
-from digitlab.evaluation.runs import runs_of
-from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record, pooled_curves
+from digitlab.evaluation.results import rounded
+from digitlab.evaluation.runs import Run, means_of, runs_of, spreads_of
+from digitlab.evaluation.scores import (
+    COUNTS,
+    HEADLINE,
+    ON_TRAINING_ROWS,
+    SCORES,
+    Record,
+    pooled_curves,
+)
 from digitlab.training.outcome import Outcome
 
 Tasks = Mapping[str, Record]
@@ -42,21 +50,31 @@ def summary(tasks: Tasks, headline: str) -> Record:
     return models[headline] | models
 
 
+def flat_scores(runs: Sequence[Run], accuracy_interval: Sequence[float] | None) -> Record:
+    """A result as columns, for overall.csv, `results()` and `compare`."""
+    means, (low, high) = means_of(runs), accuracy_interval or (None, None)
+    row = {name: means[name] for name in SCORES} | {"accuracy_low": low, "accuracy_high": high}
+    row |= {"seeds": len(runs), "accuracy_spread": spreads_of(runs)["accuracy"]}
+    return dict(rounded(row | {name: means[name] for name in ON_TRAINING_ROWS.values()}))
+
+
 def write_tables(tasks: Tasks, folder: Path) -> None:
     overall, folds, classes = [], [], []
+    untrained = dict.fromkeys(ON_TRAINING_ROWS.values())  # also_test has no training rows
     for names, task, model in each_model(tasks):
         about = {"scored_on": task["scored_on"], "split": task["split"]}
-        bounds = dict(zip(("accuracy_low", "accuracy_high"), model["interval"], strict=True))
-        seeds = {"seeds": model["seeds"], "accuracy_spread": model["spreads"]["accuracy"]}
-        overall.append(names | about | model["counts"] | model["scores"] | bounds | seeds)
-        for seed, run in enumerate(runs_of(model), 1):
-            folds += [names | {"fold": n, "seed": seed} | f for n, f in enumerate(run.folds, 1)]
+        runs = runs_of(model)
+        overall.append(names | about | model["counts"] | flat_scores(runs, model["interval"]))
+        for seed, run in enumerate(runs, 1):
+            start = names | untrained | {"seed": seed}
+            folds += [start | {"fold": n} | fold for n, fold in enumerate(run.folds, 1)]
         labelled = zip(task["classes"], model["classes"], strict=True)
         classes += [names | {"class": label} | each for label, each in labelled]
     verdicts = [{"task": name} | each for name, task in tasks.items() for each in task["verdicts"]]
 
     write_records(folder / "overall.csv", overall, list(overall[0]))
-    write_records(folder / "folds.csv", folds, ["task", "model", "fold", *COUNTS, *SCORES, "seed"])
+    columns = ["task", "model", "fold", *COUNTS, *SCORES, "seed", *untrained]
+    write_records(folder / "folds.csv", folds, columns)
     write_records(folder / "classes.csv", classes, list(classes[0]))
     columns = ["task", "better", "worse", "difference", "test", "p", "p_holm", "real"]
     write_records(folder / "verdicts.csv", verdicts, columns)

@@ -5,18 +5,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from digitlab.core.errors import DigitlabError, suggest
+from digitlab.core.errors import DigitlabError, suggest, under_key
+from digitlab.core.files import Array
 from digitlab.data.extras import plain_name
+from digitlab.evaluation.probability_effects import probability_effects
 from digitlab.evaluation.runs import Run, means_of, runs_of, spreads_of
-from digitlab.evaluation.scores import HEADLINE, Record
+from digitlab.evaluation.scores import OF_PROBABILITIES, SCORES, Record, advantage
 from digitlab.evaluation.statistics import Evidence, compare_all, interval
+from digitlab.experiments.cached_outcomes import cached_outcome
 from digitlab.experiments.revisions import Revision
+from digitlab.experiments.verdicts import verdict
+
+_OF_ALL_CLASSES = "accuracy", "auc", "log_loss"  # the same whichever of two classes is positive
 
 
 @dataclass(eq=False)
 class Entry:
     """One setting of a model, with the runs of all its seeds."""
 
+    model_name: str
     revisions: list[Revision]
     settings: dict[str, Any]  # by dotted key, without seeds
     seeds: list[dict[str, Any]]  # the keys about seeds, for each revision
@@ -28,18 +35,18 @@ class Entry:
     verdict: str = "unpaired"
     against: str | None = None
     test: Record = field(default_factory=dict)
+    obstacles: dict[str, str] = field(default_factory=dict)  # why a metric cannot be tested
     _evidence: dict[str, Evidence | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, revision: Revision, name: str) -> "Entry":
         task, model = revision.results[name]
         inputs = {source.path: source.md5 for source in revision.sources(name)}
-        settings, name = dict(flattened(model["params"])), plain_name(name)
-        task_name = settings[f"models.{name}.task"]
-        keys = "seed", f"tasks.{task_name}.seed", f"models.{name}.seed", f"models.{name}.seeds"
+        settings, own = dict(flattened(model["params"])), f"models.{plain_name(name)}"
+        keys = "seed", f"tasks.{settings[f'{own}.task']}.seed", f"{own}.seed", f"{own}.seeds"
         seeds = {key: seed for key in keys if (seed := settings.pop(key, None)) is not None}
-        warnings = model["warnings"]
-        return cls([revision], settings, [seeds], inputs, task, model, runs_of(model), warnings)
+        runs, warnings = runs_of(model), model["warnings"]
+        return cls(name, [revision], settings, [seeds], inputs, task, model, runs, warnings)
 
     @property
     def name(self) -> str:
@@ -60,17 +67,48 @@ class Entry:
 
     def pairing(self, metric: str) -> str:
         """The same in two entries if their values of this metric can be tested as a pair."""
-        return str((self.task["scored_rows"], metric == "accuracy" or self.task["positive"]))
+        return str((self.task["scored_rows"], metric in _OF_ALL_CLASSES or self.task["positive"]))
+
+    def has_same(self, metric: str, other: "Entry") -> bool:
+        """Whether every fit has the very same score in both, and the same answers if known."""
+
+        def outline(entry: Entry) -> object:
+            return [(run.mistakes, [fold.get(metric) for fold in run.folds]) for run in entry.runs]
+
+        return outline(self) == outline(other)
 
     def evidence(self, metric: str) -> Evidence | None:
-        """None if the results were stored without what this metric needs."""
+        """None if this metric cannot be tested. `obstacles` then says why."""
         if metric not in self._evidence:
-            kept = all(
-                metric in run.folds[0] and (metric == "accuracy" or run.answers or not run.mistakes)
-                for run in self.runs
-            )
-            self._evidence[metric] = Evidence.of(self.task, self.runs, metric) if kept else None
+            try:
+                self._evidence[metric] = self._gather_evidence(metric)
+            except DigitlabError as error:
+                self._evidence[metric], self.obstacles[metric] = None, str(error)
         return self._evidence[metric]
+
+    def _gather_evidence(self, metric: str) -> Evidence:
+        folds = [fold for run in self.runs for fold in run.folds]
+        on_one_split = bool(self.runs[0].mistakes)
+        needs_answers = on_one_split and metric not in _OF_ALL_CLASSES
+        lacks_answers = needs_answers and not all(run.answers for run in self.runs)
+        if lacks_answers or not all(metric in fold for fold in folds):
+            raise DigitlabError(
+                f"It was stored without what a test of {metric} needs. Run it again."
+            )
+        if any(fold[metric] is None for fold in folds):
+            raise DigitlabError(f"It has no {metric}, for want of probabilities or of a class.")
+        if not (on_one_split and metric in OF_PROBABILITIES):
+            return Evidence.of(self.task, self.runs, metric)
+        with under_key(f"On one split, a test of {metric} needs each row's probabilities. "):
+            effects = [self._effects_from_cache(run, metric) for run in self.runs]
+        return Evidence.of(self.task, self.runs, metric, effects)
+
+    def _effects_from_cache(self, run: Run, metric: str) -> Array:
+        stored = {each: runs_of(each.results[self.model_name][1]) for each in self.revisions}
+        revision = next(each for each in stored if run in stored[each])
+        outcome, subset = cached_outcome(revision, self.model_name)
+        seed = stored[revision].index(run)
+        return probability_effects(metric, outcome, seed, subset.targets, subset.positive)
 
     def interval(self, metric: str) -> tuple[float, float] | None:
         evidence = self.evidence(metric)
@@ -151,7 +189,7 @@ def in_order(groups: list[Group], sort: str) -> list[Group]:
 
 
 def columns_named(sort: str, keys: list[str]) -> list[str]:
-    columns = [*HEADLINE, "experiment", *keys]
+    columns = [*SCORES, "experiment", *keys]
     if not (matches := [key for key in columns if key == sort or key.endswith(f".{sort}")]):
         raise DigitlabError(f"--sort: there is no column {sort}. {suggest(sort, columns)}")
     return matches
@@ -193,18 +231,15 @@ def _judge(group: Group) -> None:
     tests = compare_all(list(peers) for peers in by_rows.values())
     for peers in by_rows.values():
         (of_best, best), *others = peers.items()
-        least = interval(of_best)[0]
         for evidence, entry in others:
             entry.against, entry.test = best.name, tests[of_best, evidence]
-            # A few seeds or folds that scatter widely prove little, above all among many pairs.
-            far = evidence.mean < least
-            best.verdict = "best"
-            entry.verdict = "worse" if entry.test["real"] else "unclear" if far else "tied"
+            best.verdict, entry.verdict = "best", verdict(evidence, of_best, entry.test)
 
 
 def _rank(entry: Entry, key: str) -> Any:
-    if key in HEADLINE:
-        return -(entry.scores[key] or 0)
+    if key in SCORES:
+        score = entry.scores[key]
+        return float("inf") if score is None else -advantage(key, score)
     return entry.name if key == "experiment" else natural_order(entry.settings.get(key))
 
 

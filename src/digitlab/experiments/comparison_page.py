@@ -4,7 +4,7 @@ import csv
 from typing import Any
 
 from digitlab.core.errors import DigitlabError
-from digitlab.evaluation.scores import HEADLINE, Record
+from digitlab.evaluation.scores import HEADLINE, ON_TRAINING_ROWS, Record
 from digitlab.experiments.changes import changes_of
 from digitlab.experiments.comparison import Entry, Group
 from digitlab.experiments.comparison_figure import score_figures
@@ -28,7 +28,12 @@ def as_html(groups: list[Group], first: Revision, score: str, findings: list[str
 
 def _section(group: Group, first: Revision, score: str, read: Reader) -> Record:
     ranked = group.ranked()
-    plots = {f"{score} plot {n}": png([f]) for n, f in enumerate(score_figures(group, score), 1)}
+    plots = {
+        f"{name} plot {number}": png([figure])
+        # Only some scores are also kept for the training rows, and the page always shows one.
+        for name in ([score] if score in ON_TRAINING_ROWS else [score, "accuracy"])
+        for number, figure in enumerate(score_figures(group, name), 1)
+    }
     points = {_named(group, e): _points(e, group.model, read) for e in ranked[:_MOST_CURVES]}
     curves = {}
     for column, title in _CURVES.items():
@@ -58,7 +63,7 @@ def _summary(group: Group, peers: list[Entry]) -> str:
     if best.verdict != "best":
         return ""
     return (
-        f"Of {len(peers)} results on the same rows, {_named(group, best, 8)} has the highest "
+        f"Of {len(peers)} results on the same rows, {_named(group, best, 8)} has the best "
         f"{group.metric}: {text.number(best.scores[group.metric])}. "
         f"{tied or 'None'} of the others {'tie' if tied > 1 else 'ties'} with it."
     )

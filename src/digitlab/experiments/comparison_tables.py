@@ -8,7 +8,9 @@ from typing import TypeVar
 from digitlab.core.files import csv_text, digest
 from digitlab.evaluation.results import rounded
 from digitlab.evaluation.scores import HEADLINE, Record
+from digitlab.evaluation.tables import flat_scores
 from digitlab.experiments.comparison import Entry, Group
+from digitlab.experiments.looks import count_looks, describe_looks, sealed_rows_of
 from digitlab.experiments.revisions import Revision
 from digitlab.reporting import text
 
@@ -40,7 +42,7 @@ def as_text(groups: list[Group]) -> str:
 
 def _fitted_table(group: Group) -> list[str]:
     """If it is too wide, it loses the other scores. Then the params go under each row."""
-    for scores in (HEADLINE, [group.metric]):
+    for scores in (None, [group.metric]):
         rows = [[text.short(row[0], _LONGEST_NAME), *row[1:]] for row in rows_of(group, scores)]
         lines = text.plain_table(rows).splitlines()
         if max(map(len, lines)) <= WIDTH:
@@ -91,23 +93,24 @@ def stale_notes(revisions: list[Revision]) -> Iterator[str]:
 def _records(groups: list[Group]) -> Iterator[Record]:
     for group in groups:
         for entry in group.entries:
-            scores, bounds = rounded(entry.scores), rounded(entry.interval("accuracy"))
+            scores = flat_scores(entry.runs, entry.interval("accuracy"))
+            del scores["accuracy_spread"]  # `spread` is that of the metric
             yield {
                 "experiment": entry.name,
                 "model": group.model,
                 "params": {key: entry.settings.get(key) for key in group.keys},
-                **{name: scores[name] for name in HEADLINE},
-                **dict(zip(("accuracy_low", "accuracy_high"), bounds, strict=True)),
+                **{key: scores.pop(key) for key in (*HEADLINE, "accuracy_low", "accuracy_high")},
                 "scored_on": entry.task["scored_on"],
                 "verdict": entry.verdict,
                 "against": entry.against,
                 **{name: entry.test.get(name) for name in ("test", "p", "p_holm")},
                 "warnings": entry.warnings,
                 "metric": group.metric,
-                "seeds": len(entry.runs),
+                "seeds": scores.pop("seeds"),
                 "spread": rounded(entry.spreads[group.metric]),
                 "experiments": [revision.name for revision in entry.revisions],
                 **{kind: _version(entry, kind) for kind in ("code", "data")},
+                **scores,
             }
 
 
@@ -128,7 +131,8 @@ def _changed_inputs(group: Group, kind: str) -> list[str]:
     return differing or [p for p in paths if kind == "code" and not all(p in e for e in inputs)]
 
 
-def rows_of(group: Group, scores: Sequence[str] = HEADLINE) -> list[list[str]]:
+def rows_of(group: Group, scores: Sequence[str] | None = None) -> list[list[str]]:
+    scores = scores or list(dict.fromkeys([*HEADLINE, group.metric]))
     kinds = [kind for kind in ("code", "data") if _changed_inputs(group, kind)]
     seeded = any(len(entry.runs) > 1 for entry in group.entries)
     header = ["experiment", *column_names(group), *kinds, *scores, *["seeds", "spread"] * seeded]
@@ -149,7 +153,8 @@ def notes_on(group: Group) -> Iterator[str]:
     kinds = _names_by(entries, lambda entry: [entry.task["scored_on"]])
     for kind, names in kinds.items():
         note = f"{text.listed(names)}: " * (len(kinds) > 1) + _KINDS_OF_SCORE[kind]
-        yield f"{note} {_on_sealed_rows(entries)}" if list(kinds) == ["validation"] else note
+        yield note
+    yield from _on_sealed_rows([each for each in entries if each.task["scored_on"] == "validation"])
     for kind in ("code", "data"):
         if paths := _changed_inputs(group, kind):
             yield f"The {kind} differs, not only the params: {text.listed(paths)}."
@@ -163,8 +168,8 @@ def notes_on(group: Group) -> Iterator[str]:
         )
         if any(entry.verdict == "unclear" for entry in entries):
             yield (
-                f"Unclear means below the {other}'s interval, with too few seeds, folds or rows "
-                "to prove it."
+                f"Unclear means far behind the {other}, with too few seeds, folds or rows to "
+                "prove it."
             )
         if single := [e.name for e in entries if text.is_single_fit(e.model, len(e.runs))]:
             yield text.single_fits(single)
@@ -173,17 +178,19 @@ def notes_on(group: Group) -> Iterator[str]:
         paired = f"only these are paired: {shared}" if tests else "nothing is paired"
         same_rows = len({entry.task["scored_rows"] for entry in entries}) == 1
         yield f"The {'positive classes' if same_rows else 'scored rows'} differ, so {paired}."
-    if lacking := [entry.name for entry in entries if not entry.evidence(metric)]:
-        yield f"{text.listed(lacking)}: stored without what a test of {metric} needs. Run it again."
+    lacking = [entry for entry in entries if not entry.evidence(metric)]
+    for obstacle, names in _names_by(lacking, lambda entry: [entry.obstacles[metric]]).items():
+        yield f"{text.listed(names)}: not tested. {obstacle}"
     for warning, names in _names_by(entries, lambda entry: entry.warnings).items():
         yield f"warning: {text.listed(names)}: {warning}"
 
 
-def _on_sealed_rows(entries: list[Entry]) -> str:
-    # Version 0.2 did not store which rows it sealed, but the same scored rows mean the same.
-    if len({e.task.get("sealed_rows", e.task["scored_rows"]) for e in entries}) == 1:
-        return "The test rows are untouched."
-    return "They do not all seal the same rows, so one may score what another has sealed."
+def _on_sealed_rows(entries: list[Entry]) -> Iterator[str]:
+    sealed = {sealed_rows_of(entry.task) for entry in entries}
+    if len(sealed) > 1:
+        yield "They do not all seal the same rows, so one may score what another has sealed."
+    if looks := max(map(count_looks, sealed), default=0):
+        yield describe_looks(looks)
 
 
 def _names_by(things: Iterable[_T], keys: Callable[[_T], list[str]]) -> dict[str, list[str]]:

@@ -1,29 +1,24 @@
 """Results and predictions as pandas DataFrames."""
 
-import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import chdir
-from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from digitlab.core.errors import DigitlabError, suggest
-from digitlab.core.files import read_json
-from digitlab.data.extras import TEST
 from digitlab.data.subset import Subset
+from digitlab.evaluation.runs import runs_of
 from digitlab.evaluation.scores import Record
+from digitlab.evaluation.tables import flat_scores
+from digitlab.experiments.cached_outcomes import cached_outcome
 from digitlab.experiments.comparison import flattened
 from digitlab.experiments.comparison_tables import stale_notes
 from digitlab.experiments.revisions import WORKSPACE, Revision, read_revisions
-from digitlab.project.dvc_internals import DvcCache, open_dvc
-from digitlab.project.pipeline import paths
 from digitlab.project.places import project_of
-from digitlab.training.outcome import Outcome
 
 
 def results(*revisions: str) -> Any:
@@ -40,11 +35,11 @@ def results(*revisions: str) -> Any:
     for revision in found:
         for name, (task, model) in revision.results.items():
             row = {"experiment": revision.name, "model": name, "scored_on": task["scored_on"]}
-            row |= model["scores"]
-            row |= dict(zip(("accuracy_low", "accuracy_high"), model["interval"], strict=True))
-            row["accuracy_spread"] = model.get("spreads", {}).get("accuracy", np.nan)
+            scores = flat_scores(runs_of(model), model["interval"])
+            row |= {key: np.nan if value is None else value for key, value in scores.items()}
             params = {_column(key, row): _hashable(v) for key, v in _settings(model["params"])}
-            rows.append(row | params | {"seeds": model.get("seeds", 1)})
+            params.pop("model.seeds", None)  # `seeds` says how many were really fitted
+            rows.append(row | params)
     return pd.DataFrame(rows)
 
 
@@ -79,19 +74,7 @@ def _project() -> Path:
 
 def held_out(revision: Revision, model: str) -> tuple[Any, Subset]:
     """The predictions, and the data that their `subset_row` points into."""
-    name, _, other = model.partition("@")
-    if name in revision.stale:
-        raise DigitlabError(
-            f"{revision.name} has stale or missing results for {model}. Run `dvc repro` there."
-        )
-    if model not in revision.results:
-        remedy = suggest(model, [*revision.results, *revision.stale])
-        raise DigitlabError(f"{revision.name} has no model {model}. {remedy}")
-    entry, part = revision.params.models[name], f"{TEST}/{other}" if other else "."
-    outcome = Outcome.open(_cached(revision, entry.folder, part))
-    images = paths.split_folder(entry.task) if other else paths.subset_folder(entry.task)
-    subset = Subset.open(_cached(revision, images, part))
-
+    outcome, subset = cached_outcome(revision, model)
     rows, origins = outcome.row, subset.data.origins
     labels, predicted = subset.data.labels[rows], np.array(subset.classes)[outcome.predicted]
     columns = {
@@ -108,37 +91,3 @@ def held_out(revision: Revision, model: str) -> tuple[Any, Subset]:
         columns["confidence"] = given[np.arange(len(rows)), outcome.predicted]
         columns |= {f"p_{label}": given[:, k] for k, label in enumerate(subset.classes)}
     return pd.DataFrame(columns), subset
-
-
-class _CachedFolder:
-    """A folder in DVC's cache, where each file lies under its hash. `folder / name` finds it."""
-
-    def __init__(self, files: dict[str, Path]) -> None:
-        self._files = files
-
-    def __truediv__(self, name: str) -> Path:
-        return self._files.get(name, Path(os.devnull, name))
-
-
-def _cached(revision: Revision, folder: Path, part: str) -> Path:
-    """`folder / part` as it is in this revision. Nothing is copied."""
-    store = _cache_of(Path.cwd())
-
-    def path_of(md5: str) -> Path:
-        if not (path := store.path_of(md5)).exists():
-            raise DigitlabError(
-                f"DVC's cache lacks {folder.as_posix()} of {revision.name}. "
-                "Get it with `dvc pull` or `dvc exp pull`, or run `dvc repro` there."
-            )
-        return path
-
-    listing = read_json(path_of(revision.lineage.hash_of(folder)))
-    hashes = {Path(each["relpath"]): each["md5"] for each in listing}
-    files = {file.name: path_of(md5) for file, md5 in hashes.items() if file.parent == Path(part)}
-    return cast(Path, _CachedFolder(files))
-
-
-@cache
-def _cache_of(project: Path) -> DvcCache:
-    with chdir(project), open_dvc() as dvc:
-        return dvc.cache

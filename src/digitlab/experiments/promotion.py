@@ -9,6 +9,7 @@ from digitlab.evaluation.scores import HEADLINE
 from digitlab.evaluation.tables import each_model, with_other_tests
 from digitlab.experiments.engine.opening import open_runner
 from digitlab.experiments.engine.sweep_runner import Point, SweepRunner
+from digitlab.experiments.looks import count_looks, describe_looks, record_look, sealed_rows_of
 from digitlab.experiments.overrides import (
     key_of,
     models_reached,
@@ -54,7 +55,7 @@ def promote(name: str) -> Iterator[str]:
     with open_runner() as runner:
         checked_params(runner.params, overrides, name)
         sealed = [model for model in models if params.models[model].task not in unsealed]
-        scores = list(_sealed_scores(runner, name, params, sealed, overrides)) if sealed else []
+        scores = list(_sealed_scores(runner, revision, sealed, overrides)) if sealed else []
 
     before, after = _write(name, overrides, tasks)
     changes = [f"  {change}" for change in overrides_between(before, after)]
@@ -109,9 +110,10 @@ def _check_sources(revision: Revision, models: list[str]) -> None:
 
 
 def _sealed_scores(
-    runner: SweepRunner, name: str, params: Params, models: list[str], overrides: list[str]
+    runner: SweepRunner, revision: Revision, models: list[str], overrides: list[str]
 ) -> Iterator[str]:
     """One holdout scores the very rows that were sealed. K folds would mostly score tuning rows."""
+    name, params = revision.name, revision.params
     tasks, unsealing = tasks_of(params, models), []
     for task in tasks:
         method = "official" if params.tasks[task].split.method == "official" else "holdout"
@@ -121,6 +123,9 @@ def _sealed_scores(
     [finished] = reported(runner.run([point]), 1, "promote")
     if finished.failure:
         raise DigitlabError(finished.failure)
+    sealed_sets = {sealed_rows_of(revision.results[model][0]) for model in models}
+    for sealed_rows in sealed_sets:
+        record_look(sealed_rows, finished.name, finished.commit)
     yield f"On the sealed rows, as the experiment {finished.name}:"
     results = with_other_tests({task: results_in(finished.commit, task) for task in tasks})
     for names, _, result in each_model(results):
@@ -128,3 +133,5 @@ def _sealed_scores(
             scores = ", ".join(f"{score} {result['scores'][score]:.4f}" for score in HEADLINE)
             low, high = result["interval"]
             yield f"  {names['model']}: {scores} ({low:.4f}-{high:.4f})"
+    if (looks := max(map(count_looks, sealed_sets))) > 1:
+        yield describe_looks(looks)

@@ -1,5 +1,6 @@
 """Searching ranges of params: Optuna proposes each trial from the validation scores so far."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
+from digitlab.evaluation.scores import LEAST_PROBABILITY, advantage
 from digitlab.experiments.engine.sweep_runner import Finished, Point
 from digitlab.experiments.overrides import key_of, parsed, tasks_of, with_overrides
 from digitlab.experiments.sweep import MOST_EXPERIMENTS, Sweep, choices_of
@@ -20,6 +22,7 @@ from digitlab.project.pipeline.params import Params
 _AT_ONCE = 4
 _RANDOM_TRIALS = 6
 _DIGITS = 3
+_WORST = {"log_loss": -math.log(LEAST_PROBABILITY)}  # of any other metric it is 0
 _LISTS = ".hidden", ".channels"  # a range of these is of one layer's size
 
 
@@ -97,7 +100,8 @@ def search(sweep: Sweep, trials: int) -> list[Finished]:
     finished = []
     for each in sweep.reported(sweep.runner.run(points(), _AT_ONCE), trials, "search"):
         # A fit that fails, as one that diverges does, marks its region as bad.
-        study.tell(asked.popleft(), 0.0 if each.failure else sweep.score(each))
+        score = _WORST.get(sweep.metric, 0.0) if each.failure else sweep.score(each)
+        study.tell(asked.popleft(), advantage(sweep.metric, score))
         finished.append(each)
     return finished
 

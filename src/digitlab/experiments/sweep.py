@@ -145,8 +145,13 @@ class Sweep:
         params = finished.point.params
         models = self.models(params)
         results = {task: results_in(finished.commit, task) for task in tasks_of(params, models)}
-        of_models = (results[params.models[name].task]["models"][name] for name in models)
-        return fmean(model["scores"][self.metric] for model in of_models)
+        scores = {n: results[params.models[n].task]["models"][n]["scores"] for n in models}
+        if lacking := [name for name in models if scores[name][self.metric] is None]:
+            raise DigitlabError(
+                f"--metric: {lacking[0]} has no {self.metric}, as it gives no probabilities. "
+                "Choose another metric."
+            )
+        return fmean(each[self.metric] for each in scores.values())
 
     def reported(self, runs: Iterable[Finished], count: int, title: str) -> Iterator[Finished]:
         def score(finished: Finished) -> str:

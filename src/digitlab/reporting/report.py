@@ -6,7 +6,7 @@ from typing import Any
 
 from digitlab.data.copies import describe_copies
 from digitlab.data.extras import TEST, TRAIN, plain_name
-from digitlab.evaluation.scores import COUNTS, HEADLINE, SCORES, Record
+from digitlab.evaluation.scores import COUNTS, HEADLINE, ON_TRAINING_ROWS, SCORES, Record
 from digitlab.evaluation.tables import Tasks, each_model
 from digitlab.reporting import pages, text
 
@@ -36,7 +36,7 @@ def page(
         best=_best,
         counts=COUNTS,
         headline=HEADLINE,
-        others=[name for name in SCORES if name != "accuracy"],
+        others=[name for name in SCORES if name != "accuracy"] + [ON_TRAINING_ROWS["accuracy"]],
     )
 
 

@@ -10,7 +10,7 @@ from digitlab.core.files import Array, read_arrays, read_json, write_arrays, wri
 from digitlab.models.exhibits import Curves, Pictures
 
 _COLUMNS = "row", "seed", "fold", "predicted", "probabilities", "ranking"
-_FACTS = "name", "warnings", "split", "scored_on", "is_random", "idle"
+_FACTS = "name", "warnings", "split", "scored_on", "is_random", "idle", "training_scores"
 _SIGNATURE = "fit.json"
 
 
@@ -30,6 +30,8 @@ class Outcome:
     scored_on: str = "held-out"
     is_random: bool = True
     idle: list[str] = field(default_factory=list)  # params that had no effect
+    # For each fit, its `train_accuracy` and `train_log_loss`. Versions before 0.3 stored none.
+    training_scores: list[dict[str, float | None]] = field(default_factory=list)
     curves: list[list[Curves]] = field(default_factory=list)  # for each of the first few fits
     pictures: list[Pictures] = field(default_factory=list)  # of the first fit
 
