@@ -4,7 +4,7 @@ Every array has a row for each class. All classes advance together, so that one 
 serves them all. A method that is given to `in_turn` is compiled, and keeps its results in matrices.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -21,11 +21,20 @@ def minimise(X: Array, y: Array, weights: Array, l2: float, sample: Array) -> It
     """Move `weights`. Yield each class's cost at the start, and then after every step."""
     line = StepLine(X, y, weights, l2)
     solver = ConjugateGradients(line, Preconditioner(sample, ridge=l2 / len(X)))
-    cost, _ = line.move_to(np.zeros((len(y), 1)))
+    move_to = in_turn(line.move_to, len(y))
+    begin_solve, improve_step = in_turn(solver.begin, len(y)), in_turn(solver.iterate, len(y))
+
+    cost, _ = move_to(np.zeros((len(y), 1)))
+    tolerance = np.inf
     while True:
         yield cost[:, 0]
-        derivative = solver.find_step()
-        cost = line_search(line, cost, derivative)
+        # Each solve goes further than the last, or a small gain would not mean the optimum.
+        tolerance = min(_FORCING**2 * begin_solve().sum(), tolerance / 4)
+        for _ in range(_MOST_INNER_STEPS):
+            error, derivative = improve_step()
+            if error.sum() <= tolerance:
+                break
+        cost = line_search(move_to, cost, derivative)
 
 
 class StepLine:
@@ -36,26 +45,27 @@ class StepLine:
         self.start = matrix(np.array(weights))
         self.step, self.gradient = _zeros(weights.shape), _zeros(weights.shape)
         self.h = _zeros(y.shape)
-        self.move_to = in_turn(self._move_to, len(y))
 
-    def _move_to(self, length: Array) -> tuple[Array, Array]:
+    def move_to(self, length: Array) -> tuple[Array, Array]:
         """The cost there, and its derivative by the length."""
         self.weights[:] = self.start + length * self.step
         cost, self.gradient[:], self.h[:] = cost_and_gradient(self.X, self.y, self.weights, self.l2)
         return cost, _dot(self.gradient, self.step)
 
 
-def line_search(line: StepLine, first_cost: Array, first_derivative: Array) -> Array:
+def line_search(
+    move_to: Callable[[Array], tuple[Array, Array]], first_cost: Array, first_derivative: Array
+) -> Array:
     """Move to a good length of the step, and return the cost there. Newton's own length is 1."""
     length = np.ones(first_cost.shape)
-    cost, derivative = line.move_to(length)
+    cost, derivative = move_to(length)
 
     # A secant through the two derivatives says where it would be 0. Go there, unless that is near.
     descent = -first_derivative
     best = np.clip(_ratio(descent, derivative - first_derivative), 0.25, 4)
     if (abs(best - 1) * descent).sum() > 0.15 * descent.sum():
         length = best
-        cost, _ = line.move_to(length)
+        cost, _ = move_to(length)
 
     # Shorten the step of any class whose cost has risen, in the end to nothing.
     while True:
@@ -63,31 +73,20 @@ def line_search(line: StepLine, first_cost: Array, first_derivative: Array) -> A
         if not length[worse].any():
             return cost
         length[worse] = np.where(length[worse] > 1e-6, length[worse] / 4, 0)
-        cost, _ = line.move_to(length)
+        cost, _ = move_to(length)
 
 
 class ConjugateGradients:
     """Solves Hessian step = -gradient by products with the Hessian, which is never written out."""
 
     def __init__(self, line: StepLine, preconditioner: Preconditioner) -> None:
-        self.line, self.preconditioner, classes = line, preconditioner, len(line.y)
+        self.line, self.preconditioner = line, preconditioner
         self.residual, self.direction = _zeros(line.step.shape), _zeros(line.step.shape)
-        self.curvature = _zeros((classes, 1))  # the mean of h (1 - h)
-        self.error = _zeros((classes, 1))  # the residual's squared length, after preconditioning
-        self.tolerance = np.inf
-        self.begin, self.iterate = in_turn(self._begin, classes), in_turn(self._iterate, classes)
+        self.curvature = _zeros((len(line.y), 1))  # the mean of h (1 - h)
+        self.error = _zeros((len(line.y), 1))  # the dot of the residual and its preconditioned form
 
-    def find_step(self) -> Array:
-        """Start the line anew where the weights are. Return the cost's derivative along it."""
-        # Each solve goes further than the last, or a small gain would not mean the optimum.
-        self.tolerance = min(_FORCING**2 * self.begin().sum(), self.tolerance / 4)
-        for _ in range(_MOST_INNER_STEPS):
-            error, derivative = self.iterate()
-            if error.sum() <= self.tolerance:
-                break
-        return derivative
-
-    def _begin(self) -> Array:
+    def begin(self) -> Array:
+        """Start the line anew where the weights are, with a step of 0. Return its error."""
         line = self.line
         self.curvature[:] = (line.h * (1 - line.h)).mean(axis=1, keepdims=True)
         line.start[:] = line.weights
@@ -97,7 +96,8 @@ class ConjugateGradients:
         self.error[:] = _dot(self.residual, self.direction)
         return self.error
 
-    def _iterate(self) -> tuple[Array, Array]:
+    def iterate(self) -> tuple[Array, Array]:
+        """Improve the step. Return its error, and the cost's derivative along it."""
         line, residual, direction = self.line, self.residual, self.direction
         product = hessian_times(line.X, line.h, direction, line.l2)
         alpha = _ratio(self.error, _dot(direction, product))
