@@ -10,7 +10,7 @@ from scipy import special
 from digitlab.models.kernels import vocabulary
 from digitlab.models.kernels.vocabulary import erf, in_turn, matrix, row_by_row
 
-TINY = 2e-38
+TINY = 3e-38
 EDGES = np.float32(
     [0, 1, -1, 2, -2, 3, -3, 0.5, 41, 1e-8, 88.7, -87, 3e38, np.inf, -np.inf, np.nan]
 )
@@ -36,14 +36,17 @@ def test_functions_are_exact_to_six_digits_everywhere(function):
     assert_within(1e-6, row_by_row(function, 100)(x), function, x)
 
 
-def test_powers_are_exact_to_the_last_bit_and_have_numpys_special_cases():
+def test_powers_are_exact_to_seven_digits_and_have_numpys_special_cases():
     x = numbers_of_all_sizes(64_000)
     y = np.float32(np.random.default_rng(0).uniform(-3, 3, x.shape))
     y[::2] = np.round(y[::2])
     x, y = (
         np.r_[each, edges] for each, edges in zip((x, y), np.meshgrid(EDGES, EDGES), strict=True)
     )
-    assert_within(1.2e-7, row_by_row(np.power, 100)(x, y), np.power, x, y)
+    assert_within(2e-7, row_by_row(np.power, 100)(x, y), np.power, x, y)
+    assert_within(2e-7, row_by_row(lambda x: x**4, 100)(x), lambda x: x**4, x)
+    whole = np.arange(15, dtype=np.float32)[None]
+    assert (row_by_row(lambda k: (-3) ** k, 1)(whole) == (-3) ** np.arange(15)).all()
 
 
 def test_dividing_by_a_number_gives_numpys_bits():

@@ -9,7 +9,7 @@ All sizes and strides are in bytes, and `code` is the address of a generated fun
 
 import struct
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 WORD_SIZE = 8
@@ -146,9 +146,11 @@ def size_of(record: Any) -> int:
     return WORD_SIZE * len(struct_format(record))
 
 
+@lru_cache(maxsize=256)  # the same views and empty records come up again and again
 def packed(record: Any) -> bytes:
+    """The record's bytes. Those of a record within it stand in its field's place."""
     kind = record.__class__
-    if len(words := struct_format(kind)) == len(record):
+    if len(words := struct_format(kind)) == len(record):  # it has none within it
         return struct.pack(words, *record)
     fields = zip(record, kind.__annotations__.values(), strict=True)
     return b"".join([_WORD.pack(each) if field is int else packed(each) for each, field in fields])

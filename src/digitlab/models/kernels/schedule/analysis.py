@@ -32,9 +32,9 @@ def last_reads(graph: Graph) -> dict[Node, float]:
     return last
 
 
-def reads_lazily(node: Node, source: Node) -> bool:
+def has_operand(node: Node, source: Node) -> bool:
     """Whether `source` is an operand of the node, directly or through views."""
     return any(
-        operand is source or (isinstance(operand, VIEWS) and reads_lazily(operand, source))
+        operand is source or (isinstance(operand, VIEWS) and has_operand(operand, source))
         for operand in node.operands
     )

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from digitlab.models.kernels.memory import Buffer, BufferView, Shape, SparseView
-from digitlab.models.kernels.schedule.instructions import Instruction
-from digitlab.models.kernels.trace.nodes import ConvolutionPart, Reduction
+from digitlab.models.kernels.schedule.instructions import Instruction, StoreCell
+from digitlab.models.kernels.trace.nodes import ConvolutionPart, Corner, Reduction
 from digitlab.models.kernels.winograd import ConvolutionPlan
 
 _SPARSE_FRACTION = 0.25  # the usual fraction of a sparse input that is not 0
@@ -191,6 +191,9 @@ class FusedLoop(Kernel):
         if view not in self.operands:
             self.operands.append(view)
         return self.operands.index(view)
+
+    def store(self, value: int, out: BufferView, corner: Corner | None = None) -> None:
+        self.add(StoreCell(self.add_operand(out), value, corner))
 
     @property
     def is_sparse(self) -> bool:

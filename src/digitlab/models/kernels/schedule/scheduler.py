@@ -15,7 +15,7 @@ Nodes never change, but memory does. `_assign` is the one place that has to mind
 
 from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Buffer, BufferView, Shape, SparseView
 from digitlab.models.kernels.schedule import instructions, kernels
-from digitlab.models.kernels.schedule.analysis import VIEWS, last_reads, reads_lazily, uniform_nodes
+from digitlab.models.kernels.schedule.analysis import VIEWS, has_operand, last_reads, uniform_nodes
 from digitlab.models.kernels.schedule.chains import chained
 from digitlab.models.kernels.schedule.kernels import FusedLoop, Kernel
 from digitlab.models.kernels.schedule.sparse_updates import skip_blank_rows
@@ -24,7 +24,8 @@ from digitlab.models.kernels.trace.nodes import Node, is_sparse
 from digitlab.models.kernels.trace.tracer import Graph
 from digitlab.models.kernels.winograd import row_size
 
-# Each loop works out its uniform values anew. Any other operation is done once, as a step begins.
+# A uniform value, which is the same in every cell, is worked out anew in each loop that needs it,
+# if it takes only these operations. Any other is done once, as the step begins.
 _CHEAP = {"add", "subtract", "multiply", "negative", "positive"}
 _FEW_ROWS = 5  # from so many rows on, a narrow product is quicker if it does not skip zeros
 
@@ -48,7 +49,7 @@ class _Scheduler:
         self._transposes: dict[Node, BufferView] = {}  # by the node that was transposed
         self._copies: dict[Node, BufferView] = {}  # with whole rows, of what is stored in panels
         self._readers: dict[Node, kernels.ReadKernel] = {}
-        self._waiting: list[nodes.ProductNode] = []
+        self._waiting: list[nodes.ProductNode] = []  # products that no node has asked for yet
         self._open: FusedLoop | None = None
         self._values: dict[Node, int] = {}  # the instructions that the open loop has
         self._read_across: set[Buffer] = set()  # what it reads at cells other than the current one
@@ -88,12 +89,7 @@ class _Scheduler:
             case nodes.NeighbourNode():
                 self._neighbour(node)
             case nodes.CornerNode():
-                whole = self._view(node.operands[0])
-                loop = self._loop_for(node.shape, node.images)
-                self._read_across.add(whole.buffer)
-                self._define(
-                    node, loop, instructions.LoadCorner(loop.add_operand(whole), node.corner)
-                )
+                self._corner(node)
             case nodes.FromCornersNode():
                 self._from_corners(node)
             case nodes.ConvolutionNode():
@@ -135,21 +131,18 @@ class _Scheduler:
         old, target = node.replaces, node.panels.view
         self._waiting = [product for product in self._waiting if product not in self._homes]
         for product in self._waiting:
-            if product not in self._homes and reads_lazily(product, old):
+            if product not in self._homes and has_operand(product, old):
                 self._product(product)
         if self._last_reads.get(old, -1) > node.number:
             self._views[old] = self._copy(old)
         loop, [value] = self._gather(node.operands, node.shape)
         if target.buffer in self._read_across:  # other cells still need what this one holds
-            loop.add(
-                instructions.StoreCell(
-                    loop.add_operand(aside := BufferView.new(*node.shape)), value
-                )
-            )
+            aside = BufferView.new(*node.shape)
+            loop.store(value, aside)
             self._close()
             loop = self._loop_for(node.shape)
             value = loop.add(_load(loop, aside))
-        loop.add(instructions.StoreCell(loop.add_operand(target), value))
+        loop.store(value, target)
         loop.assigns = True
         self._views[node], self._homes[node], self._values[node] = target, (loop, value), value
 
@@ -176,14 +169,19 @@ class _Scheduler:
         view, last = loop.add_operand(_broadcast(rows)), rows.shape[1] - 2
         self._define(node, loop, instructions.LoadNeighbour(view, place, last, node.side))
 
+    def _corner(self, node: nodes.CornerNode) -> None:
+        whole = self._view(node.operands[0])
+        loop = self._loop_for(node.shape, node.images)
+        self._read_across.add(whole.buffer)
+        self._define(node, loop, instructions.LoadCorner(loop.add_operand(whole), node.corner))
+
     def _from_corners(self, node: nodes.FromCornersNode) -> None:
         (height, width), out = node.image_shape, self._new_view(node)
         if height % 2 or width % 2:  # a last row or column lies in no square
             self._store(nodes.ConstantNode(node.shape, (), 0.0), out, node.images)
         loop, values = self._gather(node.operands, node.operands[0].shape, node.images)
         for position, value in enumerate(values):
-            corner = nodes.Corner(height, width, position)
-            loop.add(instructions.StoreCell(loop.add_operand(out), value, corner))
+            loop.store(value, out, nodes.Corner(height, width, position))
         self._close()
 
     def _convolution(self, node: nodes.ConvolutionNode) -> None:
@@ -233,6 +231,7 @@ class _Scheduler:
         return loop, [self._value(loop, node) for node in operands]
 
     def _value(self, loop: FusedLoop, node: Node) -> int:
+        """The open loop's instruction for this node, which is added if there is none."""
         if node in self._values:
             return self._values[node]
         instruction: instructions.Instruction
@@ -251,11 +250,12 @@ class _Scheduler:
 
     def _store(self, node: Node, out: BufferView, images: int = 0) -> None:
         loop, [value] = self._gather((node,), node.shape, images)
-        loop.add(instructions.StoreCell(loop.add_operand(out), value))
+        loop.store(value, out)
 
     # Where nodes are in memory, for any kernel that is added from now on.
 
     def _view(self, node: Node) -> BufferView:
+        """See to it that the node is complete in memory, and say where."""
         match node:
             case nodes.InputNode():
                 reader = self._reader(node)
@@ -272,7 +272,7 @@ class _Scheduler:
         if node in self._homes:
             home, value = self._homes[node]
             if node not in self._views:
-                home.add(instructions.StoreCell(home.add_operand(self._new_view(node)), value))
+                home.store(value, self._new_view(node))
             if home is self._open:
                 self._close()
         elif node not in self._views:  # it is uniform
@@ -333,4 +333,6 @@ def _load(loop: FusedLoop, view: BufferView) -> instructions.Load:
 
 def _broadcast(view: BufferView) -> BufferView:
     """A view of a single row gives that row for every row of a loop."""
-    return view._replace(row_stride=0) if view.shape[0] == 1 else view
+    if view.shape[0] > 1:
+        return view
+    return BufferView(view.buffer, view.shape, 0, view.panel_stride, view.offset)

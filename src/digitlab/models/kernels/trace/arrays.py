@@ -31,14 +31,16 @@ _OTHER_ARITHMETIC = {"MaskedArray", "matrix"}  # NumPy's, by name, since np.ma i
 _KEEP_STATE = "Keep what must last in w = matrix(...), and change it with w[:] = ..."
 _WITHOUT_OPTIONS = "Leave it out, and use .astype or np.where on the result"
 _SUBSTITUTES = {
-    "argmax": "x == x.max(axis=1, keepdims=True)",
-    "argmin": "x == x.min(axis=1, keepdims=True)",
+    "argmax": "x == x.max(axis=1, keepdims=True) to mark the place",
+    "argmin": "x == x.min(axis=1, keepdims=True) to mark the place",
+    "ceil": "-np.floor(-x)",
     "cumsum": "x @ np.triu(np.ones((n, n)))",
     "einsum": "@, * and .sum",
     "fill": "x[:] = ...",
     "floor_divide": "np.floor(x / y)",
     "outer": "a[:, None] * b",
     "remainder": "x - y * np.floor(x / y)",
+    "rint": "np.floor(x + 0.5)",
     "round": "np.floor(x + 0.5)",
 }
 
@@ -257,9 +259,8 @@ def _call(function: Any, given: Any, options: dict[str, Any]) -> Any:
             raise Unsupported(f"{min(unknown)}= is not compiled. {_WITHOUT_OPTIONS}")
         return operation(*given, **options)
     module = getattr(function, "__module__", None) or ""
-    raise Unsupported(
-        _not_compiled(module and f"{module}.".replace("numpy", "np"), function.__name__)
-    )
+    prefix = f"{module.replace('numpy', 'np')}." if module else ""
+    raise Unsupported(_not_compiled(prefix, function.__name__))
 
 
 @cache
