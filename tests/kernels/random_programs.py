@@ -30,7 +30,7 @@ NUMBERS = ["0", "1", "2", "-2", "3", "41", "0.5", "-0.75", "True", "2.0**100", "
 AXES = ["None", "0", "1", "-1", "0, keepdims=True", "-1, keepdims=True", "None, keepdims=True"]
 
 # {a} and {b} are any arrays, {f} is one of floats, and {m} and {k} are of booleans.
-# {n} is an array or a number, and {i} is an index.
+# {w} is a matrix, {n} is an array or a number, and {i} is an index.
 # The sign of a zero may differ, so `unsigned` takes it away where it would become an infinity's.
 ARITHMETIC = [
     *(f"{{a}} {sign} {{n}}" for sign in ["+", "-", "*", "<", "<=", ">", ">=", "==", "!="]),
@@ -69,6 +69,26 @@ ASSIGNMENTS = [
     *["{f}[:] = {n}", "{f}[{i}] = {n}", "{f} *= {n}", "{f} -= {n}", "{f}[{i}] += {n}"],
     *["W[:] = {a}", "V[:] = {a}", "R[:] = {a}", "W += {n}", "V -= {a}", "{m} |= {k}"],
     *["np.maximum({f}, {n}, out={f})"],
+]
+# Half of the programs are mostly of these, on square matrices, where most of them fit.
+OLD_AND_NEW_VALUES = [
+    *[
+        "{w}.copy()",
+        "{w}.T.copy()",
+        "{w}[{i}].copy()",
+        "{w}[:, :1]",
+        "{w}[:1]",
+        "{w}.T",
+        "{w} + {a}",
+    ],
+    *["product({a}, {w})", "product({w}.T, {f})"],
+]
+UPDATES = [
+    "{w}[:] = {a}",
+    "{w} -= {a}",
+    "{w} *= {w}[{i}]",
+    "{w}[{i}] += {a}",
+    "{w}[:] = {a} - {w}.T",
 ]
 ONE_ROW_UPDATE = "W -= tame(t) * (x.T @ tame({f}))"  # which may skip the rows of blank pixels
 
@@ -146,6 +166,10 @@ class RandomProgram:
         self.numbers = np.random.default_rng(seed)
         self.rows, columns, units = (choose.choice(SIDES) for _ in range(3))
         units = choose.choice([units, columns, self.rows])
+        self.kinds = [ARITHMETIC, ARITHMETIC, ROUNDED, VIEWS, ASSIGNMENTS]
+        if seed % 2:
+            self.rows = columns = units
+            self.kinds += [OLD_AND_NEW_VALUES, UPDATES] * 6
         self.extreme = choose.choice([0, 0.02, 0.5])
         self.x = self.values(STEPS * self.rows, columns, nonzero=choose.choice([0.2, 1]))
         self.y, self.t = self.values(STEPS * self.rows, units), self.values(STEPS)
@@ -159,7 +183,7 @@ class RandomProgram:
         names = self.replayed()
         while len(self.lines) < length:
             names = self.try_a_line(names)
-        self.returned = {self.arrays[-1], *choose.sample(self.arrays, 2)}
+        self.returned = {self.arrays[-1], *choose.sample(self.arrays, 4)}
 
     def values(self, *shape, nonzero=1):
         values = np.float32(self.numbers.normal(size=shape) * 3)
@@ -182,12 +206,12 @@ class RandomProgram:
     def try_a_line(self, names):
         """Keep a random line if NumPy accepts it, and its result is of a shape that compiles."""
         choose, new = self.choose, f"v{len(self.lines)}"
-        kind = choose.choice([ARITHMETIC, ARITHMETIC, ROUNDED, VIEWS, ASSIGNMENTS])
-        template = choose.choice(kind)
-        if kind is ASSIGNMENTS and self.rows == 1 and choose.random() < 0.3:
+        kind = choose.choice(self.kinds)
+        template, assigns = choose.choice(kind), kind in (ASSIGNMENTS, UPDATES)
+        if assigns and self.rows == 1 and choose.random() < 0.3:
             template = ONE_ROW_UPDATE
         recent = [*self.arrays, *self.arrays[6:] * 2]
-        if kind is ASSIGNMENTS or "axis" in template:
+        if assigns or "axis" in template:
             recent = [name for name in recent if names[name].ndim]
         floats = [name for name in recent if names[name].dtype.kind == "f"]
         masks = [name for name in recent if names[name].dtype == bool] or ["(x > 0)"]
@@ -195,6 +219,7 @@ class RandomProgram:
             a=choose.choice(recent),
             b=choose.choice(recent),
             f=choose.choice(floats),
+            w=choose.choice("WWV"),
             m=choose.choice(masks),
             k=choose.choice(masks),
             n=choose.choice([*recent, "P"] if choose.random() < 0.6 else NUMBERS),
@@ -202,7 +227,7 @@ class RandomProgram:
             axis=choose.choice(AXES),
             side=choose.choice(SIDES),
         )
-        line = line if kind is ASSIGNMENTS else f"{new} = {line}"
+        line = line if assigns else f"{new} = {line}"
         try:
             exec(line, names)
             result = names.get(new, names["x"])
@@ -211,7 +236,7 @@ class RandomProgram:
             return self.replayed()
         if all(each.ndim <= 2 and 0 < each.size < 20_000 for each in (result, target)):
             self.lines.append(line)
-            self.arrays += [] if kind is ASSIGNMENTS else [new]
+            self.arrays += [] if assigns else [new]
         return self.replayed()
 
     def index(self):
