@@ -1,18 +1,64 @@
-"""From a model's logits to its answers, and from several models' answers to one."""
+"""From a model's logits to its answers, by way of its temperature and threshold; and a vote."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from annotated_types import Gt, Lt
 
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.models.functions import log_sigmoid
+from digitlab.models.functions import log_sigmoid, log_softmax
+
+Threshold = Annotated[float, Gt(0), Lt(1)]
+LIKELIEST = 0.5  # the threshold at which a model answers with its likeliest class
+LEAST_PROBABILITY = 1e-15  # in a log loss, so that one sure mistake does not make it infinite
 
 
 class Answers(NamedTuple):
     labels: Array
     probabilities: Array | None  # (image, class)
     ranking: Array | None  # likewise: log-odds, or the scores of a model without probabilities
+
+    def log_probabilities(self) -> Array:
+        """Finite even where a probability rounds to 0. For our own models, which give log-odds."""
+        assert self.ranking is not None
+        return log_sigmoid(self.ranking)
+
+
+class DecisionRule(NamedTuple):
+    """The last steps of an answer: the temperature, and then, of two classes, the threshold."""
+
+    temperature: float = 1.0
+    threshold: float = LIKELIEST
+    positive: int = 1  # the index of the class that is answered above the threshold
+
+    def answers(self, classes: Array, likeliest: Array, scores: Array, ranked: bool) -> Answers:
+        """From the likeliest labels, and the scores whose softmax is the raw probabilities."""
+        log_p = log_softmax(scores / self.temperature)
+        calibrated = Answers(likeliest, np.exp(log_p), log_odds_of(log_p) if ranked else None)
+        return self._thresholded(classes, calibrated)
+
+    def applied(self, classes: Array, raw: Answers) -> Answers:
+        """The same, from answers that no rule has touched, such as a committee's vote."""
+        if self.temperature == 1:
+            return self._thresholded(classes, raw)
+        return self.answers(classes, raw.labels, raw.log_probabilities(), ranked=True)
+
+    def _thresholded(self, classes: Array, answers: Answers) -> Answers:
+        if self.threshold == LIKELIEST:
+            return answers
+        assert answers.probabilities is not None
+        above = answers.probabilities[:, self.positive] > self.threshold
+        return answers._replace(labels=classes[np.where(above, self.positive, 1 - self.positive)])
+
+
+def check_threshold(threshold: float, classes: int) -> None:
+    if threshold != LIKELIEST and classes != 2:
+        raise DigitlabError(
+            f"decision_threshold: it is for two classes, and there are {classes}. "
+            "Leave it out, or favour a class with class_weight."
+        )
 
 
 def winners(logits: Array) -> Array:

@@ -10,7 +10,7 @@ from digitlab.core.errors import DigitlabError, FitWarning, suggest
 from digitlab.core.files import Array
 from digitlab.core.machine import require_memory
 from digitlab.core.settings import checked
-from digitlab.models.answers import Answers
+from digitlab.models.answers import Answers, DecisionRule
 from digitlab.models.exhibits import Exhibit
 from digitlab.models.inputs import InputSpec, as_labels
 
@@ -20,6 +20,7 @@ class Monitor:
 
     watched: Array | None = None  # rows of X to score after each epoch. They steer nothing.
     first_extra: float = np.inf  # rows of X from this one on are fitted, and never set aside
+    finishes = False  # whether the caller calibrates the model, and looks for a collapsed fit
 
     def progress(self, share: float, **figures: float) -> None:
         """So much of the fit is done, with these results so far."""
@@ -40,7 +41,13 @@ class Classifier:
     """scikit-learn's protocol, with the dataclass's fields as the parameters."""
 
     def fit(
-        self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        rows: Array | None = None,
+        monitor: Monitor | None = None,
     ) -> Self:
         """Learn from all of X and y or, without a copy, from `rows` of them in that order."""
         raise NotImplementedError
@@ -113,10 +120,16 @@ class Classifier:
         """An unfitted copy, with the parameters checked and in their annotated types."""
         return replace(self, **checked(type(self), self.get_params(deep=False)))
 
-    def _fitted_to(self, classes: Array, spec: InputSpec) -> Self:
+    def _fitted_to(self, classes: Array, spec: InputSpec, threshold: float) -> Self:
         self.classes_, self.input_spec_, self.image_shape_ = classes, spec, spec.shape
         self.n_features_in_ = spec.shape[0] * spec.shape[1]
+        self.rule_ = DecisionRule(threshold=threshold)
         return self
+
+    @property
+    def temperature_(self) -> float:
+        """What calibration divides the scores by. It is 1 for a model that is not calibrated."""
+        return self.rule_.temperature
 
     @property
     def feature_names_in_(self) -> Array:
@@ -144,5 +157,6 @@ class Classifier:
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)
+        request.fit.add_request(param="sample_weight", alias=True)
         request.score.add_request(param="sample_weight", alias=True)
         return request

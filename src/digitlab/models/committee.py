@@ -9,14 +9,18 @@ from annotated_types import Ge, Le
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.seeds import derive_seed
-from digitlab.models.answers import Answers, vote
+from digitlab.models.answers import LIKELIEST, Answers, vote
+from digitlab.models.calibration import temperature_for
 from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.neural.network import Network
 
 
 @dataclass(eq=False)
 class Committee(Classifier):
-    """`members` copies of a network. After a fit they are in `members_`."""
+    """`members` copies of a network. After a fit they are in `members_`.
+
+    The network's `calibrate` and `decision_threshold` act on the vote.
+    """
 
     network: Any
     members: Annotated[int, Ge(1), Le(1000)] = 5
@@ -33,23 +37,41 @@ class Committee(Classifier):
         return float(self.network.least_memory())
 
     def unfitted_members(self) -> list[Network]:
+        """They give raw probabilities: the temperature and the threshold come after the vote."""
+        raw = replace(self.network, calibrate=False, decision_threshold=LIKELIEST)
         seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]
-        return [replace(self.network, seed=seed) for seed in seeds]
+        return [replace(raw, seed=seed) for seed in seeds]
 
     def fit(
-        self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        rows: Array | None = None,
+        monitor: Monitor | None = None,
     ) -> Self:
-        members = self.validated().unfitted_members()
-        return self.restore([member.fit(X, y, rows=rows, monitor=monitor) for member in members])
+        settings = self.validated()
+        _, _, examples = settings.network.examples_of(X, y, rows, sample_weight)
+        members = settings.unfitted_members()
+        self.restore([m.fit(X, y, sample_weight, rows=rows, monitor=monitor) for m in members])
+        if settings.network.calibrate:
+            sample = examples.sample()
+            scores = self._vote(X, sample.rows).log_probabilities()
+            self.rule_ = self.rule_._replace(temperature=temperature_for(scores, sample))
+        return self
 
     def restore(self, members: Sequence[Any]) -> Self:
         """Become fitted, with these fitted members."""
         self.members_: list[Network] = list(members)
         self.settings_, first = replace(self.network), self.members_[0]
-        return self._fitted_to(first.classes_, first.input_spec_)
+        return self._fitted_to(first.classes_, first.input_spec_, self.settings_.decision_threshold)
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
         self._require_fit()
+        return self.rule_.applied(self.classes_, self._vote(X, rows))
+
+    def _vote(self, X: Any, rows: Array | None) -> Answers:
         return vote(self.classes_, [member.answer(X, rows=rows) for member in self.members_])
 
     is_random = True

@@ -10,10 +10,17 @@ import numpy as np
 from digitlab.core.errors import DigitlabError, FitWarning
 from digitlab.core.files import Array
 from digitlab.core.settings import Share
-from digitlab.models.answers import Answers, log_odds_of, scores_of, winners
+from digitlab.models.answers import (
+    LIKELIEST,
+    Answers,
+    Threshold,
+    check_threshold,
+    scores_of,
+    winners,
+)
+from digitlab.models.calibration import TrainingSample, temperature_for
 from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.exhibits import Exhibit, Pictures
-from digitlab.models.functions import log_softmax
 from digitlab.models.inputs import InputSpec, as_labels, thresholded
 from digitlab.models.kernels.pixels import Pixels, as_floats, take
 from digitlab.models.kernels.vocabulary import Shape, matrix
@@ -24,6 +31,7 @@ from digitlab.models.prediction import (
     compiled_predictor,
     plain_predictor,
 )
+from digitlab.models.weighting import ClassWeight, as_sample_weight, row_weights
 
 __all__ = ["Classifier", "Examples", "Formula", "History", "Learner", "Monitor", "Weights"]
 
@@ -40,6 +48,7 @@ class Examples:
     labels: Array  # 0 .. classes - 1
     classes: int
     shape: Shape
+    sample_weight: Array | None = None  # of each image, times its class's. None if all are 1
     watched: "Examples | None" = None
 
     @cached_property
@@ -53,7 +62,12 @@ class Examples:
         return 1 if self.classes == 2 else self.classes
 
     def subset(self, rows: Array) -> "Examples":
-        return replace(self, pixels=take(self.pixels, rows), labels=self.labels[rows])
+        pixels, labels = take(self.pixels, rows), self.labels[rows]
+        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        return replace(self, pixels=pixels, labels=labels, sample_weight=weights)
+
+    def sample(self) -> TrainingSample:
+        return TrainingSample.of(self.pixels.rows, self.labels, self.sample_weight)
 
     def targets(self, smoothing: float = 0) -> Pixels:
         """What each image's outputs should be. A fraction may be spread over all the classes."""
@@ -70,9 +84,14 @@ class Learner(Classifier):
     on plain (n, height, width) images.
 
     binarize: if set, a pixel counts as 1 above this fraction of full ink and as 0 otherwise.
+    class_weight: "balanced", or a weight for some of the classes, as in scikit-learn.
+    decision_threshold: of two classes, the second is answered above this probability.
     """
 
     binarize: Share | None = None
+    class_weight: ClassWeight = None
+    decision_threshold: Threshold = LIKELIEST
+    uses_sample_weight: ClassVar[bool] = False  # whether `_learn` heeds `examples.sample_weight`
     images_at_once: ClassVar[int | None] = None  # in prediction. None chooses by the weights
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
@@ -108,28 +127,66 @@ class Learner(Classifier):
         """True if the outputs are one softmax, False if each is a sigmoid of its own."""
         return True
 
+    def calibrates(self) -> bool:
+        """Whether a fit ends by choosing a temperature."""
+        return False
+
     def fit(
-        self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        rows: Array | None = None,
+        monitor: Monitor | None = None,
     ) -> Self:
-        settings = self.validated()
-        watched = monitor.watched if monitor else None
-        classes, spec, examples = settings.examples_of(X, y, rows, watched)
+        settings, monitor = self.validated(), monitor or Monitor()
+        classes, spec, examples = settings.examples_of(X, y, rows, sample_weight, monitor.watched)
         settings.check_memory(len(examples.labels), spec.shape, len(classes))
-        self.restore(classes, spec, *settings._learn(examples, monitor or Monitor()))
-        # The pipeline, which passes a monitor, looks for this among the held-out answers.
-        if monitor is None and (only := self._only_answer(examples)) is not None:
-            message = (
-                f"it predicts one class only ({classes[only]}) on its own training rows: "
-                "it has not learned the task."
-            )
-            warnings.warn(message, FitWarning, stacklevel=2)
+        self.restore(classes, spec, *settings._learn(examples, monitor))
+        if not monitor.finishes:
+            self._finish(examples)
         return self
 
+    def _finish(self, examples: Examples) -> None:
+        """Calibrate, and warn if the fit has collapsed. One pass over some rows serves both."""
+        if self.settings_.calibrates():
+            sample = examples.sample()
+            logits = self._logits_of(examples.pixels._replace(rows=sample.rows))
+            self.rule_ = self.rule_._replace(
+                temperature=temperature_for(self._scores_of(logits), sample)
+            )
+        else:  # one image from each of a few classes usually settles it
+            few = [np.argmax(examples.labels == n) for n in range(min(examples.classes, 4))]
+            logits = self._logits_of(take(examples.pixels, np.array(few)))
+        first = self._labels_of(logits[:1])
+        if (self._labels_of(logits) != first).any():
+            return
+        if (self._labels_of(self._logits_of(examples.pixels)) == first).all():
+            message = (
+                f"it predicts one class only ({first[0]}) on its own training rows: "
+                "it has not learned the task."
+            )
+            warnings.warn(message, FitWarning, stacklevel=3)
+
     def examples_of(
-        self, X: Any, y: Any, rows: Array | None = None, watched: Array | None = None
+        self,
+        X: Any,
+        y: Any,
+        rows: Array | None = None,
+        sample_weight: Any = None,
+        watched: Array | None = None,
     ) -> tuple[Array, InputSpec, Examples]:
         """Check what `fit` is given. Return its classes, its form, and what there is to learn."""
         spec, pixels = InputSpec.of(X, rows)
+        if sample_weight is not None:
+            sample_weight = as_sample_weight(sample_weight, len(pixels.matrix))
+            counted = pixels.rows[sample_weight[pixels.rows] > 0]
+            if not len(counted):
+                raise DigitlabError("sample_weight: every weight is zero, so no class is left.")
+            if len(counted) < len(pixels.rows):  # the others leave no trace, even on the scale
+                spec, pixels = InputSpec.of(X, counted)
+            sample_weight = sample_weight[counted]
         y, pixels = as_labels(y, len(pixels.matrix)), thresholded(pixels, self.binarize)
         classes, labels = np.unique(y[pixels.rows], return_inverse=True)
         if len(classes) < 2:
@@ -139,29 +196,29 @@ class Learner(Classifier):
                 f"binarize: no pixel is above {self.binarize:g} of full ink, which is "
                 f"{spec.full:g}. Lower it, or pass floats of 0..1."
             )
-        examples = Examples(pixels, labels, len(classes), spec.shape)
+        check_threshold(self.decision_threshold, len(classes))
+        weights = row_weights(self.class_weight, classes, labels, sample_weight)
+        if weights is not None and not self.uses_sample_weight:
+            raise DigitlabError(
+                f"{type(self).__name__} takes no class_weight or sample_weight. Use "
+                "examples.sample_weight in its _learn, and set uses_sample_weight to True."
+            )
+        examples = Examples(pixels, labels, len(classes), spec.shape, weights)
         if watched is not None:
             truth = np.searchsorted(classes, y[watched])
-            scored = replace(examples, pixels=pixels._replace(rows=watched), labels=truth)
+            scored = Examples(pixels._replace(rows=watched), truth, len(classes), spec.shape)
+            if weights is not None:  # so that their loss can be compared with the training loss
+                by_class = np.bincount(labels, weights) / np.bincount(labels)
+                scored = replace(scored, sample_weight=by_class[truth])
             examples = replace(examples, watched=scored)
         return classes, spec, examples
-
-    def _only_answer(self, examples: Examples) -> int | None:
-        """The class that all these images are given, if there is one."""
-        # One image from each of a few classes usually settles it.
-        few = [np.argmax(examples.labels == label) for label in range(min(examples.classes, 4))]
-        for pixels in (take(examples.pixels, np.array(few)), examples.pixels):
-            answers = winners(self._logits_of(pixels))
-            if (answers != answers[0]).any():
-                return None
-        return int(answers[0])
 
     def restore(self, classes: Array, spec: InputSpec, weights: Weights, history: History) -> Self:
         """Become fitted, with these results."""
         settings = replace(self)  # a later set_params is for the next fit
         self._run = settings.predictor(weights, spec.shape)
         self.settings_, self.weights_, self.history_ = settings, weights, history
-        return self._fitted_to(classes, spec)
+        return self._fitted_to(classes, spec, settings.decision_threshold)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_run"}
@@ -210,14 +267,22 @@ class Learner(Classifier):
         return thresholded(pixels, self.settings_.binarize)
 
     def predict(self, X: Any) -> Array:
-        best = winners(self.logits(X))
-        return self.classes_.take(best)
+        return self._labels_of(self.logits(X))
 
     def answer(self, X: Any, *, rows: Array | None = None, ranked: bool = True) -> Answers:
-        logits = self.logits(X, rows)
-        log_p = log_softmax(scores_of(logits.astype(float), self.settings_.outputs_compete()))
-        ranking = log_odds_of(log_p) if ranked else None
-        return Answers(self.classes_.take(winners(logits)), np.exp(log_p), ranking)
+        return self._answers_of(self.logits(X, rows), ranked)
+
+    def _labels_of(self, logits: Array) -> Array:
+        if self.rule_.threshold == LIKELIEST:  # which takes no probabilities
+            return self.classes_.take(winners(logits))
+        return self._answers_of(logits, ranked=False).labels
+
+    def _answers_of(self, logits: Array, ranked: bool) -> Answers:
+        likeliest = self.classes_.take(winners(logits))
+        return self.rule_.answers(self.classes_, likeliest, self._scores_of(logits), ranked)
+
+    def _scores_of(self, logits: Array) -> Array:
+        return scores_of(logits.astype(float), self.settings_.outputs_compete())
 
     def classify(self, X: Any) -> tuple[Array, Any]:
         return self.answer(X, ranked=False)[:2]

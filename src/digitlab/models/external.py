@@ -12,10 +12,11 @@ import numpy as np
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array
 from digitlab.core.settings import Seed, Share
-from digitlab.models.answers import Answers
+from digitlab.models.answers import LIKELIEST, Answers, Threshold, check_threshold
 from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.inputs import InputSpec, thresholded
 from digitlab.models.kernels.pixels import as_floats
+from digitlab.models.weighting import as_sample_weight
 
 # Others' code may draw on global random state or thread limits, so one fit runs at a time.
 _one_at_a_time = threading.Lock()
@@ -31,6 +32,7 @@ class External(Classifier):
     estimator: str
     arguments: dict[str, Any] = field(default_factory=dict)
     binarize: Share | None = None
+    decision_threshold: Threshold = LIKELIEST
     seed: Seed = 0
 
     def validated(self) -> Self:
@@ -38,6 +40,10 @@ class External(Classifier):
         classifier = settings._new()
         if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
             raise DigitlabError(f"estimator: {self.estimator} has no fit and predict methods.")
+        if settings.decision_threshold != LIKELIEST and not hasattr(classifier, "predict_proba"):
+            raise DigitlabError(
+                f"decision_threshold: {self.estimator} gives no probabilities to compare with it."
+            )
         try:
             if hasattr(classifier, "_parameter_constraints"):
                 classifier._validate_params()
@@ -49,14 +55,25 @@ class External(Classifier):
         return 12 * rows * shape[0] * shape[1]
 
     def fit(
-        self, X: Any, y: Any, *, rows: Array | None = None, monitor: Monitor | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        rows: Array | None = None,
+        monitor: Monitor | None = None,
     ) -> Self:
         labels = np.asarray(y) if rows is None else np.asarray(y)[rows]
-        self._fitted_to(np.unique(labels), InputSpec.of(X, rows)[0])
+        self._fitted_to(np.unique(labels), InputSpec.of(X, rows)[0], self.decision_threshold)
+        check_threshold(self.decision_threshold, len(self.classes_))
+        options = {}
+        if sample_weight is not None:
+            weights = as_sample_weight(sample_weight, len(y))
+            options["sample_weight"] = np.array(weights if rows is None else weights[rows])
         with self._running():
             np.random.seed(self.seed % 2**32)  # noqa: NPY002
             self.classifier_ = self._new()
-            self.classifier_.fit(self._features(X, rows), labels)
+            self.classifier_.fit(self._features(X, rows), labels, **options)
         return self
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
@@ -69,7 +86,9 @@ class External(Classifier):
                 raise ValueError("it predicted labels that are not among the classes")
             if hasattr(classifier, "predict_proba"):
                 probabilities = np.asarray_chkfinite(classifier.predict_proba(features))
-                return Answers(labels, probabilities[:, order], None)
+                return self.rule_.applied(
+                    self.classes_, Answers(labels, probabilities[:, order], None)
+                )
             if not hasattr(classifier, "decision_function"):
                 return Answers(labels, None, None)
             scores = np.asarray_chkfinite(classifier.decision_function(features))

@@ -50,9 +50,11 @@ def save_model(
     description = {
         "format": FORMAT,
         "kind": kind_of(template),
-        "params": template.validated().get_params(),
+        "params": _stored_params(template),
         "members": len(members) if isinstance(model, Committee) else None,
         "classes": model.classes_.tolist(),
+        "temperature": model.rule_.temperature,
+        "positive": model.rule_.positive,
         **dict(zip(("image_shape", *InputSpec._fields[1:]), model.input_spec_, strict=True)),
         "about": dict(about or {}),
     }
@@ -74,7 +76,7 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
         raise _damaged(file.with_name("model.json"), "it and weights.npz fail their checksum")
     description, arrays = _migrated(description, arrays)
 
-    template: Any = class_of(description["kind"])(**description["params"])
+    template: Any = class_of(description["kind"])(**_loaded_params(description["params"]))
     template.validated()
     model = Committee(template, description["members"]) if description["members"] else template
     members = model.unfitted_members() if description["members"] else [template]
@@ -91,7 +93,29 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
                 f"{folder} answers otherwise than when it was saved, so a formula has changed. "
                 "Use the code that trained it, or train it again with `dvc repro`."
             )
-    return model.restore(members) if description["members"] else model
+    model = model.restore(members) if description["members"] else model
+    return _with_stored_rule(model, description)
+
+
+def _stored_params(template: Classifier) -> dict[str, Any]:
+    """A mapping of class weights goes in as pairs, because JSON's keys can only be text."""
+    params = template.validated().get_params()
+    if isinstance(params.get("class_weight"), dict):
+        params["class_weight"] = list(params["class_weight"].items())
+    return params
+
+
+def _loaded_params(params: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(params.get("class_weight"), list):
+        return params | {"class_weight": dict(params["class_weight"])}
+    return params
+
+
+def _with_stored_rule(model: Classifier, description: Mapping[str, Any]) -> Classifier:
+    """Its threshold is among its params."""
+    temperature, positive = description["temperature"], description["positive"]
+    model.rule_ = model.rule_._replace(temperature=temperature, positive=positive)
+    return model
 
 
 def _answers_as_saved(member: Learner, arrays: Mapping[str, Array], index: int) -> bool:
@@ -108,6 +132,10 @@ def _migrated(
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """What a model of any format would hold in today's."""
     brightest = description["brightest"]
+    if description["format"] < 3:  # they keep their probabilities
+        description = description | {"temperature": 1.0, "positive": 1}
+        if description["kind"] in ("mlp", "cnn", "rnn"):
+            description["params"] = description["params"] | {"calibrate": False}
     if description["format"] == 1:
         # It has no probes. It gives 1 as the brightest of any bytes, even those of 0..15.
         faintest = 0.0 if brightest == 1 else FAINTEST * brightest

@@ -1,5 +1,6 @@
 """A saved feed-forward model as an ONNX graph, translated from the model's own formulas."""
 
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.models.answers import scores_of
+from digitlab.models.answers import LIKELIEST, DecisionRule, scores_of
 from digitlab.models.estimator import Learner
 from digitlab.models.functions import log_softmax
 from digitlab.models.kernels import vocabulary
@@ -180,10 +181,11 @@ def write_onnx(folder: Path, out: Path) -> None:
     if not vocabulary.COMPILED:
         raise DigitlabError("ONNX is made from the compiled formulas. Unset NUMBA_DISABLE_JIT.")
     signature = Signature(_TRACED_ROWS, (BatchSpec(model.n_features_in_),), row_by_row=True)
-    probabilities, *logits = graph.translate_all(trace(lambda x: _outputs(members, x), signature))
+    traced = trace(lambda x: _outputs(members, model.temperature_, x), signature)
+    probabilities, *logits = graph.translate_all(traced)
     graph.Identity(probabilities, name="probabilities")
     labels = classes if classes.dtype.kind == "i" else classes.astype(str).astype(object)
-    graph.Gather(labels, graph.ArgMax("probabilities", axis=1, keepdims=0), name="label")
+    graph.Gather(labels, _chosen_class(graph, model.rule_), name="label")
 
     tensor = helper.make_tensor_value_info
     inputs = [tensor("pixels", TensorProto.FLOAT, ["n", model.n_features_in_])]
@@ -200,14 +202,23 @@ def write_onnx(folder: Path, out: Path) -> None:
     out.write_bytes(result.SerializeToString())
 
 
-def _outputs(members: list[Learner], x: Array) -> tuple[Array, ...]:
-    """The members' mean probabilities, then the logits of each."""
+def _outputs(members: list[Learner], temperature: float, x: Array) -> tuple[Array, ...]:
+    """The calibrated probabilities, then the logits of each member."""
     first = members[0]
     x = x if first.binarize is None else x > first.binarize
     x = prepare(x) if (prepare := first._preparation(first.image_shape_)) else x
     logits = [member._formula(member.weights_, first.image_shape_)(x) for member in members]
-    each = [np.exp(log_softmax(scores_of(z, first.outputs_compete()))) for z in logits]
-    return sum(each[1:], each[0]) / len(each), *logits
+    each = [log_softmax(scores_of(z, first.outputs_compete())) for z in logits]
+    log_of_sum = reduce(np.logaddexp, each)  # the softmax makes that sum a mean
+    return np.exp(log_softmax(log_of_sum / temperature)), *logits
+
+
+def _chosen_class(graph: _Graph, rule: DecisionRule) -> Any:
+    """The index of each row's label."""
+    if rule.threshold == LIKELIEST:
+        return graph.ArgMax("probabilities", axis=1, keepdims=0)
+    above = graph.Greater(graph.Gather("probabilities", rule.positive, axis=1), rule.threshold)
+    return graph.Where(above, rule.positive, 1 - rule.positive)
 
 
 def _check(graph: Any, logits: list[str], members: list[Learner], folder: Path) -> None:

@@ -158,9 +158,11 @@ class SavedModel:
         return self._style
 
     def _sureness(self, images: Array) -> Array:
+        """With the temperature undone: the costs in `touching` are set for raw probabilities."""
         with self._turn:
             images = self.model.input_spec_.converted(images)
-            return np.asarray(self.model.predict_proba(images).max(axis=1))
+            odds = self.model.predict_proba(images) ** self.model.temperature_
+        return np.asarray(odds.max(axis=1) / odds.sum(axis=1))
 
     def _answer(self, inputs: Inputs, path: Path, found: Predictions, most_seen: int) -> None:
         """The digits of all the inputs go through the model together, after the inputs."""
@@ -168,7 +170,9 @@ class SavedModel:
         images = np.concatenate([inputs.images, digits]) if digits else inputs.images
         images = self.model.input_spec_.converted(images)
         classes, probabilities = self.model.classify(images)
-        labels, sure = classes.tolist(), probabilities.max(axis=1).tolist()
+        # With a decision_threshold, the label need not be the likeliest class.
+        of_label = probabilities[classes[:, None] == self.model.classes_]
+        labels, sure = classes.tolist(), of_label.tolist()
         answers, end = [], len(inputs.names)
         for index, name in enumerate(inputs.names):
             if (writing := inputs.writings.get(index)) is None:

@@ -17,7 +17,6 @@ from digitlab.core.settings import build
 from digitlab.data.extras import TEST, TRAIN, Extra, tested_on, used
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
-from digitlab.models.answers import Answers, vote
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
 from digitlab.models.exhibits import Curves, Pictures
@@ -25,6 +24,7 @@ from digitlab.models.neural.epochs import DivergenceError
 from digitlab.models.registry import class_of, new_model
 from digitlab.models.storage import save_model
 from digitlab.training.cluster import run_on_cluster
+from digitlab.training.finishing import FinishedModel, training_sample
 from digitlab.training.gradients import gradient_warnings
 from digitlab.training.job import Data, Fit, Job
 from digitlab.training.local import run_locally
@@ -90,10 +90,14 @@ def train(
 
     saved = len(places) if refit else 0
     jobs: list[Job] = []
-    for index, each in enumerate(models):
+    samples, classes = [], np.array(subset.classes)
+    for index, (each, (fitted, scored)) in enumerate(zip(models, rows, strict=True)):
+        fitted = pool.with_extras(fitted)
+        sample = training_sample(each, fitted, pool.data.labels[fitted], classes, len(split))
+        samples.append(sample)
         for member in each.unfitted_members() if isinstance(each, Committee) else [each]:
             watched = not jobs and split.scored_on == "validation"
-            jobs.append(pool.job(member, *rows[index], index == saved, watched))
+            jobs.append(pool.job(member, fitted, scored, sample.rows, index == saved, watched))
     try:
         fits = _run(name, jobs, pool.data, len(subset.classes))
     except DivergenceError as error:  # a wrong derivative would be a likelier cause than the rate
@@ -102,14 +106,17 @@ def train(
     warnings = gradient_warnings(jobs[0], pool.data, subset.classes)
     warnings += [text for fit in fits for text in fit.warnings]
     members = len(fits) // len(models)
-    by_model = [fits[at : at + members] for at in range(0, len(fits), members)]
+    finished = [
+        FinishedModel(each, fits[index * members : (index + 1) * members], samples[index], subset)
+        for index, each in enumerate(models)
+    ]
     source = "rows that are not reserved for tests" if refit else "training rows of the first fold"
     about = f"the {len(rows[saved][0]):,} {source} ({split.description})"
     about += "".join(f", and {len(e.subset.data):,} of {e.name}" for e in used(extras, TRAIN))
-    _save(models[saved], by_model[saved], pool, rows[saved][0], about, folder)
+    _save(finished[saved], pool, rows[saved][0], about, folder)
 
     def predictions(part: int, scored: list[Array], places: list[tuple[int, int]]) -> Outcome:
-        answers = [_answers(each, part, subset) for each in by_model[: len(places)]]
+        answers = [each.answers(part) for each in finished[: len(places)]]
         run, fold = np.repeat(np.array(places, np.int16), list(map(len, scored)), axis=0).T.copy()
         return Outcome(
             name=name,
@@ -134,6 +141,7 @@ def train(
         split=split.identity,
         scored_on=split.scored_on,
         idle=sorted(first.idle_params() | (set() if first.is_random else {"seed", "seeds"})),
+        training_scores=[each.training_scores() for each in finished[: len(places)]],
         curves=[[each for each in fit.exhibits if isinstance(each, Curves)] for fit in drawn],
         pictures=[each for each in fits[0].exhibits if isinstance(each, Pictures)],
     )
@@ -151,27 +159,18 @@ def _run(name: str, jobs: list[Job], data: Data, classes: int) -> list[Fit]:
         return run_locally(jobs, data, max(1, most_at_once), progress)
 
 
-def _answers(fits: list[Fit], part: int, subset: Subset) -> Answers:
-    """A fold's only fit, or its committee's vote."""
-    answers = [fit.answers[part] for fit in fits]
-    return answers[0] if len(answers) == 1 else vote(np.array(subset.classes), answers)
-
-
 def _joined(parts: list[Any]) -> Array | None:
     return None if parts[0] is None else np.concatenate(parts, dtype=np.float32)
 
 
 def _save(
-    unfitted: Classifier,
-    fits: list[Fit],
-    pool: ImagePool,
-    rows: Array,
-    fitted_on: str,
-    folder: Path,
+    finished: FinishedModel, pool: ImagePool, rows: Array, fitted_on: str, folder: Path
 ) -> None:
+    unfitted, fits = finished.unfitted, finished.fits
     if not (members := [fit.model for fit in fits if fit.model is not None]):
         return
     model = unfitted.restore(members) if isinstance(unfitted, Committee) else members[0]
+    model.rule_ = finished.rule
     about = {"fitted_on": fitted_on, "layout": pool.own.layout, "style": asdict(pool.style(rows))}
     save_model(model, folder, about)
     hashes = pool.hashes(rows, members[0].binarize)

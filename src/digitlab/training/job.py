@@ -40,7 +40,9 @@ class Job:
     keep_model: bool
     data_fingerprint: str
     watched: bool = False  # whether the scored rows are also scored after each epoch
-    also_scored: tuple[Array, ...] = ()  # the rows of each dataset of also_test
+    also_scored: tuple[
+        Array, ...
+    ] = ()  # the rows of each dataset of also_test, then a sample of `fitted`
     first_extra: float = math.inf  # the rows from this one on are not the task's own
 
     @cached_property
@@ -52,7 +54,7 @@ class Job:
 
 
 class Fit(NamedTuple):
-    answers: list[Answers]  # for the scored rows, if there are any, and then for `also_scored`
+    answers: list[Answers]  # raw, for the scored rows if there are any, and then for `also_scored`
     exhibits: list[Exhibit]
     warnings: list[str]
     model: Learner | None
@@ -77,13 +79,15 @@ def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str]
     monitor = _JobMonitor(job, progress, say)
     with sharing_cores():
         model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
-        parts = [job.scored, *job.also_scored] if len(job.scored) else []
+        parts = [rows for rows in (job.scored, *job.also_scored) if len(rows)]
         answers = [model.answer(data.images, rows=rows) for rows in parts]
     kept = model if job.keep_model and isinstance(model, Learner) else None
     return Fit(answers, model.exhibits(), monitor.warnings, kept, monitor.file)
 
 
 class _JobMonitor(Monitor):
+    finishes = True  # in `finishing`, and among the held-out answers
+
     def __init__(self, job: Job, progress: Callable[..., None], say: Callable[[str], None]):
         self._job, self._progress, self._say = job, progress, say
         self.watched = job.scored if job.watched else None

@@ -36,12 +36,17 @@ class ImagePool:
             self.repeated = np.append(self.repeated, np.tile(rows, each.repeats))
             self._tested += [rows] * (each.key == TEST)
 
-    def job(self, model: Classifier, fitted: Array, scored: Array, keep: bool, watch: bool) -> Job:
+    def with_extras(self, fitted: Array) -> Array:
         """The extra rows are spread evenly among `fitted`, for learners that do not shuffle."""
         places = np.linspace(0, len(fitted), len(self.repeated), endpoint=False).astype(int)
-        rows = np.insert(fitted, places, self.repeated) if len(places) else fitted
-        tested = tuple(self._tested)
-        return Job(model, rows, scored, keep, self._fingerprint, watch, tested, len(self.own))
+        return np.insert(fitted, places, self.repeated) if len(places) else fitted
+
+    def job(
+        self, model: Classifier, rows: Array, scored: Array, sampled: Array, keep: bool, watch: bool
+    ) -> Job:
+        """A fit on `rows`, of which it also answers for those that are `sampled`."""
+        also = (*self._tested, sampled) if len(scored) else (sampled,)
+        return Job(model, rows, scored, keep, self._fingerprint, watch, also, len(self.own))
 
     def hashes(self, rows: Array, threshold: float | None) -> Array:
         """Of these rows and the extra ones, also as the bytes that `predict` makes of a picture."""

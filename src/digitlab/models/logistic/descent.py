@@ -11,11 +11,13 @@ from digitlab.models.logistic.objective import cost_and_gradient
 _STEPS_AT_ONCE = 200
 
 
-def descend(X: Array, y: Array, weights: Array, l2: float, rate: float, n: int) -> Iterator[Array]:
+def descend(
+    X: Array, y: Array, weights: Array, l2: float, row_weights: Array | None, rate: float, n: int
+) -> Iterator[Array]:
     """Move `weights`. Yield each class's cost at the start, and then after each of n steps."""
 
     def step(rate: Array) -> Array:
-        cost, gradient, _ = cost_and_gradient(X, y, weights, l2)
+        cost, gradient, _ = cost_and_gradient(X, y, weights, l2, row_weights)
         weights[:] = weights - rate * gradient
         return cost
 

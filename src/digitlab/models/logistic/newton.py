@@ -12,14 +12,17 @@ from digitlab.core.files import Array
 from digitlab.models.kernels.vocabulary import in_turn, matrix
 from digitlab.models.logistic.objective import cost_and_gradient, hessian_times
 from digitlab.models.logistic.preconditioner import Preconditioner
+from digitlab.models.weighting import weighted
 
 _FORCING = 0.3  # conjugate gradients stops when its residual has shrunk to this fraction
 _MOST_INNER_STEPS = 300
 
 
-def minimise(X: Array, y: Array, weights: Array, l2: float, sample: Array) -> Iterator[Array]:
+def minimise(
+    X: Array, y: Array, weights: Array, l2: float, row_weights: Array | None, sample: Array
+) -> Iterator[Array]:
     """Move `weights`. Yield each class's cost at the start, and then after every step."""
-    line = StepLine(X, y, weights, l2)
+    line = StepLine(X, y, weights, l2, row_weights)
     solver = ConjugateGradients(line, Preconditioner(sample, ridge=l2 / len(X)))
     move_to = in_turn(line.move_to, len(y))
     begin_solve, improve_step = in_turn(solver.begin, len(y)), in_turn(solver.iterate, len(y))
@@ -40,8 +43,11 @@ def minimise(X: Array, y: Array, weights: Array, l2: float, sample: Array) -> It
 class StepLine:
     """The weights `start + length * step`, with the gradient and the outputs h where they stand."""
 
-    def __init__(self, X: Array, y: Array, weights: Array, l2: float) -> None:
+    def __init__(
+        self, X: Array, y: Array, weights: Array, l2: float, row_weights: Array | None
+    ) -> None:
         self.X, self.y, self.weights, self.l2 = X, y, weights, l2
+        self.row_weights = row_weights
         self.start = matrix(np.array(weights))
         self.step, self.gradient = _zeros(weights.shape), _zeros(weights.shape)
         self.h = _zeros(y.shape)
@@ -49,7 +55,9 @@ class StepLine:
     def move_to(self, length: Array) -> tuple[Array, Array]:
         """The cost there, and its derivative by the length."""
         self.weights[:] = self.start + length * self.step
-        cost, self.gradient[:], self.h[:] = cost_and_gradient(self.X, self.y, self.weights, self.l2)
+        cost, self.gradient[:], self.h[:] = cost_and_gradient(
+            self.X, self.y, self.weights, self.l2, self.row_weights
+        )
         return cost, _dot(self.gradient, self.step)
 
 
@@ -88,7 +96,9 @@ class ConjugateGradients:
     def begin(self) -> Array:
         """Start the line anew where the weights are, with a step of 0. Return its error."""
         line = self.line
-        self.curvature[:] = (line.h * (1 - line.h)).mean(axis=1, keepdims=True)
+        self.curvature[:] = weighted(line.h * (1 - line.h), line.row_weights).mean(
+            axis=1, keepdims=True
+        )
         line.start[:] = line.weights
         line.step[:] = 0
         self.residual[:] = -line.gradient
@@ -99,7 +109,7 @@ class ConjugateGradients:
     def iterate(self) -> tuple[Array, Array]:
         """Improve the step. Return its error, and the cost's derivative along it."""
         line, residual, direction = self.line, self.residual, self.direction
-        product = hessian_times(line.X, line.h, direction, line.l2)
+        product = hessian_times(line.X, line.h, direction, line.l2, line.row_weights)
         alpha = _ratio(self.error, _dot(direction, product))
         line.step[:] = line.step + alpha * direction
         residual[:] = residual - alpha * product

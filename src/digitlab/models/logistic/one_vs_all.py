@@ -15,11 +15,12 @@ from digitlab.models.exhibits import Curves, Exhibit
 from digitlab.models.kernels.pixels import as_floats, take
 from digitlab.models.kernels.vocabulary import design, matrix
 from digitlab.models.logistic import descent, newton, preconditioner
+from digitlab.models.weighting import with_mean_one
 
 
 @dataclass(kw_only=True, eq=False)
 class OneVsAll(Learner):
-    """One-vs-all logistic regression. Two classes prior one classifier.
+    """One-vs-all logistic regression. Two classes share one classifier.
 
     After a fit, `history_["cost"]` holds each classifier's cost after each step.
     """
@@ -29,6 +30,7 @@ class OneVsAll(Learner):
     learning_rate: Positive = 0.1
     iterations: Count = 1000
     tolerance: Positive = 1e-5
+    uses_sample_weight = True
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
         steps = self.iterations if self.solver == "gd" else 0
@@ -48,16 +50,24 @@ class OneVsAll(Learner):
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
         X, y = design(examples.pixels), matrix(as_floats(examples.targets()).T)
         weights = matrix(start := np.zeros((len(y), X.shape[1])))
+        l2, row_weights = self.l2, None
+        if (given := examples.sample_weight) is not None:
+            # Twice the weight is like twice the rows, against which the penalty counts half.
+            l2, row_weights = self.l2 / float(given.mean()), matrix(with_mean_one(given)[None])
         if self.solver == "gd":
-            steps = descent.descend(X, y, weights, self.l2, self.learning_rate, self.iterations)
+            steps = descent.descend(
+                X, y, weights, l2, row_weights, self.learning_rate, self.iterations
+            )
             costs = self._follow_descent(steps, monitor)
         else:
-            prior = np.bincount(examples.labels)[-len(y) :] / len(X)
+            sizes = np.bincount(examples.labels, examples.sample_weight)
+            prior = sizes[-len(y) :] / sizes.sum()
             start[:, 0] = np.log(prior / (1 - prior))
             weights[:] = start
             every = 1 + len(X) // preconditioner.SAMPLE
             sample = design(take(examples.pixels, slice(None, None, every))) if every > 1 else X
-            costs = self._follow_newton(newton.minimise(X, y, weights, self.l2, sample), monitor)
+            steps = newton.minimise(X, y, weights, l2, row_weights, sample)
+            costs = self._follow_newton(steps, monitor)
         return [np.array(weights).T.copy()], {"cost": costs[1:]}
 
     def _follow_descent(self, steps: Iterator[Array], monitor: Monitor) -> Array:

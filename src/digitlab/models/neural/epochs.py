@@ -10,13 +10,14 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.models.answers import winners
 from digitlab.models.estimator import Examples, Formula, History, Monitor, Weights
-from digitlab.models.kernels.pixels import Pixels, take
+from digitlab.models.kernels.pixels import take
 from digitlab.models.kernels.vocabulary import in_turn, row_by_row
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.minibatches import Minibatches, set_aside
 from digitlab.models.neural.optimizers import SCHEDULES, StepCount
 from digitlab.models.neural.training_settings import TrainingSettings
 from digitlab.models.prediction import Predictor
+from digitlab.models.weighting import weighted, with_mean_one
 
 _SCORED_AT_ONCE = 256  # rows
 _CONSTANT_LOSS = (
@@ -28,7 +29,9 @@ _CONSTANT_LOSS = (
 class Trainee(NamedTuple):
     """What the loop needs of the network that it trains."""
 
-    step: Formula  # (images, targets, t, rate, bias rate) -> logits. It changes `state`
+    step: (
+        Formula  # (images, targets, t, rate, bias rate, any row weights) -> logits. Changes `state`
+    )
     state: list[Array]  # the layers' arrays and the optimizer's
     parameters: list[Array]  # the part of `state` that follows the gradients
     weights: Callable[[], Weights]  # a copy of the layers' arrays, as they are now
@@ -52,9 +55,13 @@ class Training:
             )
         if examples.watched:
             self.held_out["watched_"] = examples.watched
-        self.minibatches = Minibatches(settings, examples)
+        self.examples, self.minibatches = examples, Minibatches(settings, examples)
         self.targets = examples.targets(settings.label_smoothing)
-        self.take_steps = in_turn(trainee.step, self.minibatches.size)
+        self.row_weights, step = None, trainee.step
+        if examples.sample_weight is not None:
+            self.row_weights = with_mean_one(examples.sample_weight)[:, None]
+            step = partial(_weighted_step, trainee.step)
+        self.take_steps = in_turn(step, self.minibatches.size)
         self.measure = row_by_row(partial(_loss_and_error, settings.loss), _SCORED_AT_ONCE)
         self.history: dict[str, list[float]] = {"loss": [], "error_sum": [], "accuracy": []}
         self.best: Weights = []
@@ -89,11 +96,13 @@ class Training:
         """Each row is scored by the logits that it had in its own step."""
         rows, logits = [], []
         for chunk in self.minibatches.of_epoch(self.epochs_done):
-            targets = take(self.targets, chunk.rows)
+            inputs = [chunk.images, take(self.targets, chunk.rows)]
+            if self.row_weights is not None:
+                inputs.append(self.row_weights[chunk.rows])
             numbers = [chunk.steps + 1, *self._rates(chunk.steps)]
-            logits.append(self.take_steps(chunk.images, targets, numbers=numbers))
+            logits.append(self.take_steps(*inputs, numbers=numbers))
             rows.append(chunk.rows)
-        return self._scores(np.concatenate(logits), take(self.targets, np.concatenate(rows)))
+        return self._scores(np.concatenate(logits), self.examples.subset(np.concatenate(rows)))
 
     def _rates(self, steps: Array) -> tuple[Array, Array]:
         """The learning rate in each of these steps, and that of the biases."""
@@ -102,20 +111,22 @@ class Training:
         rates = settings.learning_rate * SCHEDULES[settings.schedule](count)
         return rates, np.full(len(steps), settings.bias_rate) if settings.bias_rate else rates
 
-    def _scores(self, logits: Array, targets: Pixels) -> dict[str, float]:
-        losses, errors = self.measure(logits, targets)
-        labels = targets.rows
+    def _scores(self, logits: Array, examples: Examples) -> dict[str, float]:
+        """Each row counts by its weight."""
+        losses, errors = self.measure(logits, examples.targets(self.settings.label_smoothing))
+        weights = examples.sample_weight
+        total = len(logits) if weights is None else weights.sum()
         return {
-            "loss": losses.sum(dtype=float) / len(labels),
-            "error_sum": errors.sum(dtype=float),
-            "accuracy": np.count_nonzero(winners(logits) == labels) / len(labels),
+            "loss": weighted(losses[:, 0], weights).sum(dtype=float) / total,
+            "error_sum": weighted(errors[:, 0], weights).sum(dtype=float),
+            "accuracy": weighted(winners(logits) == examples.labels, weights).sum() / total,
         }
 
     def _score_held_out(self) -> dict[str, float]:
         found: dict[str, float] = {}
         for prefix, examples in self.held_out.items():
             logits = self.trainee.predictor(self.trainee.weights())(examples.pixels)
-            scores = self._scores(logits, examples.targets(self.settings.label_smoothing))
+            scores = self._scores(logits, examples)
             found |= {prefix + name: scores[name] for name in ("loss", "accuracy")}
         return found
 
@@ -161,6 +172,11 @@ class Training:
                 self.best.append(saved)
             else:
                 self.history[name] = saved.tolist()
+
+
+def _weighted_step(step: Formula, x: Array, y: Array, row_weights: Array, *numbers: Array) -> Array:
+    """`in_turn` gives all that has rows before the numbers."""
+    return step(x, y, *numbers, row_weights)
 
 
 def _loss_and_error(loss: str, z: Array, y: Array) -> tuple[Array, Array]:

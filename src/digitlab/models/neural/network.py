@@ -28,12 +28,15 @@ from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.optimizers import OPTIMIZERS, descend
 from digitlab.models.neural.stack import Stack
 from digitlab.models.neural.training_settings import TrainingSettings
+from digitlab.models.weighting import weighted
 
 Arrays = dict[str, Array]  # by their names in a `Stack`
 
 
 @dataclass(kw_only=True, eq=False)
 class Network(TrainingSettings, Learner):
+    uses_sample_weight = True
+
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
         """New layers, from unrolled images of this shape to so many logits."""
         raise NotImplementedError
@@ -44,10 +47,17 @@ class Network(TrainingSettings, Learner):
     def _step(self, examples: Examples, arrays: Arrays, m: Arrays, v: Arrays) -> Formula:
         """The function that learns from one batch. m and v are the optimizer's running means."""
 
-        def step(x: Array, y: Array, t: Array, rate: Array, bias_rate: Array) -> Array:
+        def step(
+            x: Array,
+            y: Array,
+            t: Array,
+            rate: Array,
+            bias_rate: Array,
+            row_weights: Array | None = None,
+        ) -> Array:
             stack = self.stack(examples.shape, examples.outputs).bind(arrays, t)
             z = stack.forward(x)
-            stack.backward(LOSSES[self.loss](z, y).derivative / len(x))
+            stack.backward(weighted(LOSSES[self.loss](z, y).derivative, row_weights) / len(x))
             for name, declared in stack.parameters.items():
                 w, g, decay = arrays[name], stack.gradient(name), 0.0
                 if declared.penalised:
@@ -102,6 +112,9 @@ class Network(TrainingSettings, Learner):
 
     def outputs_compete(self) -> bool:
         return bool(self.loss != "squared_error")
+
+    def calibrates(self) -> bool:
+        return self.calibrate
 
     def idle_params(self) -> set[str]:
         stopping = set() if self.early_stopping else {"validation_fraction", "patience"}

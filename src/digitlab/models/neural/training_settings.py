@@ -33,6 +33,7 @@ class TrainingSettings:
     affine: Strength = 0.0
     elastic: Strength = 0.0
     fade: Annotated[float, Ge(0), Le(1)] = 0.0
+    calibrate: bool = True
     checkpoint_every: Count = 10
     seed: Seed = 0
 
