@@ -1,24 +1,28 @@
 """Any scikit-learn-compatible classifier, named by its import path, behind our interface."""
 
+import copy
+import random
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError, suggest
+from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import Array
 from digitlab.core.settings import Seed, Share
 from digitlab.models.answers import Answers
 from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.inputs import InputSpec, thresholded
-from digitlab.models.kernels.pixels import as_floats
+from digitlab.models.kernels.pixels import Pixels, as_floats
+from digitlab.models.packed_estimator import PackedEstimator, pack
+from digitlab.models.user_code import cause_of, forget_own_modules, import_named
 
-# Others' code may draw on global random state or thread limits, so one fit runs at a time.
-_one_at_a_time = threading.Lock()
+# Others' code may draw on global random state or thread limits, so a process fits one at a time.
+_one_at_a_time = threading.RLock()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,6 +30,7 @@ class External(Classifier):
     """`estimator` is a class such as sklearn.svm.SVC, and `arguments` are its keyword arguments.
 
     It gets unrolled float32 pixels of 0..1. Its `random_state`, unless given, comes from `seed`.
+    After a fit, or `load_model`, the estimator itself is `classifier_`.
     """
 
     estimator: str
@@ -53,8 +58,9 @@ class External(Classifier):
     ) -> Self:
         labels = np.asarray(y) if rows is None else np.asarray(y)[rows]
         self._fitted_to(np.unique(labels), InputSpec.of(X, rows)[0])
+        self._factory()  # imported first, so that its libraries are seeded and limited too
         with self._running():
-            np.random.seed(self.seed % 2**32)  # noqa: NPY002
+            _seed_global_generators(self.seed % 2**32)
             self.classifier_ = self._new()
             self.classifier_.fit(self._features(X, rows), labels)
         return self
@@ -80,6 +86,24 @@ class External(Classifier):
         )
         return Answers(labels, None, scores[:, order] if by_class else None)
 
+    def predict_proba(self, X: Any) -> Any:
+        if (probabilities := super().predict_proba(X)) is None:
+            raise DigitlabError(f"{self.estimator} gives no probabilities. Use predict.")
+        return probabilities
+
+    def prepared(self, X: Any, rows: Array | None = None) -> Array:
+        """The (n, height, width) images whose pixels the estimator gets."""
+        return self._features(X, rows).reshape(-1, *self.image_shape_)
+
+    def packed(self, probes: Array) -> Self:
+        """A copy to save, or to send to another process: its `classifier_` is a PackedEstimator."""
+        if isinstance(self.classifier_, PackedEstimator):
+            return self
+        pixels = thresholded(Pixels(probes, np.arange(len(probes)), 255), self.binarize)
+        packed = copy.copy(self)
+        packed.classifier_ = pack(self.classifier_, as_floats(pixels))
+        return packed
+
     @property
     def is_random(self) -> bool:
         return "random_state" not in self.arguments and hasattr(self._new(), "random_state")
@@ -88,20 +112,20 @@ class External(Classifier):
         pixels = self.input_spec_.pixels_of(X, rows, self.estimator)
         return as_floats(thresholded(pixels, self.binarize))
 
+    def _factory(self) -> Any:
+        with under_key("estimator: "):
+            return import_named(self.estimator)
+
     def _new(self) -> Any:
-        try:
-            make = resolve_name(self.estimator)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise DigitlabError(
-                f"estimator: cannot import {self.estimator} ({error}). "
-                "Name a class such as sklearn.svm.SVC, or custom.my_file.MyClassifier."
-            ) from error
+        make = self._factory()
         try:
             classifier = make(**self.arguments)
         except TypeError as error:
             known: list[str] = getattr(make, "_get_param_names", list)()
             wrong = [suggest(key, known) for key in self.arguments if known and key not in known]
             raise DigitlabError(f"arguments: {error}. {''.join(wrong[:1])}".strip()) from error
+        except Exception as error:  # such as an import that the constructor makes
+            raise self._failed(error) from error
         if getattr(classifier, "random_state", 0) is None:
             classifier.random_state = self.seed % 2**32
         if getattr(classifier, "decision_function_shape", None) == "ovo":
@@ -116,5 +140,23 @@ class External(Classifier):
             try:
                 yield
             except Exception as error:
-                cause = f"{type(error).__name__}: {error}"
-                raise DigitlabError(f"estimator: {self.estimator} failed. {cause}") from error
+                raise self._failed(error) from error
+
+    def _failed(self, error: Exception) -> DigitlabError:
+        return DigitlabError(f"estimator: {self.estimator} failed. {cause_of(error)}")
+
+
+@contextmanager
+def fresh_start() -> Iterator[None]:
+    """For one fit and its answers, which nothing that an earlier fit left behind may change."""
+    with _one_at_a_time:
+        forget_own_modules()
+        yield
+
+
+def _seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+        torch.set_num_threads(1)  # its sums vary with the count, which it keeps to itself

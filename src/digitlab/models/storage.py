@@ -23,11 +23,14 @@ from digitlab.core.files import (
 from digitlab.core.seeds import stream
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
+from digitlab.models.external import External
 from digitlab.models.inputs import FAINTEST, InputSpec, thresholded
 from digitlab.models.kernels.pixels import Pixels, as_floats
+from digitlab.models.packed_estimator import PackedEstimator, unpack
 from digitlab.models.registry import class_of, kind_of
 
 FORMAT = 3
+_ARCHIVE = "estimator.skops"  # the third file of a model of kind sklearn
 _PROBES = 4
 _GAINS = 4, 16, 64  # how much brighter than the training images the probes are shown as well
 _ROUNDING = 1e-4  # of the largest logit
@@ -39,21 +42,24 @@ def save_model(
 ) -> None:
     """Write a fitted model into a folder. `about` is kept in model.json, as JSON has it."""
     model._require_fit()
-    members, folder = members_of(model), Path(folder).expanduser()
-    probes, gains = probes_for(model), _gains_for(members[0])
-    arrays = {"probes": probes, "gains": gains}
-    for index, member in enumerate(members):
-        arrays |= {f"{index}.layer{n}": layer for n, layer in enumerate(member.weights_)}
-        arrays |= {f"{index}.history.{name}": values for name, values in member.history_.items()}
-        arrays[f"{index}.logits"] = np.array([logits_on(probes, member, gain) for gain in gains])
-    template = (model if isinstance(model, Committee) else members[0]).settings_
+    folder, archive = Path(folder).expanduser(), None
+    if isinstance(model, External):
+        archive, probes, answers, libraries = model.packed(probes_for(model)).classifier_
+        arrays = {"probes": probes, "answers": answers}
+        template: Classifier = model
+        of_archive = {"libraries": libraries, "estimator_checksum": digest(archive)}
+    else:
+        members = members_of(model)
+        arrays, of_archive = _arrays_of(members, probes_for(model)), {}
+        template = (model if isinstance(model, Committee) else members[0]).settings_.validated()
     description = {
         "format": FORMAT,
         "kind": kind_of(template),
-        "params": template.validated().get_params(),
+        "params": template.get_params(),
         "members": len(members) if isinstance(model, Committee) else None,
         "classes": model.classes_.tolist(),
         **dict(zip(("image_shape", *InputSpec._fields[1:]), model.input_spec_, strict=True)),
+        **of_archive,
         "about": dict(about or {}),
     }
     try:
@@ -64,6 +70,19 @@ def save_model(
     with replacing(folder / "model.json") as first, replacing(folder / "weights.npz") as second:
         write_json(first, description | {"checksum": _checksum(description, arrays)})
         write_arrays(second, arrays)
+        if archive:
+            with replacing(folder / _ARCHIVE) as third:
+                third.write_bytes(archive)
+
+
+def _arrays_of(members: list[Learner], probes: Array) -> dict[str, Array]:
+    gains = _gains_for(members[0])
+    arrays = {"probes": probes, "gains": gains}
+    for index, member in enumerate(members):
+        arrays |= {f"{index}.layer{n}": layer for n, layer in enumerate(member.weights_)}
+        arrays |= {f"{index}.history.{name}": values for name, values in member.history_.items()}
+        arrays[f"{index}.logits"] = np.array([logits_on(probes, member, gain) for gain in gains])
+    return arrays
 
 
 def load_model(folder: str | os.PathLike[str]) -> Any:
@@ -75,11 +94,14 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
     description, arrays = _migrated(description, arrays)
 
     template: Any = class_of(description["kind"])(**description["params"])
+    fields = {name: description[name] for name in InputSpec._fields[1:]}
+    spec = InputSpec(tuple(description["image_shape"]), **fields)
+    if isinstance(template, External):  # not validated, which would call whatever it names
+        template.classifier_ = _load_estimator(file.parent, description, arrays)
+        return template._fitted_to(np.array(description["classes"]), spec)
     template.validated()
     model = Committee(template, description["members"]) if description["members"] else template
     members = model.unfitted_members() if description["members"] else [template]
-    fields = {name: description[name] for name in InputSpec._fields[1:]}
-    spec = InputSpec(tuple(description["image_shape"]), **fields)
     for index, member in enumerate(members):
         layers = [array for name, array in arrays.items() if name.startswith(f"{index}.layer")]
         prefix = f"{index}.history."
@@ -92,6 +114,17 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
                 "Use the code that trained it, or train it again with `dvc repro`."
             )
     return model.restore(members) if description["members"] else model
+
+
+def _load_estimator(folder: Path, description: dict[str, Any], arrays: dict[str, Array]) -> Any:
+    file = folder / _ARCHIVE
+    if (
+        not file.is_file()
+        or digest(archive := file.read_bytes()) != description["estimator_checksum"]
+    ):
+        raise _damaged(file, "it is missing, or fails its checksum")
+    packed = PackedEstimator(archive, arrays["probes"], arrays["answers"], description["libraries"])
+    return unpack(packed, folder)
 
 
 def _answers_as_saved(member: Learner, arrays: Mapping[str, Array], index: int) -> bool:
@@ -158,7 +191,7 @@ def describe_model(folder: str | os.PathLike[str]) -> dict[str, Any]:
     if not file.is_file():
         raise DigitlabError(
             f"{file} is missing. Name a folder such as data/models/<task>/<model>, after "
-            "`dvc repro`. Models of kind sklearn are not saved."
+            "`dvc repro`. If a model of kind sklearn could not be saved, its stage said why."
         )
     try:
         description: dict[str, Any] = read_json(file)
@@ -185,6 +218,11 @@ def members_of(model: Classifier) -> list[Learner]:
         return list(model.members_)
     if isinstance(model, Learner):
         return [model]
+    if isinstance(model, External):
+        raise DigitlabError(
+            f"{model.estimator} is of kind sklearn, so digitlab does not know its layers. Use "
+            "`digitlab predict`, or export `load_model(folder).classifier_` with its own library."
+        )
     raise DigitlabError(f"{type(model).__name__} cannot be saved: only digitlab's learners can.")
 
 

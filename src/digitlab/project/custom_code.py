@@ -13,6 +13,7 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import ModelEntry
 
 _TRAINING_LAYERS = "core", "data", "models", "training"
+_IMPORTER = PACKAGE / "models/user_code.py"  # it names custom/ only to import what an entry names
 # An import from custom, or a quoted name or path in it: "custom.mine.Mine", "custom/start.npy".
 _MENTION = re.compile(r"""\b(from|import)\s+custom\b|["'](\./)?custom["'./:\\]""")
 
@@ -25,7 +26,7 @@ def uses_custom(model: ModelEntry) -> bool:
 @cache
 def _learners_use_custom() -> bool:
     files = (file for layer in _TRAINING_LAYERS for file in (PACKAGE / layer).rglob("*.py"))
-    sources = (file.read_text("latin-1") for file in files)
+    sources = (file.read_text("latin-1") for file in files if file != _IMPORTER)
     return any("custom" in source and _MENTION.search(source) for source in sources)
 
 

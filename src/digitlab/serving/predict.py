@@ -1,5 +1,6 @@
 """Predicting for pictures, folders of pictures and datasets."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from digitlab.core.machine import cores
 from digitlab.data.copies import image_hashes
 from digitlab.data.dataset import unit_scale
 from digitlab.data.style import Style
+from digitlab.models.external import External
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
 from digitlab.pictures.preparation import (
     WORKING_SIDE,
@@ -71,7 +73,8 @@ class SavedModel:
     def __init__(self, folder: Path) -> None:
         self.model, about = load_model(folder), describe_model(folder)["about"]
         self._style = Style(**about["style"]) if "style" in about else None
-        self._first, self._fitted = members_of(self.model)[0], folder / "fitted.npz"
+        self._first = self.model if isinstance(self.model, External) else members_of(self.model)[0]
+        self._fitted = folder / "fitted.npz"
         self._classes, self._turn = self.model.classes_.astype(str), Lock()
 
     def predict(self, paths: list[Path], hints: Hints, most_seen: int = 0) -> Predictions:
@@ -160,20 +163,27 @@ class SavedModel:
     def _sureness(self, images: Array) -> Array:
         with self._turn:
             images = self.model.input_spec_.converted(images)
-            return np.asarray(self.model.predict_proba(images).max(axis=1))
+            return np.nan_to_num(self._classify(images)[1], nan=1.0)
+
+    def _classify(self, images: Array) -> tuple[Array, Array]:
+        """The labels and their probabilities, which are NaN if the model gives none."""
+        labels, probabilities = self.model.classify(images)
+        if probabilities is None:
+            return labels, np.full(len(labels), np.nan)
+        columns = np.searchsorted(self.model.classes_, labels)
+        return labels, probabilities[np.arange(len(labels)), columns]
 
     def _answer(self, inputs: Inputs, path: Path, found: Predictions, most_seen: int) -> None:
         """The digits of all the inputs go through the model together, after the inputs."""
         digits = [digit.image for each in inputs.writings.values() for digit in each.digits]
         images = np.concatenate([inputs.images, digits]) if digits else inputs.images
         images = self.model.input_spec_.converted(images)
-        classes, probabilities = self.model.classify(images)
-        labels, sure = classes.tolist(), probabilities.max(axis=1).tolist()
+        labels, sure = (each.tolist() for each in self._classify(images))
         answers, end = [], len(inputs.names)
         for index, name in enumerate(inputs.names):
             if (writing := inputs.writings.get(index)) is None:
                 own = slice(index, index + 1)
-                answers.append(Answer(name, labels[index], f"{sure[index]:.4f}"))
+                answers.append(Answer(name, labels[index], _as_text(sure[index])))
             else:
                 own = slice(end, end := end + len(writing.digits))
                 marks = zip(writing.digits, labels[own], strict=True)
@@ -229,4 +239,8 @@ def _spelled(
         return Answer(name, text, "")
     if doubts := [f"{at} ({labels[at - 1]})" for at, p in enumerate(sure, 1) if p < _DOUBTFUL]:
         found.notes.append(f"{name}: unsure of digit {', '.join(doubts)}.")
-    return Answer(name, text, f"{min(sure):.4f}")
+    return Answer(name, text, _as_text(min(sure)))
+
+
+def _as_text(probability: float) -> str:
+    return "" if math.isnan(probability) else f"{probability:.4f}"

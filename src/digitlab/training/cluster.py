@@ -74,7 +74,7 @@ def _check_workers(client: Any, job: Job) -> str:
     code = code_of(job.model)
     try:
         theirs = set(client.run(code_of, job.model).values())
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, DigitlabError) as error:
         raise DigitlabError(_OTHER_CODE) from error
     if theirs != {code}:
         raise DigitlabError(_OTHER_CODE)

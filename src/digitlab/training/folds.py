@@ -19,7 +19,7 @@ from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.models.answers import Answers, vote
 from digitlab.models.committee import Committee
-from digitlab.models.estimator import Classifier, Learner
+from digitlab.models.estimator import Classifier
 from digitlab.models.exhibits import Curves, Pictures
 from digitlab.models.neural.epochs import DivergenceError
 from digitlab.models.registry import class_of, new_model
@@ -80,7 +80,7 @@ def train(
 
     plan, first, pool = plan_for(settings), model(0), ImagePool(subset, split, extras)
     seeds = plan.seeds if first.is_random else 1
-    refit = plan.refit and isinstance(first, Learner | Committee)
+    refit = plan.refit
     places = [(run, fold) for run in range(seeds) for fold in range(len(split))]
     models = [model(fold, "seed", run) if run else model(fold) for run, fold in places]
     rows = [(split.fitted(fold), split.scored(fold)) for _, fold in places]

@@ -1,27 +1,29 @@
-"""One fit and its held-out predictions: the unit of work for a thread or a cluster's worker."""
+"""One fit and its held-out predictions: the unit of work for a thread, process or cluster."""
 
 import inspect
 import io
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 import llvmlite
 import numpy as np
 
 from digitlab.core.cache import cache_folder, forget, keep, recall
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, digest, source_digest
 from digitlab.core.machine import sharing_cores
 from digitlab.models.answers import Answers
 from digitlab.models.estimator import Classifier, Learner, Monitor
 from digitlab.models.exhibits import Exhibit
-from digitlab.models.external import External
+from digitlab.models.external import External, fresh_start
 from digitlab.models.kernels import vocabulary
+from digitlab.models.storage import probes_for
+from digitlab.models.user_code import import_named
 
 _LAYERS = "core", "data", "models", "training"
 _CODE_AT_IMPORT = source_digest(*_LAYERS)
@@ -55,7 +57,7 @@ class Fit(NamedTuple):
     answers: list[Answers]  # for the scored rows, if there are any, and then for `also_scored`
     exhibits: list[Exhibit]
     warnings: list[str]
-    model: Learner | None
+    model: Learner | External | None
     checkpoint: Path | None  # if it saved one, or resumed from one
 
     def forget_checkpoint(self) -> None:
@@ -69,18 +71,28 @@ def code_of(model: Classifier) -> str:
     parts.append("compiled" if vocabulary.COMPILED else "plain")  # their last bits differ
     if isinstance(model, External):
         with suppress(TypeError, OSError):  # a compiled class has no source
-            parts.append(Path(inspect.getfile(resolve_name(model.estimator))).read_text("latin-1"))
+            parts.append(Path(inspect.getfile(import_named(model.estimator))).read_text("latin-1"))
     return digest(*parts)
 
 
 def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str], None]) -> Fit:
     monitor = _JobMonitor(job, progress, say)
-    with sharing_cores():
+    with sharing_cores(), fresh_start() if isinstance(job.model, External) else nullcontext():
         model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
         parts = [job.scored, *job.also_scored] if len(job.scored) else []
         answers = [model.answer(data.images, rows=rows) for rows in parts]
-    kept = model if job.keep_model and isinstance(model, Learner) else None
+        kept = _to_keep(model, monitor) if job.keep_model else None
     return Fit(answers, model.exhibits(), monitor.warnings, kept, monitor.file)
+
+
+def _to_keep(model: Classifier, monitor: Monitor) -> Learner | External | None:
+    if not isinstance(model, External):
+        return model if isinstance(model, Learner) else None
+    try:
+        return model.packed(probes_for(model))
+    except DigitlabError as error:
+        monitor.warn(f"it is scored, but {error}")
+        return None
 
 
 class _JobMonitor(Monitor):

@@ -1,14 +1,21 @@
-"""Running jobs on this machine, as threads: they share the mapped images and end with us."""
+"""Running jobs on this machine, as threads: they share the mapped images and end with us.
+
+Models of kind sklearn are handed over to processes.py.
+"""
 
 import threading
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 
+from digitlab.models.external import External
 from digitlab.models.kernels.run.threads import cancelled_by
 from digitlab.training.job import Data, Fit, Job, run
+from digitlab.training.processes import run_in_processes
 from digitlab.training.progress import Progress
 
 
 def run_locally(jobs: list[Job], data: Data, most_at_once: int, progress: Progress) -> list[Fit]:
+    if isinstance(jobs[0].model, External):
+        return run_in_processes(jobs, data, most_at_once, progress)
     stopped = threading.Event()
 
     def work(index: int) -> Fit:

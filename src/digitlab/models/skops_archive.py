@@ -1,0 +1,72 @@
+"""Saving an object with skops, in bytes that depend on nothing but the object.
+
+A skops file is a zip archive. Its schema.json is a tree with a node for each Python object, and
+each array is a file beside it. skops names nodes and files by their objects' addresses, and stamps
+the files with the time. Here nodes are numbered in order, and files are named by their content.
+The result is still a file that `skops.io.load` reads.
+"""
+
+import io
+import json
+from pathlib import PurePosixPath
+from typing import Any
+from zipfile import ZipFile, ZipInfo
+
+from digitlab.core.files import digest
+
+_SCHEMA = "schema.json"
+_UNIX = 3
+# Python shares equal numbers, texts and tuples as it sees fit, so their identity is not kept.
+_IMMUTABLE = {"JsonNode", "TupleNode", "BytesNode", "TypeNode", "FunctionNode", "DTypeNode"}
+# The seconds that GridSearchCV and its like note of their fits. They are stored as None.
+_TIMINGS = {"refit_time_", "mean_fit_time", "std_fit_time", "mean_score_time", "std_score_time"}
+_NONE = {"__class__": "str", "__module__": "builtins", "__loader__": "JsonNode", "content": "null"}
+
+
+def reproducible_dump(thing: object) -> bytes:
+    import skops.io  # slow, as it imports all of scikit-learn
+
+    with ZipFile(io.BytesIO(skops.io.dumps(thing))) as original:
+        rewriter = _SchemaRewriter(original)
+        schema = rewriter.rewritten(json.loads(original.read(_SCHEMA)))
+    result = io.BytesIO()
+    with ZipFile(result, "w") as archive:
+        for name, content in {_SCHEMA: json.dumps(schema).encode(), **rewriter.files}.items():
+            entry = ZipInfo(name)  # with a fixed date
+            entry.create_system = _UNIX  # or else Windows would write other bytes
+            archive.writestr(entry, content)
+    return result.getvalue()
+
+
+class _SchemaRewriter:
+    def __init__(self, original: ZipFile) -> None:
+        self._original = original
+        self._numbers: dict[int, int] = {}  # by address
+        self.files: dict[str, bytes] = {}
+
+    def rewritten(self, part: Any) -> Any:
+        """Any part of the schema, without addresses."""
+        if isinstance(part, list):
+            return [self.rewritten(each) for each in part]
+        if not isinstance(part, dict):
+            return part
+        if isinstance(part.get("__loader__"), str):
+            part = self._renamed(part)
+        return {key: self.rewritten(_NONE if key in _TIMINGS else part[key]) for key in part}
+
+    def _renamed(self, node: dict[str, Any]) -> dict[str, Any]:
+        node, loader = dict(node), node["__loader__"]
+        address = node.pop("__id__", None)
+        is_scalar = loader == "NdArrayNode" and node["__class__"] != "ndarray"
+        if address and loader not in _IMMUTABLE and not is_scalar:
+            node["__id__"] = self._numbers.setdefault(address, len(self._numbers) + 1)
+        if "file" in node:
+            content = self._original.read(node["file"])
+            node["file"] = digest(content) + PurePosixPath(node["file"]).suffix
+            self.files[node["file"]] = content
+        if loader == "SetNode":  # the order of a set of texts differs between processes
+            node["content"] = sorted(node["content"], key=self._as_text)
+        return node
+
+    def _as_text(self, node: dict[str, Any]) -> str:
+        return json.dumps(_SchemaRewriter(self._original).rewritten(node))

@@ -1,0 +1,85 @@
+"""Which classes and functions a saved `kind: sklearn` model may name.
+
+A skops file holds data and names, but loading it imports and calls what it names. So each name
+must be on skops's list (scikit-learn's estimators, and NumPy's arrays and ufuncs), be on the list
+below, or be defined in the project's own custom/. No library is trusted as a whole, because most
+have some function that runs a command or reads a pickle.
+"""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from digitlab.core.errors import DigitlabError
+from digitlab.models.user_code import OWN_PACKAGE, import_named, is_own, own_folder
+
+# What scikit-learn's classifiers and transformers keep inside them, by module.
+_LISTED = {
+    "builtins": "dict object",
+    "collections": "OrderedDict",
+    "numpy": "dtype",
+    "scipy.sparse._csc": "csc_array csc_matrix",
+    "scipy.sparse._csr": "csr_array csr_matrix",
+    "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
+    "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
+    "sklearn.feature_selection._mutual_info": "mutual_info_classif",
+    "sklearn.feature_selection._univariate_selection": "chi2 f_classif",
+    "sklearn.gaussian_process._gpc": "_BinaryGaussianProcessClassifierLaplace",
+    "sklearn.gaussian_process.kernels": (
+        "ConstantKernel DotProduct Matern Product RBF RationalQuadratic Sum WhiteKernel"
+    ),
+    "sklearn.metrics._classification": (
+        "accuracy_score balanced_accuracy_score f1_score log_loss precision_score recall_score"
+    ),
+    "sklearn.metrics._dist_metrics": (
+        "ChebyshevDistance64 EuclideanDistance64 ManhattanDistance64 MinkowskiDistance64"
+    ),
+    "sklearn.metrics._ranking": "average_precision_score roc_auc_score",
+    "sklearn.metrics._scorer": "_PassthroughScorer _Scorer",
+    "sklearn.model_selection._split": "KFold ShuffleSplit StratifiedKFold StratifiedShuffleSplit",
+    "sklearn.multiclass": "_ConstantPredictor",
+    "sklearn.neighbors._ball_tree": "BallTree",
+    "sklearn.neighbors._kd_tree": "KDTree",
+    "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",
+    "sklearn.tree._tree": "Tree",
+    "sklearn.utils._bunch": "Bunch",
+}
+LISTED = {f"{module}.{name}" for module, names in _LISTED.items() for name in names.split()}
+
+
+def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
+    """The object in a skops file, which came from the folder `origin`, if all in it is trusted."""
+    import skops.io  # slow, as it imports all of scikit-learn
+
+    names = skops.io.get_untrusted_types(data=archive)
+    unlisted = [name for name in names if name not in LISTED]
+    refused = [name for name in unlisted if not is_own(name)]
+    if unlisted and not refused:
+        project_code = _project_code(unlisted, origin)
+        refused = [name for name in unlisted if not _is_defined_in(project_code, name)]
+    if refused:
+        raise DigitlabError(
+            f"it holds {', '.join(refused)}, which digitlab does not trust: only listed classes "
+            f"and those defined in the project's {OWN_PACKAGE}/ are loaded."
+        )
+    return skops.io.loads(archive, trusted=names)
+
+
+def _project_code(needed: list[str], origin: Path | None) -> Path:
+    folder = own_folder()
+    if not folder or (origin and folder.is_relative_to(origin.resolve())):
+        raise DigitlabError(
+            f"it needs {', '.join(needed)}. Work in the folder of the project that has this in "
+            f"its {OWN_PACKAGE}/."
+        )
+    return folder
+
+
+def _is_defined_in(folder: Path, name: str) -> bool:
+    """False for what a file there has merely imported, such as os.system."""
+    module, _, attribute = name.rpartition(".")
+    package = import_named(OWN_PACKAGE)
+    if folder.resolve() not in [Path(path).resolve() for path in getattr(package, "__path__", [])]:
+        return False  # a package of the same name, from elsewhere on sys.path
+    found = import_named(f"{module}:{attribute}")
+    return (inspect.isclass(found) or inspect.isfunction(found)) and found.__module__ == module

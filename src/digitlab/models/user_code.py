@@ -1,0 +1,100 @@
+"""Importing the code that a `kind: sklearn` model names: a library's, or the project's own.
+
+A project keeps its own estimators in the package custom/. That is always the package of the
+project that holds the working directory, and never one that came with a saved model.
+"""
+
+import sys
+import threading
+import traceback
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+from digitlab.core.errors import DigitlabError
+
+OWN_PACKAGE = "custom"
+_importing = threading.RLock()  # a cluster's worker imports in one thread and forgets in another
+
+
+def is_own(name: str) -> bool:
+    """Whether a dotted name lies in the project's own package."""
+    return name.partition(".")[0] == OWN_PACKAGE
+
+
+def own_modules() -> dict[str, ModuleType]:
+    """Those of the project's own modules that have been imported."""
+    return {name: module for name, module in list(sys.modules.items()) if is_own(name)}
+
+
+def forget_own_modules() -> None:
+    """The next import runs them anew, which resets whatever they keep at module level."""
+    with _importing:
+        for name in own_modules():
+            del sys.modules[name]
+
+
+def own_folder() -> Path | None:
+    """The own package of the nearest project, from the working directory upwards."""
+    here = Path.cwd().resolve()
+    for folder in (here, *here.parents):
+        if (folder / "dvc.yaml").is_file() and (package := folder / OWN_PACKAGE).is_dir():
+            # Anyone may leave code in a shared folder above ours.
+            is_ours = folder == here or package.stat().st_uid == here.stat().st_uid
+            return package if is_ours else None
+    return None
+
+
+def import_named(name: str) -> Any:
+    """The class or function at a path such as sklearn.svm.SVC, or an error with the real cause."""
+    try:
+        with _importing:
+            if is_own(name):
+                _import_own_package()
+            if ":" not in name:
+                _import_modules_along(name)
+            return resolve_name(name)
+    except Exception as error:  # a module's code can raise anything
+        raise DigitlabError(f"cannot import {name}. {cause_of(error)}") from error
+
+
+def _import_own_package() -> None:
+    """Import it by its place, since a notebook or script may not have the project on sys.path."""
+    folder = own_folder()
+    if OWN_PACKAGE in sys.modules or not folder or not (folder / "__init__.py").is_file():
+        return
+    spec = spec_from_file_location(OWN_PACKAGE, folder / "__init__.py")
+    assert spec and spec.loader
+    sys.modules[OWN_PACKAGE] = package = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(package)
+    except BaseException:
+        del sys.modules[OWN_PACKAGE]
+        raise
+
+
+def _import_modules_along(name: str) -> None:
+    """`resolve_name` would take a module whose own imports fail for one that does not exist."""
+    parts = name.split(".")
+    for length in range(1, len(parts)):
+        module = ".".join(parts[:length])
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            parent = sys.modules.get(module.rpartition(".")[0])
+            if error.name == module and hasattr(parent, parts[length - 1]):
+                return  # the rest of the name is attributes
+            raise
+
+
+def cause_of(error: Exception) -> str:
+    """An exception in one line, with the last line of the project's own code that led to it."""
+    text = f"{type(error).__name__}: {error}"
+    if folder := own_folder():
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if (file := Path(frame.filename)).is_relative_to(folder):
+                return f"{text} ({file.relative_to(folder.parent).as_posix()}, line {frame.lineno})"
+    return text

@@ -1,0 +1,148 @@
+"""Running the fits of a `kind: sklearn` model in several processes.
+
+Threads would not do, because other people's code may hold Python's lock or use global state. This
+process fits too, and starts at once. Its helpers take jobs as soon as they are ready, so a quick
+model never waits for one to start. `job.run` gives the same bytes in whichever process it runs.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+
+import psutil
+
+from digitlab.core.errors import DigitlabError
+from digitlab.training.job import Data, Fit, Job, run
+from digitlab.training.progress import Progress
+
+_UNSAFE_TO_FORK = {"cupy", "jax", "tensorflow", "torch"}  # a fork breaks their threads and GPUs
+
+
+def run_in_processes(
+    jobs: list[Job], data: Data, most_at_once: int, progress: Progress
+) -> list[Fit]:
+    # The fit that is kept goes first. Saving it takes time, which the other fits can use.
+    waiting = deque(sorted(range(len(jobs)), key=lambda index: not jobs[index].keep_model))
+    fits: dict[int, Fit] = {}
+
+    def take_jobs(fit: Callable[[Job], Fit]) -> None:
+        try:
+            while (index := _next(waiting)) is not None:
+                fits[index] = fit(jobs[index])
+                progress.update(index, 1)
+        finally:
+            waiting.clear()  # after a failure, nobody starts another
+
+    def keep_busy(helper: _HelperProcess) -> None:
+        if helper.wait_until_ready():
+            take_jobs(helper.fit)
+
+    in_debugger = sys.gettrace() is not None  # it can follow only this process
+    count = 0 if in_debugger else min(most_at_once, len(jobs)) - 1
+    with ThreadPoolExecutor(max(1, count)) as threads, ExitStack() as stack:
+        helpers = []
+        for _ in range(count):
+            helpers.append(_HelperProcess(data))
+            stack.callback(helpers[-1].stop)
+        futures = [threads.submit(keep_busy, helper) for helper in helpers]
+        take_jobs(lambda job: _fit(job, data))
+        for helper, future in zip(helpers, futures, strict=True):
+            if helper.is_ready:
+                future.result()
+    return [fits[index] for index in range(len(jobs))]
+
+
+def _next(waiting: deque[int]) -> int | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+def _fit(job: Job, data: Data) -> Fit:
+    return run(job, data, progress=lambda *_, **__: None, say=print)
+
+
+class _HelperProcess:
+    """Another process, which fits the jobs that it is sent, one at a time."""
+
+    def __init__(self, data: Data) -> None:
+        # A fork starts at once and shares the images. Windows has none, and on macOS it is unsafe.
+        forks = sys.platform == "linux" and not _UNSAFE_TO_FORK & sys.modules.keys()
+        start = (
+            multiprocessing.get_context("fork") if forks else multiprocessing.get_context("spawn")
+        )
+        self._connection, theirs = multiprocessing.Pipe()
+        self._data_to_send = None if forks else data
+        self._process = start.Process(target=_serve, args=(theirs, data if forks else None))
+        self._process.start()
+        theirs.close()
+        self.is_ready = False
+
+    def wait_until_ready(self) -> bool:
+        """False if it was stopped first, or could not start. The others then do its share."""
+        with suppress(EOFError, OSError):
+            self._connection.send(self._data_to_send)
+            self.is_ready = self._connection.recv()
+        return self.is_ready
+
+    def fit(self, job: Job) -> Fit:
+        try:
+            self._connection.send(job)
+            result: Fit | Exception = self._connection.recv()
+        except (EOFError, OSError) as error:
+            raise DigitlabError(
+                "the process that fitted a fold ended without an answer. If memory ran out, set "
+                "DIGITLAB_WORKERS=1."
+            ) from error
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def stop(self) -> None:
+        _kill_descendants(self._process.pid)
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(connection: Connection, inherited: Data | None) -> None:
+    """The life of a helper."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops us
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # and not the parent's progress bar
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(EOFError, OSError):  # the parent was killed
+        data = connection.recv() or inherited
+        assert data
+        connection.send(True)
+        while True:
+            job = connection.recv()
+            result: Fit | Exception
+            try:
+                result = _fit(job, data)
+            except (DigitlabError, MemoryError) as error:
+                result = error
+            print(end="", flush=True)  # what the estimator printed, before we are stopped
+            connection.send(result)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    _kill_descendants(os.getpid())
+    os._exit(1)
+
+
+def _kill_descendants(process: int | None) -> None:
+    """An estimator with `n_jobs` may have started processes of its own."""
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(process).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
