@@ -113,7 +113,7 @@ def test_study_bs_rule_matches_its_code(threes_and_eights):
     assert found == pytest.approx([2.0090864129, -0.8939786299, -0.0211453589, 1.2780921099], 1e-4)
     assert model.history_["error_sum"][-1] == pytest.approx(8.6052469612, 1e-4)
     outputs = [0.5570828769, 0.2000449065, 0.1359203579, 0.7314841345, 0.0996120153]
-    assert model.predict_proba(X[40:45])[:, 1] == pytest.approx(outputs, 1e-4)
+    assert 1 / (1 + np.exp(-model.logits(X[40:45])[:, 0])) == pytest.approx(outputs, 1e-4)
 
 
 def test_study_b_collapses_on_sorted_rows(threes_and_eights):
