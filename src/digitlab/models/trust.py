@@ -15,9 +15,7 @@ from digitlab.models.user_code import OWN_PACKAGE, import_named, is_own, own_fol
 
 # What scikit-learn's classifiers and transformers keep inside them, by module.
 _LISTED = {
-    "builtins": "dict object",
-    "collections": "OrderedDict",
-    "numpy": "dtype",
+    "numpy": "dtype max mean median min",
     "scipy.sparse._csc": "csc_array csc_matrix",
     "scipy.sparse._csr": "csr_array csr_matrix",
     "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
@@ -55,8 +53,8 @@ def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
     unlisted = [name for name in names if name not in LISTED]
     refused = [name for name in unlisted if not is_own(name)]
     if unlisted and not refused:
-        project_code = _project_code(unlisted, origin)
-        refused = [name for name in unlisted if not _is_defined_in(project_code, name)]
+        _require_project(unlisted, origin)
+        refused = [name for name in unlisted if not _is_defined_there(name)]
     if refused:
         raise DigitlabError(
             f"it holds {', '.join(refused)}, which digitlab does not trust: only listed classes "
@@ -65,21 +63,24 @@ def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
     return skops.io.loads(archive, trusted=names)
 
 
-def _project_code(needed: list[str], origin: Path | None) -> Path:
+def _require_project(needed: list[str], origin: Path | None) -> None:
+    """Make sure that custom/ is that of the working directory's project, and not the model's."""
     folder = own_folder()
     if not folder or (origin and folder.is_relative_to(origin.resolve())):
         raise DigitlabError(
             f"it needs {', '.join(needed)}. Work in the folder of the project that has this in "
             f"its {OWN_PACKAGE}/."
         )
-    return folder
+    places = getattr(import_named(OWN_PACKAGE), "__path__", [])
+    if {Path(place).resolve() for place in places} != {folder.resolve()}:
+        raise DigitlabError(
+            f"it needs {', '.join(needed)}, but this process has imported another {OWN_PACKAGE} "
+            "than this project's. Load the model in a new process."
+        )
 
 
-def _is_defined_in(folder: Path, name: str) -> bool:
-    """False for what a file there has merely imported, such as os.system."""
+def _is_defined_there(name: str) -> bool:
+    """False for what a file in custom/ has merely imported, such as os.system."""
     module, _, attribute = name.rpartition(".")
-    package = import_named(OWN_PACKAGE)
-    if folder.resolve() not in [Path(path).resolve() for path in getattr(package, "__path__", [])]:
-        return False  # a package of the same name, from elsewhere on sys.path
     found = import_named(f"{module}:{attribute}")
     return (inspect.isclass(found) or inspect.isfunction(found)) and found.__module__ == module

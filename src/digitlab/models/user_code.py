@@ -8,7 +8,8 @@ import sys
 import threading
 import traceback
 from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -17,6 +18,7 @@ from typing import Any
 from digitlab.core.errors import DigitlabError
 
 OWN_PACKAGE = "custom"
+_HOW_TO_NAME = "Name a class such as sklearn.svm.SVC, or custom.my_file.MyClassifier."
 _importing = threading.RLock()  # a cluster's worker imports in one thread and forgets in another
 
 
@@ -58,17 +60,21 @@ def import_named(name: str) -> Any:
                 _import_modules_along(name)
             return resolve_name(name)
     except Exception as error:  # a module's code can raise anything
-        raise DigitlabError(f"cannot import {name}. {cause_of(error)}") from error
+        frames = traceback.extract_tb(error.__traceback__)
+        in_a_module = isinstance(error, SyntaxError) or any(f.name == "<module>" for f in frames)
+        remedy = "" if in_a_module else f". {_HOW_TO_NAME}"
+        raise DigitlabError(f"cannot import {name}. {cause_of(error)}{remedy}") from error
 
 
 def _import_own_package() -> None:
     """Import it by its place, since a notebook or script may not have the project on sys.path."""
     folder = own_folder()
-    if OWN_PACKAGE in sys.modules or not folder or not (folder / "__init__.py").is_file():
+    if OWN_PACKAGE in sys.modules or not folder:
         return
-    spec = spec_from_file_location(OWN_PACKAGE, folder / "__init__.py")
-    assert spec and spec.loader
+    spec = PathFinder.find_spec(OWN_PACKAGE, [str(folder.parent)])
+    assert spec
     sys.modules[OWN_PACKAGE] = package = module_from_spec(spec)
+    assert spec.loader
     try:
         spec.loader.exec_module(package)
     except BaseException:

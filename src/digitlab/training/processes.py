@@ -19,6 +19,7 @@ from multiprocessing.connection import Connection
 import psutil
 
 from digitlab.core.errors import DigitlabError
+from digitlab.models.classifier import Classifier
 from digitlab.training.job import Data, Fit, Job, run
 from digitlab.training.progress import Progress
 
@@ -41,7 +42,7 @@ def run_in_processes(
             waiting.clear()  # after a failure, nobody starts another
 
     def keep_busy(helper: _HelperProcess) -> None:
-        if helper.wait_until_ready():
+        if helper.wait_until_ready(jobs[0].model):
             take_jobs(helper.fit)
 
     in_debugger = sys.gettrace() is not None  # it can follow only this process
@@ -86,10 +87,10 @@ class _HelperProcess:
         theirs.close()
         self.is_ready = False
 
-    def wait_until_ready(self) -> bool:
+    def wait_until_ready(self, model: Classifier) -> bool:
         """False if it was stopped first, or could not start. The others then do its share."""
         with suppress(EOFError, OSError):
-            self._connection.send(self._data_to_send)
+            self._connection.send((model, self._data_to_send))
             self.is_ready = self._connection.recv()
         return self.is_ready
 
@@ -118,8 +119,9 @@ def _serve(connection: Connection, inherited: Data | None) -> None:
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # and not the parent's progress bar
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):  # the parent was killed
-        data = connection.recv() or inherited
-        assert data
+        model, sent = connection.recv()
+        data = sent or inherited
+        model.validated()  # this imports its libraries, which no job should have to wait for
         connection.send(True)
         while True:
             job = connection.recv()
