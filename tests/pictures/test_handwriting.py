@@ -9,6 +9,7 @@ import pytest
 import scenes
 from photos import write_photos
 from PIL import Image, ImageDraw
+from scipy.special import softmax
 
 from digitlab import MLP, load_dataset, load_model, save_model
 from digitlab.readers import Hints
@@ -29,7 +30,8 @@ def saved(mnist, tmp_path_factory):
 def hand(mnist, saved):
     """It writes digits that the model is sure of, so that a mistake is the preparation's."""
     images, labels = mnist.images[50000:51000], mnist.labels[50000:51000]
-    sure = saved.model.predict_proba(images)[np.arange(1000), labels] > 0.8
+    uncalibrated = softmax(saved.model.logits(images), axis=1)
+    sure = uncalibrated[np.arange(1000), labels] > 0.8
     return scenes.Hand(images[sure], labels[sure], seed=0)
 
 

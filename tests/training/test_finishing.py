@@ -99,4 +99,4 @@ def test_class_weights_by_number_go_through_dvc(project):
     project.run("dvc", "repro")
     after = project.json("metrics/tasks/pair.json")["models"]["pair_nb"]["scores"]
     assert after["recall"] > before["recall"] and after["precision"] < before["precision"]
-    assert "class_weight" in project.run("digitlab", "compare", "HEAD", "workspace")
+    assert "1000000" in project.run("digitlab", "compare", "HEAD", "workspace")
