@@ -118,6 +118,18 @@ def test_an_archive_keeps_shared_arrays_and_holds_no_time_or_order_of_a_set():
     assert first is second and first is not equal and rest == [b"bytes", {0, 8}]
 
 
+def test_arguments_that_json_cannot_hold_and_the_threshold_are_kept(digits, tmp_path):
+    X, y = digits[0], np.where(digits[1] == 4, 4, 1)
+    arguments = {"C": np.inf, "class_weight": {1: 1.0, 4: 3.0}}
+    name = "sklearn.linear_model.LogisticRegression"
+    model = External(estimator=name, arguments=arguments, decision_threshold=0.99999).fit(X, y)
+    save_model(model, tmp_path)
+    loaded = load_model(tmp_path)
+    assert loaded.get_params() == model.get_params()
+    assert (loaded.predict(X) == model.predict(X)).all()
+    assert (loaded.predict(X) != loaded.classifier_.predict(X.reshape(len(X), -1) / 255)).any()
+
+
 def test_every_listed_name_exists():
     assert all(callable(import_named(name)) for name in LISTED)
 
@@ -136,7 +148,7 @@ def test_an_unlisted_function_is_refused_by_name_whatever_its_library(function, 
 
 def test_loading_does_not_call_what_the_params_name(digits, tmp_path):
     save_model(External(estimator="sklearn.svm.SVC").fit(*digits), tmp_path)
-    arguments = {"name": str(tmp_path / "called")}
+    arguments = json.dumps({"name": str(tmp_path / "called")})
     edit_description(tmp_path, params={"estimator": "os.makedirs", "arguments": arguments})
     assert load_model(tmp_path).score(*digits) > 0.9
     assert not (tmp_path / "called").exists()
@@ -149,6 +161,21 @@ def test_what_custom_has_only_imported_is_not_trusted(custom):
     system.__module__ = "custom.mine"
     with pytest.raises(DigitlabError, match=r"holds custom\.mine\.system,"):
         load_trusted(reproducible_dump(system))
+
+
+def test_a_lambda_is_refused_when_saving_and_a_named_function_is_not(custom, digits, tmp_path):
+    (custom / "steps.py").write_text(
+        "from sklearn import pipeline, preprocessing, svm\n"
+        "def square(x): return x * x\n"
+        "def make(named):\n"
+        "  step = preprocessing.FunctionTransformer(square if named else lambda x: x * x)\n"
+        "  return pipeline.make_pipeline(step, svm.SVC())"
+    )
+    model = External(estimator="custom.steps.make", arguments={"named": False})
+    with pytest.raises(DigitlabError, match=r"cannot be saved: it holds custom\.steps\.<lambda>"):
+        save_model(model.fit(*digits), tmp_path / "model")
+    save_model(model.set_params(arguments={"named": True}).fit(*digits), tmp_path / "model")
+    assert load_model(tmp_path / "model").score(*digits) > 0.9
 
 
 def test_own_classes_come_from_the_project_and_never_from_the_models_folder(

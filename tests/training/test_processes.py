@@ -1,6 +1,5 @@
 """The folds of a model of kind sklearn: in processes, on a cluster, and when they go wrong."""
 
-import os
 import sys
 import time
 from pathlib import Path

@@ -37,8 +37,8 @@ def pack(estimator: Any, probes: Array) -> PackedEstimator:
             raise DigitlabError("a saved copy gives other answers.")
     except Exception as error:  # the estimator's own code can raise anything
         raise DigitlabError(
-            f"the model cannot be saved: {_reason(error)} Write a class in the project's custom/ "
-            "that keeps what it learns as NumPy arrays, as docs/own-models.md shows."
+            f"the model cannot be saved: {_reason(error)} Let a class in the project's custom/ "
+            "keep what it learns as NumPy arrays, as docs/own-models.md shows."
         ) from error
     return PackedEstimator(archive, probes, answers, _versions(_libraries_of(estimator)))
 
@@ -80,8 +80,9 @@ def _agree(found: Array, saved: Array) -> bool:
 
 
 def _reason(error: Exception) -> str:
-    reason = str(error) if isinstance(error, DigitlabError) else cause_of(error)
-    return reason.rstrip(".") + "."
+    if isinstance(error, DigitlabError):
+        return str(error).rstrip(".") + "."
+    return f"skops cannot restore it as a working model ({cause_of(error)})."
 
 
 def _libraries_of(estimator: Any) -> set[str]:

@@ -121,14 +121,26 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
 
 
 def _stored_params(template: Classifier) -> dict[str, Any]:
-    """A mapping of class weights goes in as pairs, because JSON's keys can only be text."""
+    """JSON has only text for keys, and no infinity.
+
+    So a mapping of class weights goes in as pairs, and an estimator's arguments as a line of YAML.
+    """
     params = template.get_params()
+    if isinstance(template, External):
+        import yaml  # here, so that no other kind waits for it
+
+        line = yaml.safe_dump(template.arguments, default_flow_style=True, sort_keys=False)
+        params["arguments"] = line.strip()
     if isinstance(params.get("class_weight"), dict):
         params["class_weight"] = list(params["class_weight"].items())
     return params
 
 
 def _loaded_params(params: dict[str, Any]) -> dict[str, Any]:
+    if "arguments" in params:
+        import yaml
+
+        return params | {"arguments": yaml.safe_load(params["arguments"])}
     if isinstance(params.get("class_weight"), list):
         return params | {"class_weight": dict(params["class_weight"])}
     return params
@@ -143,10 +155,8 @@ def _with_stored_rule(model: Classifier, description: Mapping[str, Any]) -> Clas
 
 def _load_estimator(folder: Path, description: dict[str, Any], arrays: dict[str, Array]) -> Any:
     file = folder / _ARCHIVE
-    if (
-        not file.is_file()
-        or digest(archive := file.read_bytes()) != description["estimator_checksum"]
-    ):
+    archive = file.read_bytes() if file.is_file() else b""
+    if digest(archive) != description["estimator_checksum"]:
         raise _damaged(file, "it is missing, or fails its checksum")
     packed = PackedEstimator(archive, arrays["probes"], arrays["answers"], description["libraries"])
     return unpack(packed, folder)

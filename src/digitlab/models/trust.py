@@ -57,8 +57,8 @@ def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
         refused = [name for name in unlisted if not _is_defined_there(name)]
     if refused:
         raise DigitlabError(
-            f"it holds {', '.join(refused)}, which digitlab does not trust: only listed classes "
-            f"and those defined in the project's {OWN_PACKAGE}/ are loaded."
+            f"it holds {', '.join(refused)}, which digitlab does not trust: it loads only listed "
+            f"classes, and what is defined at the top level of a file in {OWN_PACKAGE}/."
         )
     return skops.io.loads(archive, trusted=names)
 
@@ -80,7 +80,7 @@ def _require_project(needed: list[str], origin: Path | None) -> None:
 
 
 def _is_defined_there(name: str) -> bool:
-    """False for what a file in custom/ has merely imported, such as os.system."""
+    """At the top of a file in custom/: not a lambda, nor something imported, such as os.system."""
     module, _, attribute = name.rpartition(".")
-    found = import_named(f"{module}:{attribute}")
+    found = getattr(import_named(f"{module}:"), attribute, None)
     return (inspect.isclass(found) or inspect.isfunction(found)) and found.__module__ == module

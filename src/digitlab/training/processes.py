@@ -120,7 +120,7 @@ def _serve(connection: Connection, inherited: Data | None) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):  # the parent was killed
         model, sent = connection.recv()
-        data = sent or inherited
+        data: Data = inherited or sent
         model.validated()  # this imports its libraries, which no job should have to wait for
         connection.send(True)
         while True:
