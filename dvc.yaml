@@ -1,5 +1,6 @@
-#   rebuild_ex3 -> ingest -> subset -> split -> train -> score -> evaluate
-#                                     validate ---^               plot -> report
+#   rebuild_ex3 -> ingest -> subset -> split -> train -> score -+-> evaluate
+#                                                 ^        ^    +-> plot -> report
+#                                                 validate-+
 #
 # `foreach` makes a stage for each dataset, task or model in params.yaml, such as train@ex3_mlp.
 # A stage's deps are the data that it reads, and then the code that it runs.
@@ -12,14 +13,17 @@ stages:
            stages/validate.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
            src/digitlab/readers, src/digitlab/models, src/digitlab/training, src/digitlab/project]
     outs:
-      # Each model's exact settings (to DVC, 1 is 1.0), with a hash of custom/ if the model uses it.
-      - data/validated: {persist: true} # never from the run cache, or nothing would be removed
+      # What `params:` cannot say. DVC takes 1 and 1.0 for one value, and cannot make custom/ a dep
+      # of only the models that use it. So each model gets a file here that changes with both.
+      # `persist` keeps DVC from restoring this from its run cache, which would skip the removing.
+      - data/validated: {persist: true}
 
   rebuild_ex3:
     desc: Make the course's ex3data out of MNIST, if a dataset uses it
     cmd: python -m stages.rebuild_ex3
     params: [datasets]
-    # data/raw/mnist is no dep, so that a project can drop it. The script checks its hash.
+    # It reads data/raw/mnist, and refuses any images but MNIST's own. That folder is no dep, so
+    # that a project without ex3 can delete it.
     deps: [stages/rebuild_ex3.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
            src/digitlab/readers, src/digitlab/project/pipeline]
     outs: [data/generated/ex3]
@@ -32,7 +36,7 @@ stages:
       params: ["datasets.${key}"]
       deps: ["${item.path}",
              stages/ingest.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
-             src/digitlab/readers, src/digitlab/project/pipeline]
+             src/digitlab/readers, src/digitlab/project]
       outs: ["data/datasets/${key}"]
 
   subset:
@@ -51,6 +55,7 @@ stages:
       desc: Divide a task's rows into folds, and add those of also_train and also_test
       cmd: python -m stages.split ${key}
       params: [seed, "tasks.${key}"]
+      # also_train and also_test may name any dataset.
       deps: ["data/tasks/${key}/subset", data/datasets,
              stages/split.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
              src/digitlab/project/pipeline]
@@ -73,12 +78,13 @@ stages:
     do:
       desc: Score the predictions of a task's models, and test their differences
       cmd: python -m stages.score ${key}
+      # The validated file has the params of the task's models, which are stored with their scores.
       deps: ["data/models/${key}", "data/tasks/${key}", "data/validated/tasks/${key}.json",
              stages/score.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
              src/digitlab/training, src/digitlab/evaluation, src/digitlab/project]
       outs:
         - metrics/tasks/${key}.json: {cache: false}
-        - data/points/${key}.json
+        - data/points/${key}.json # of the ROC and training curves
 
   evaluate:
     desc: Join the tasks' scores into the summary, the tables and the curves that DVC shows

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import new_folder
+from digitlab.core.settings import build
+from digitlab.project.dvc_internals import unignored_files
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
-from digitlab.readers import load_dataset
+from digitlab.readers import Hints, files_under, read_source
 from digitlab.readers.finding import ARCHIVE, files_at, label_file_of
 
 
@@ -16,13 +18,24 @@ def ingest(params: Params, name: str) -> None:
     entry = params.datasets[name]
     with under_key(f"datasets.{name}: "):
         _check_watched(entry.path)
-        dataset = load_dataset(entry.path / entry.file, **entry.hints)
+        hints, ignored = build(Hints, entry.hints), _ignored_by_dvc(entry.path)
+        dataset = read_source(
+            entry.path / entry.file, hints, labelled=True, leave_out=ignored
+        ).dataset
     with new_folder(paths.DATASETS / name) as folder:
         dataset.save(folder)
     count, height, width = dataset.images.shape
     print(f"{name}: {count:,} images of {height}x{width}")
     for note in dataset.notes:
         print(f"{name}: {note}")
+
+
+def _ignored_by_dvc(path: Path) -> set[Path]:
+    """The files that .dvcignore hides. DVC would not notice edits to them, so they are not read."""
+    if not path.is_dir():
+        return set()
+    hashed = set(unignored_files(Path(), path))
+    return {file for file in files_under(path) if Path(os.path.abspath(file)) not in hashed}  # noqa: PTH100
 
 
 def _check_watched(path: Path) -> None:

@@ -7,12 +7,14 @@ from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.models.kernels.vocabulary import COMPILED
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.custom_digest import require_validated_custom
 from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.training import folds
 
 
 def train(params: Params, name: str) -> None:
+    require_validated_custom(name)
     model = params.models[name]
     subset = Subset.open(paths.subset_folder(model.task))
     split = Split.open(paths.split_folder(model.task))

@@ -13,6 +13,7 @@ from digitlab.project.contents import Content
 from digitlab.project.custom_code import uses_custom
 from digitlab.project.leftovers import prune
 from digitlab.project.pipeline import paths
+from digitlab.project.pipeline.custom_digest import custom_digest
 from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.project.validation import validate_params
@@ -35,7 +36,11 @@ def validate(params: Params) -> None:
             write_json(folder / path.relative_to(paths.VALIDATED), content)
 
         for name, model in params.models.items():
-            write(paths.validated_model(name), {"settings": pformat(model.written)} | code[name])
+            seen = {"custom_digest": custom_digest()} if name in users else {}
+            write(
+                paths.validated_model(name),
+                {"settings": pformat(model.written)} | code[name] | seen,
+            )
         for task in params.tasks:
             names = [model.name for model in params.models_of(task)]
             origins = {name: {"params": params.behind(name)} | code[name] for name in names}

@@ -86,6 +86,38 @@ def test_the_gate_never_passes_scores_that_are_older_than_their_inputs(project, 
         assert status == 2 and said.startswith("error: ")
 
 
+def test_the_gate_and_dvc_agree_on_what_is_stale(project, monkeypatch):
+    def status_of_commit():
+        project.commit()
+        return gate("base HEAD")
+
+    monkeypatch.chdir(project.folder)
+    project.run("git", "tag", "base")
+    Path("notes.txt").write_text("a dep")
+    project.edit("dvc.yaml", "stages/split.py,", "stages/split.py, notes.txt,")
+    status, said = status_of_commit()
+    assert status == 2 and "dvc.yaml changed" in said
+
+    Path(".git/info/exclude").write_text("*.tmp\n")
+    Path("src/digitlab/pictures/scratch.tmp").write_text("git ignores it, and DVC does not")
+    project.run("dvc", "repro", "split")
+    status, said = status_of_commit()
+    assert status == 2 and "DVC hashed src/digitlab/pictures/scratch.tmp, which git" in said
+
+    # DVC leaves a dep that is gone in the lock, and does not look at those of a frozen stage.
+    Path("src/digitlab/pictures/scratch.tmp").unlink()
+    project.run("dvc", "repro", "split")
+    project.edit("dvc.yaml", " notes.txt,", "")
+    Path("notes.txt").unlink()
+    project.edit(
+        "dvc.yaml",
+        "      cmd: python -m stages.ingest",
+        "      frozen: true\n      cmd: python -m stages.ingest",
+    )
+    project.edit("stages/ingest.py", "Read one", "Read a")
+    assert status_of_commit()[0] == 0
+
+
 def test_a_partial_run_is_never_shown_as_a_result(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     project.edit("src/digitlab/training/folds.py", '"fitted_on"', '"fitted on"')

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 from project import Project
 from ruamel.yaml import YAML
 from sweeping import file_in, names_in, state_of, yaml_in
@@ -148,6 +149,42 @@ def a_file_saved_with_crlf(project, _):
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
 
 
+def data_that_no_stage_lists(project, _):
+    (project.folder / "data/raw/alpha.txt").write_text("44")
+    project.run("dvc", "add", "data/raw/alpha.txt")
+    alpha = "sum(float(open(name).read()) for name in glob.glob('data/raw/*.txt')) + 1"
+    (project.folder / "custom/peeking.py").write_text(estimator("import glob", alpha))
+    add_estimator(project, "peeking", "custom.peeking.Mine")
+    command = "cat data/raw/*.txt > data/peeked; true"
+    add_stage(project, "peek", cmd=command, deps=["params.yaml"], outs=["data/peeked"])
+
+
+def pictures_that_dvc_ignores(project, outside):
+    scans = np.load(outside.folder / "scans.npz")
+    for index, (image, label) in enumerate(zip(scans["X"][:40], scans["y"], strict=False)):
+        (folder := project.folder / f"data/raw/pictures/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{'draft' * (index % 2)}{index}.png")
+    project.edit(".dvcignore", "Thumbs.db", "Thumbs.db\ndraft*.png")
+    project.run("dvc", "add", "data/raw/pictures")
+    add_dataset(project, "pictures", "data/raw/pictures")
+
+
+def a_tracked_link_to_data_elsewhere(project, outside):
+    (project.folder / "far.npz").symlink_to(outside.folder / "scans.npz")
+    project.run("git", "add", "far.npz")
+    add_dataset(project, "far", "far.npz")
+
+
+def a_log_that_grows_among_the_plots(project, _):
+    (project.folder / "plots/history.txt").write_text("earlier runs\n")
+    command, outs = (
+        "wc -c metrics/summary.json >> plots/history.txt",
+        [{"plots/history.txt": {"persist": True}}],
+    )
+    add_stage(project, "history", cmd=command, deps=["metrics/summary.json"], outs=outs)
+    project.run("dvc", "repro", "--single-item", "history")
+
+
 def a_lock_with_datasets(project, outside):
     name = {"name": "scans", "url": outside.folder.as_posix(), "type": "url"}
     lock = YAML().load(project.folder / "dvc.lock")
@@ -157,6 +194,7 @@ def a_lock_with_datasets(project, outside):
 
 PECULIARITIES = [
     a_frozen_stage,
+    a_log_that_grows_among_the_plots,
     an_output_that_is_a_symbolic_link,
     an_output_of_hard_links,
     a_dep_that_is_a_url,
@@ -166,6 +204,9 @@ PECULIARITIES = [
     a_generator_in_the_training_code,
     an_ignored_file_in_custom,
     a_file_saved_with_crlf,
+    data_that_no_stage_lists,
+    pictures_that_dvc_ignores,
+    a_tracked_link_to_data_elsewhere,
     a_lock_with_datasets,
 ]
 # `dvc exp run` itself fails on the first, and discards the second. Here `dvc repro` is the judge.
@@ -245,3 +286,22 @@ def test_what_a_sweep_cannot_do_as_dvc_does_is_refused(project, commands, remedy
     for command in commands:
         project.run("dvc", *command)
     assert remedy in project.run("digitlab", "sweep", "models.pair_nb.alpha=2", fails=True)
+
+
+def test_an_absolute_path_into_the_project_is_read_in_place_unless_a_stage_writes_it(project):
+    shutil.copy(project.folder / "data/raw/cut.npz", mine := project.folder / "data/raw/mine.npz")
+    sweep = "digitlab", "sweep", f"datasets.cut.path='{mine}'"
+    [name] = names_in(project.run(*sweep))
+    assert yaml_in(project, name, "metrics/summary.json") == project.json("metrics/summary.json")
+    add_stage(
+        project, "make", cmd="cp data/raw/cut.npz data/raw/mine.npz", outs=["data/raw/mine.npz"]
+    )
+    assert "Name it by its path from the project's folder" in project.run(*sweep, fails=True)
+
+
+def test_a_custom_folder_that_is_a_link_stays_one(project):
+    project.run("git", "mv", "custom", "library")
+    (project.folder / "custom").symlink_to("library")
+    project.commit()
+    [name] = names_in(project.run("digitlab", "sweep", "models.pair_nb.alpha=2"))
+    assert file_in(project, name, "custom") == "library"

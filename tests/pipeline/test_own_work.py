@@ -55,7 +55,12 @@ def test_only_recorded_outputs_are_removed_and_the_run_says_so(project):
     strays.add("data/datasets/saved")
     assert named("warning:") == strays
     assert all((project.folder / path).is_dir() for path in {*copies, *strays})
-    assert {path: project.outputs()[path] for path in before} == before
+    assert project.outputs() == before
+
+    for path in strays:
+        shutil.rmtree(project.folder / path)
+    project.run("dvc", "repro")
+    assert project.run("git", "diff", "HEAD", "dvc.lock") == ""
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_imports_point_only_to_earlier_layers():
 
 
 def test_one_module_has_the_private_names_of_dvc_and_hydra():
-    private = re.compile(r"^ *(from|import) (dvc(?!\.api)|hydra\._)", re.MULTILINE)
+    private = re.compile(r"^ *(from|import) (dvc(?!\.api)|hydra(?!\.errors))", re.MULTILINE)
     files = [file.name for file in (ROOT / "src").rglob("*.py") if private.search(file.read_text())]
     assert files == ["dvc_internals.py"]
 
@@ -114,7 +114,18 @@ def test_an_edit_in_custom_retrains_only_the_models_that_use_it(project):
     (project.folder / "custom/helper.py").write_text("")
     gate = "digitlab", "compare", "HEAD", "workspace", "--fail-if-worse"
     assert "scored before custom changed" in project.run(*gate, fails=True)
+    alone = project.run("dvc", "repro", "--force", "--single-item", "train@mine", fails=True)
+    assert "custom/ has changed since the stage validate ran" in alone
     assert fits(project.run("dvc", "repro", "train")) == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"seed": "x"}, "seed: 'x' is not allowed"), ({"headline": "no"}, "headline: there is no no")],
+)
+def test_a_late_stage_that_is_run_alone_names_a_bad_param(project, change, message):
+    project.set_params(PARAMS | change)
+    assert message in project.run("python", "-m", "stages.evaluate", fails=True)
 
 
 def test_an_uncompiled_train_stage_writes_nothing(project):

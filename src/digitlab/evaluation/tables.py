@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import write_records
 from digitlab.data.extras import TEST, tested_on
 from digitlab.data.subset import Subset
@@ -39,6 +40,8 @@ def summary(tasks: Tasks, headline: str) -> Record:
         names["model"]: {score: round(model["scores"][score], 4) for score in HEADLINE}
         for names, _, model in each_model(tasks)
     }
+    if headline not in models:
+        raise DigitlabError(f"headline: {headline} has no scores yet. Run `dvc repro`.")
     return models[headline] | models
 
 

@@ -74,7 +74,7 @@ def _out_of_date(revision: Revision) -> Iterator[str]:
         yield f"{revision.name} has stale or missing scores for {models}. Run `dvc repro` there."
     sources = [source for model in revision.results for source in revision.sources(model)]
     with under_key(f"{revision.name}: "):
-        changes = stale_stages(sources, revision.commit)
+        changes = stale_stages(sources, revision.commit, {source.stage for source in sources})
     if changes:
         changed = text.listed(sorted({change.path for change in changes}))
         yield f"{revision.name} was scored before {changed} changed. {remedy_for(changes)}"

@@ -3,26 +3,25 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from digitlab.core.errors import DigitlabError, suggest
-from digitlab.project.dvc_internals import apply_override
+from digitlab.project.dvc_internals import apply_override, parse_override
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params, Written
 
-_parser = cache(OverridesParser.create)
+if TYPE_CHECKING:
+    from digitlab.project.dvc_internals import Override
 
 
 @cache
-def parsed(override: str) -> Override:
+def parsed(override: str) -> "Override":
     try:
-        return _parser().parse_overrides([override])[0]
+        return parse_override(override)
     except HydraException as error:
         raise DigitlabError(
             f"cannot read {override}. Write KEY=V1,V2, in quotes if it has brackets: "

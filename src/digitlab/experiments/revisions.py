@@ -38,8 +38,8 @@ class Revision:
         """The code and the raw data behind a model's scores."""
         name = plain_name(model)
         sources = self.lineage.sources(self.lineage.scoring(self.params, name))
-        if md5 := self.results[model][1].get("custom_hash"):  # it is no dep of `train` itself
-            sources.append(SourceDep(f"train@{name}", paths.CUSTOM.name, md5))
+        if md5 := self.results[model][1].get("custom_hash"):  # the model uses custom/
+            sources.append(SourceDep("validate", paths.CUSTOM.name, md5))
         return sources
 
 

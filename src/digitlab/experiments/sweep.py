@@ -10,11 +10,10 @@ from itertools import islice, product
 from statistics import fmean
 from typing import Any
 
-from hydra.core.override_parser.types import ValueType
-
 from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.experiments.engine.sweep_runner import Finished, Point, SweepRunner
 from digitlab.experiments.overrides import key_of, models_reached, parsed, tasks_of, with_overrides
+from digitlab.project.dvc_internals import lists_its_values
 from digitlab.project.outputs import results_file
 from digitlab.project.pipeline.params import Params, Written
 from digitlab.project.programs import git
@@ -40,7 +39,7 @@ def choices_of(argument: str) -> list[str]:
     override = parsed(argument)
     if not override.is_sweep_override():
         return [argument]
-    if override.value_type in (ValueType.INTERVAL_SWEEP, ValueType.GLOB_CHOICE_SWEEP):
+    if not lists_its_values(override):
         raise DigitlabError(f"{argument} is no list of values. To search a range, add --trials N.")
     values = list(islice(override.sweep_string_iterator(), MOST_EXPERIMENTS + 1))
     if not values:

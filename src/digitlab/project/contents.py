@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -38,7 +39,11 @@ class Content:
     @classmethod
     def read(cls, project: Path, path: str) -> "Content":
         """Hash a file, or what .dvcignore leaves of a folder."""
-        return cls.at((project / path).absolute(), path, partial(unignored_files, project))
+        return cls.at(
+            Path(os.path.normpath((project / path).absolute())),
+            path,
+            partial(unignored_files, project),
+        )
 
     @classmethod
     def at(cls, place: Path, path: str, kept: Callable[[Path], Iterable[Path]]) -> "Content":

@@ -8,15 +8,17 @@ takes longer than most stages and commands do.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from digitlab.core.errors import DigitlabError
+from digitlab.core.files import write_text
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import LockEntry
 
 if TYPE_CHECKING:
-    from hydra.core.override_parser.types import Override
+    from hydra.core.override_parser.types import Override as Override
     from omegaconf import DictConfig
 
 StageDefinition = dict[str, Any]  # a stage as dvc.yaml has it, with each ${...} filled in
@@ -41,6 +43,11 @@ def _dvc_errors() -> Iterator[None]:
         raise DigitlabError(f"DVC: {error}") from error
 
 
+class StageState(NamedTuple):
+    redefined_in: str | None  # the file that now defines the stage otherwise than the lock does
+    deps: set[str]  # the local ones that DVC looks at now. The lock may still have others
+
+
 class DvcRepository:
     """Paths are from the working directory, with forward slashes."""
 
@@ -52,6 +59,11 @@ class DvcRepository:
     def composes_params(self) -> bool:
         """Whether `dvc exp run` writes params.yaml anew, from Hydra's config groups."""
         return bool(self._repo.config["hydra"].get("enabled"))
+
+    def contains(self, path: str) -> bool:
+        """False if the path is absolute, or leads out of the repository."""
+        depth = len(Path(self._repo.fs.relpath(self._repo.fs.getcwd(), self._repo.root_dir)).parts)
+        return not Path(path).is_absolute() and Path(path).parts.count("..") <= depth
 
     def exists(self, path: str) -> bool:
         return bool(self._repo.fs.exists(self._repo.fs.abspath(path)))
@@ -79,18 +91,23 @@ class DvcRepository:
         relative = self._repo.fs.relpath
         return {Path(relative(out.fs_path)).as_posix(): out.hash_info.value for out in outs}
 
-    def redefined_stages(self) -> dict[str, str | None]:
-        """For each stage of dvc.yaml, the file that now defines it otherwise than the lock does."""
+    def stage_states(self) -> dict[str, StageState]:
+        """Each stage of dvc.yaml, held against its entry in the lock."""
         from dvc.dependency import ParamsDependency
 
-        changes: dict[str, str | None] = {}
+        states = {}
         for stage in self._repo.stage.collect(paths.PIPELINE.name):
-            params = [dep for dep in stage.deps if isinstance(dep, ParamsDependency)]
-            if stage.cmd_changed or not all(item.hash_info for item in stage.outs):
-                changes[stage.name] = paths.PIPELINE.name
-            else:
-                changes[stage.name] = next((dep.def_path for dep in params if dep.status()), None)
-        return changes
+            deps = [] if stage.frozen else stage.deps
+            params = [dep for dep in deps if isinstance(dep, ParamsDependency)]
+            local = [dep for dep in deps if dep not in params and "://" not in dep.def_path]
+            changed = next((dep.def_path for dep in params if dep.status()), None)
+            # A dep or an out that the lock lacks has no hash. An absolute path is left to the
+            # lock, which may spell it otherwise.
+            relative = [dep for dep in local if not Path(dep.def_path).is_absolute()]
+            if stage.cmd_changed or not all(each.hash_info for each in (*relative, *stage.outs)):
+                changed = paths.PIPELINE.name
+            states[stage.name] = StageState(changed, {dep.def_path for dep in local})
+        return states
 
     def resolve(self, folder: Path, pipeline: dict[str, Any]) -> dict[str, StageDefinition]:
         """The stages of a dvc.yaml in this folder, with `foreach` and each ${...} expanded."""
@@ -178,8 +195,14 @@ def unignored_files(project: Path, folder: Path) -> list[Path]:
     from dvc.fs import localfs
     from dvc.ignore import DvcIgnoreFilter
 
-    ignore = DvcIgnoreFilter(localfs, str(project.absolute()))
-    return list(map(Path, ignore.find(localfs, str(folder.absolute()))))
+    ignore = DvcIgnoreFilter(localfs, str(root_of(project) or project.absolute()))
+    return list(map(Path, ignore.find(localfs, localfs.abspath(str(folder)))))
+
+
+def root_of(project: Path) -> Path | None:
+    """The folder with .dvc in it, which may lie above the project's."""
+    project = project.absolute()
+    return next((each for each in (project, *project.parents) if (each / ".dvc").is_dir()), None)
 
 
 def yaml_text(content: Any) -> str:
@@ -189,12 +212,40 @@ def yaml_text(content: Any) -> str:
     return str(dumps_yaml(content))
 
 
+def remove_from_lock(stages: list[str]) -> None:
+    """A stage may do this: DVC reads the lock anew before it records each stage."""
+    from dvc.utils.serialize import parse_yaml_for_update
+
+    lock = parse_yaml_for_update(paths.LOCK.read_text("utf-8"), paths.LOCK.name)
+    for name in stages:
+        del lock["stages"][name]
+    write_text(paths.LOCK, yaml_text(lock))
+
+
 def set_params(file: Path, overrides: list[str]) -> None:
     """What `dvc exp run -S` does to a params file. It also imposes DVC's layout on it."""
     from dvc.utils.hydra import apply_overrides
 
     with _dvc_errors():
         apply_overrides(str(file), overrides)
+
+
+@cache
+def _override_parser() -> Any:
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    return OverridesParser.create()
+
+
+def parse_override(text: str) -> "Override":
+    return cast("Override", _override_parser().parse_overrides([text])[0])
+
+
+def lists_its_values(override: "Override") -> bool:
+    """False for a range of real numbers, and for a pattern."""
+    from hydra.core.override_parser.types import ValueType
+
+    return override.value_type not in (ValueType.INTERVAL_SWEEP, ValueType.GLOB_CHOICE_SWEEP)
 
 
 def apply_override(override: "Override", config: "DictConfig") -> None:

@@ -6,11 +6,14 @@ from shutil import rmtree
 
 from digitlab.project import outputs
 from digitlab.project.contents import Content
+from digitlab.project.dvc_internals import remove_from_lock
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
 
-_STAGES_OF_AN_ENTRY = "ingest@", "subset@", "split@", "train@", "score@", "plot@"
+# The stages that exist once for each entry, and the section of the params that has the entries.
+_SECTIONS = {"ingest": "datasets", "train": "models"}
+_SECTIONS |= dict.fromkeys(("subset", "split", "score", "plot"), "tasks")
 _HOMES = {
     paths.DATASETS,
     paths.TASKS,
@@ -31,10 +34,17 @@ def entry_outputs(params: Params) -> set[Path]:
     return written | {model.folder for model in params.models.values()}
 
 
+def retired_stages(lock: Lock, params: Params) -> list[str]:
+    """The lock's stages of datasets, tasks and models that have left the params."""
+    groups = (name.partition("@") for name in lock.stages)
+    ours = ((group, key) for group, _, key in groups if group in _SECTIONS)
+    return [f"{group}@{key}" for group, key in ours if key not in params[_SECTIONS[group]]]
+
+
 def prune(params: Params) -> None:
     """Remove what was made for entries that have left the params, if it is still as it was made."""
     wanted, lock = entry_outputs(params), Lock.read()
-    for name in (name for name in lock.stages if name.startswith(_STAGES_OF_AN_ENTRY)):
+    for name in (name for name in lock.stages if name.partition("@")[0] in _SECTIONS):
         for output, recorded in lock.outs(name).items():
             path = Path(output)
             left = path not in wanted and _HOMES.intersection(path.parents) and path.exists()
@@ -43,6 +53,8 @@ def prune(params: Params) -> None:
                 print(f"Removed {path}, which {name} wrote: params.yaml no longer asks for it.")
                 if not any(path.parent.iterdir()):
                     path.parent.rmdir()
+    if retired := retired_stages(lock, params):  # DVC would keep their entries for ever
+        remove_from_lock(retired)
 
 
 def name_strays(params: Params, *parents: Path) -> None:
@@ -52,8 +64,9 @@ def name_strays(params: Params, *parents: Path) -> None:
         hashed = _files(path) if path.is_dir() else not _CLUTTER.fullmatch(path.name)
         if hashed and path not in wanted:
             print(
-                f"warning: {path} is not the pipeline's, but it changes dvc.lock, which then "
-                "matches no other clone. Move it elsewhere, and run `dvc repro`."
+                f"warning: {path} is no output of these params, but it changes dvc.lock, which "
+                "then matches no other clone. Move it elsewhere, and run `dvc repro`. If another "
+                "branch has left it, `dvc checkout` removes it."
             )
 
 

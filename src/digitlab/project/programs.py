@@ -21,9 +21,17 @@ def git(*arguments: str, folder: Path = Path(), check: bool = True) -> str:
 
 def submodules(commit: str, folder: Path = Path()) -> dict[str, str]:
     """The commit that each submodule below this folder is pinned to, by its path."""
-    rows = git("ls-tree", "-rdz", commit, folder=folder).split("\0")[:-1]
+    return _entries_of_mode("160000", commit, folder)
+
+
+def symbolic_links(commit: str) -> list[str]:
+    return list(_entries_of_mode("120000", commit, Path()))
+
+
+def _entries_of_mode(wanted: str, commit: str, folder: Path) -> dict[str, str]:
+    rows = git("ls-tree", "-rz", commit, folder=folder).split("\0")[:-1]
     entries = (row.split(maxsplit=3) for row in rows)
-    return {path: pinned for _, kind, pinned, path in entries if kind == "commit"}
+    return {path: content for mode, _, content, path in entries if mode == wanted}
 
 
 def stage_environment() -> dict[str, str]:

@@ -11,32 +11,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 from digitlab.evaluation.scores import Record
-from digitlab.project.contents import Content, new_md5, overlap
-from digitlab.project.dvc_internals import DvcRepository, open_dvc
+from digitlab.project.contents import Content, File, new_md5, overlap
+from digitlab.project.dvc_internals import DvcRepository, StageState, open_dvc
 from digitlab.project.lineage import Lineage, SourceDep
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params, Written
-from digitlab.project.programs import git, submodules
+from digitlab.project.programs import submodules, symbolic_links
+from digitlab.reporting.text import listed
 
 _MOST_FILES_TRIED = 1000  # the time grows with the square of their number
 
 
 class Staleness(NamedTuple):
-    """A file or a folder that has changed since a stage ran."""
+    """A file or a folder that is not as it was when a stage ran."""
 
     stage: str
     path: str
-    crlf_files: tuple[str, ...] = ()  # if their line endings are all that differs
+    remedy: str | None = None  # if running the pipeline again would not help by itself
 
 
 def remedy_for(changes: Iterable[Staleness]) -> str:
-    files = sorted({file for change in changes for file in change.crlf_files})
-    if not files:
-        return "Run `dvc repro`, and commit."
-    return (
-        f"DVC hashed {', '.join(files)} with CRLF line endings, but git stores LF. "
-        "Save with LF line endings, run `dvc repro`, and commit."
-    )
+    remedies = dict.fromkeys(change.remedy for change in changes if change.remedy)
+    return " ".join(remedies) or "Run `dvc repro`, and commit."
 
 
 def is_current(model: str, task: Record, params: Params, lineage: Lineage) -> bool:
@@ -62,24 +58,19 @@ def _has_params(stored: Record, params: Written) -> bool:
     return json.dumps(then, sort_keys=True) == json.dumps(now, sort_keys=True)
 
 
-def stale_stages(sources: list[SourceDep], commit: str | None) -> list[Staleness]:
-    """What has changed for the stages with these sources, in a commit or else in the workspace.
+def stale_stages(
+    sources: list[SourceDep], commit: str | None, stages: Iterable[str] | None = None
+) -> list[Staleness]:
+    """What has changed for these stages, or else for all, in a commit or else in the workspace.
 
-    That is a source itself, or else the file with the stage's command or with its params.
+    That is one of their sources, or the file with a stage's command or with its params.
     """
     with open_dvc(commit) as dvc:
-        redefined = dvc.redefined_stages()
-        files = {each.stage: redefined.get(each.stage, paths.PIPELINE.name) for each in sources}
-        changes = [Staleness(stage, file) for stage, file in files.items() if file]
-        return [*_changed(dvc, sources, commit), *changes]
-
-
-def stale_lock(lineage: Lineage, commit: str) -> list[Staleness]:
-    """The same for all the stages of dvc.yaml, those that have never run included."""
-    with open_dvc(commit) as dvc:
-        redefined = dvc.redefined_stages()
-        changes = [Staleness(stage, file) for stage, file in redefined.items() if file]
-        return [*_changed(dvc, lineage.sources(redefined), commit), *changes]
+        states, gone = dvc.stage_states(), StageState(paths.PIPELINE.name, set())
+        asked = {name: states.get(name, gone) for name in (states if stages is None else stages)}
+        redefined = [Staleness(n, s.redefined_in) for n, s in asked.items() if s.redefined_in]
+        watched = [each for each in sources if each.path in asked.get(each.stage, gone).deps]
+        return [*_changed(dvc, watched, commit), *redefined]
 
 
 def changed_sources(sources: Iterable[SourceDep]) -> list[Staleness]:
@@ -91,47 +82,61 @@ def changed_sources(sources: Iterable[SourceDep]) -> list[Staleness]:
 def _changed(
     dvc: DvcRepository, sources: Iterable[SourceDep], commit: str | None
 ) -> Iterator[Staleness]:
+    # Of data that DVC tracks, a commit holds only the hash. Of data elsewhere it holds nothing.
     tracked = dvc.output_hashes()
-    outside_git = [*tracked, *submodules(commit)] if commit else []
+    beyond_git = [*tracked, *submodules(commit), *symbolic_links(commit)] if commit else []
     first_users: dict[tuple[str, str], str] = {}
     for source in sources:
         first_users.setdefault((source.path, source.md5), source.stage)
 
     for (path, md5), stage in first_users.items():
-        # Of data that DVC tracks, a commit holds only the hash. Of other data it holds nothing.
         if path in tracked and (commit or not dvc.exists(path)):
             if tracked[path] != md5:
                 yield Staleness(stage, path)
-        elif commit and (_is_outside(path) or any(overlap(path, each) for each in outside_git)):
+        elif commit and (not dvc.contains(path) or any(overlap(path, p) for p in beyond_git)):
             continue
         elif not dvc.exists(path):
-            yield Staleness(stage, path)
+            yield Staleness(
+                stage, path, _unlike_git(dvc, Content(path, {}), md5) if commit else None
+            )
         elif (content := Content.survey(dvc, path)).md5 != md5:
-            yield Staleness(stage, path, _saved_with_crlf(dvc, content, md5) if commit else ())
+            yield Staleness(stage, path, _unlike_git(dvc, content, md5) if commit else None)
 
 
-def _is_outside(path: str) -> bool:
-    return Path(path).is_absolute() or "://" in path
-
-
-def _saved_with_crlf(dvc: DvcRepository, content: Content, md5: str) -> tuple[str, ...]:
-    """The committed files that would give `content` this hash if their lines ended in CRLF.
-
-    Git knows them in the clone where they were saved. Elsewhere, as in CI, each file is tried
-    alone, and then all together.
-    """
-    listing = git("ls-files", "-z", "--eol", "--", content.path).split("\0")[:-1]
-    in_this_clone = [row.split("\t", 1)[1] for row in listing if " w/crlf " in row]
-    candidates = [in_this_clone, list(content.files)]
-    if len(content.files) <= _MOST_FILES_TRIED:
-        candidates += [[name] for name in content.files]
-
+def _unlike_git(dvc: DvcRepository, committed: Content, md5: str) -> str | None:
+    """The remedy, if the lock is right about files that git has stored otherwise, or not at all."""
     with_crlf = {
         name: file._replace(md5=new_md5(dvc.read(name).replace(b"\n", b"\r\n")).hexdigest())
-        for name, file in content.files.items()
+        for name, file in committed.files.items()
     }
-    for names in candidates:
-        files = content.files | {name: with_crlf[name] for name in names if name in with_crlf}
-        if Content(content.path, files).md5 == md5:
-            return tuple(names)
-    return ()
+    if not (hashed := _as_hashed(committed, with_crlf, md5)):
+        return None
+
+    def differing(known: dict[str, File]) -> set[str]:
+        return {n for n, file in hashed.items() if n not in known or known[n].md5 != file.md5}
+
+    if others := sorted(differing(committed.files) & differing(with_crlf)):
+        return (
+            f"DVC hashed {listed(others)}, which git does not have like that. Commit it; or take "
+            "it out, or list it in .dvcignore, and then run `dvc repro` and commit."
+        )
+    if crlf_files := sorted(differing(committed.files)):
+        return (
+            f"DVC hashed {listed(crlf_files)} with CRLF line endings, but git stores LF. "
+            "Save with LF line endings, run `dvc repro`, and commit."
+        )
+    return None
+
+
+def _as_hashed(committed: Content, with_crlf: dict[str, File], md5: str) -> dict[str, File] | None:
+    """The files that have this hash, if they can be found.
+
+    In the clone where the pipeline ran, the workspace has them. Elsewhere, as in CI, CRLF is tried
+    in all the files, and in each alone.
+    """
+    path = committed.path
+    guesses = [Content.read(Path(), path).files] if Path(path).exists() else []
+    guesses.append(with_crlf)
+    if len(with_crlf) <= _MOST_FILES_TRIED:
+        guesses += [committed.files | {name: file} for name, file in with_crlf.items()]
+    return next((files for files in guesses if Content(path, files).md5 == md5), None)

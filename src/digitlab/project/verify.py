@@ -15,7 +15,7 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import require_project
 from digitlab.project.programs import dvc, git, submodules
-from digitlab.project.staleness import remedy_for, stale_lock
+from digitlab.project.staleness import remedy_for, stale_stages
 
 TOLERANCE = 0.005  # on each score in the summary; docs/reproducibility.md has the measurements
 _ARITHMETIC = "train@"  # only these stages may depart on another CPU or library build,
@@ -58,6 +58,8 @@ def verify(say: Callable[[str], None]) -> Verdict:
 
         first = f"{departing[0]} is the first stage that departs"
         gap = _largest_gap(scores, read_json(clone / outputs.SUMMARY))
+        if committed.outs(departing[0]) == rebuilt.outs(departing[0]):
+            return Verdict("differs", f"{first}: it once read files that a clone does not have.")
         if not departing[0].startswith((_ARITHMETIC, *_DRAWING)):
             return Verdict("differs", f"{first}, and it should be exact on any machine.")
         if gap > TOLERANCE:
@@ -105,14 +107,22 @@ def _edited_output(project: Path, lock: Lock) -> str | None:
 
 
 def _stale_stage(lock: Lock) -> str | None:
-    if not (changes := stale_lock(Lineage(lock), git("rev-parse", "HEAD").strip())):
+    sources = Lineage(lock).sources(lock.stages)
+    if not (changes := stale_stages(sources, git("rev-parse", "HEAD").strip())):
         return None
     fault = f"{changes[0].stage} depends on {changes[0].path}, which has changed"
     return f"dvc.lock is stale: {fault}. {remedy_for(changes)}"
 
 
 def _departing(old: Lock, new: Lock) -> list[str]:
-    return [name for name in new.stages if old.outs(name) != new.outs(name)]
+    """The stages that wrote other bytes, or that read others than the lock says."""
+
+    def differs(name: str) -> bool:
+        read = old.deps(name)
+        other_deps = any(read.get(path, md5) != md5 for path, md5 in new.deps(name).items())
+        return other_deps or old.outs(name) != new.outs(name)
+
+    return list(filter(differs, new.stages))
 
 
 def _largest_gap(old: Record, new: Record) -> float:

@@ -4,6 +4,7 @@
 what those are, and `parts` makes one Dataset of them.
 """
 
+from collections.abc import Container
 from dataclasses import replace
 from os.path import expanduser
 from pathlib import Path
@@ -27,10 +28,14 @@ def load_dataset(path: str | Path, **hints: object) -> Dataset:
     return read_source(path, checked, labelled=True).dataset
 
 
-def read_source(path: str | Path, hints: Hints, labelled: bool = False) -> Reading:
-    """Read any source. Labels are optional, unless it must be `labelled`."""
+def read_source(
+    path: str | Path, hints: Hints, labelled: bool = False, leave_out: Container[Path] = ()
+) -> Reading:
+    """Read any source, but for some files. Labels are optional, unless it must be `labelled`."""
     path = Path(expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-    files, beside = finding.files_at(path)
+    files, beside = (
+        [f for f in each if f.path not in leave_out] for each in finding.files_at(path)
+    )
     chosen = [] if finding.holds_pictures(files) else finding.image_files(path, files)
     parts = [part for file in chosen for part in _parts_of(file, beside, hints)]
     notes, preparation = list[str](), {}

@@ -51,7 +51,7 @@ class Stage:
     def script(self) -> list[str] | None:
         """The module and its arguments, if the engine may run it. Any other stage is for DVC.
 
-        Only our own scripts are known to need nothing but their deps: no git, cache or remote.
+        Only our own scripts are known to need no git, cache or remote.
         """
         command = str(self.definition["cmd"])
         ours = re.fullmatch(rf"python -m stages\.({_OUR_SCRIPTS})( [\w-]+)*", command)
@@ -72,8 +72,17 @@ class Stage:
         return bool(self.outs) and all(within(out, _FIGURES) for out in self.outs)
 
     @property
+    def can_wait(self) -> bool:
+        """Whether a sweep may leave it for `dvc repro`, which would then give the same result."""
+        return self.draws and not (self.is_frozen or self.users_persistent_outs)
+
+    @property
     def persistent_outs(self) -> list[str]:
         return [out for out in self.outs if self.flags[out].get("persist")]
+
+    @property
+    def users_persistent_outs(self) -> list[str]:
+        return [] if self.script else self.persistent_outs
 
     def is_cached(self, out: str) -> bool:
         return bool(self.flags[out].get("cache", True))
@@ -131,7 +140,9 @@ class Pipelines:
 
         # DVC does not look at what a frozen stage depends on.
         inputs = {} if definition.get("frozen") else definition
-        deps = [_spelled(folder, text) for text in inputs.get("deps", []) if not _is_url(text)]
+        deps = {
+            _spelled(folder, text): text for text in inputs.get("deps", []) if not _is_url(text)
+        }
         values = {}
         for text, keys in sorted(dvc_internals.param_keys(inputs).items(), key=_params_order):
             content = self._params_in(_located(folder, text), params)
@@ -140,7 +151,7 @@ class Pipelines:
             file,
             name,
             definition,
-            deps={_located(folder, text): text for text in sorted(deps)},
+            deps={_located(folder, deps[spelled]): spelled for spelled in sorted(deps)},
             outs={_located(folder, text): text for text in sorted(flags)},
             flags={_located(folder, text): flags[text] for text in flags},
             params=values,

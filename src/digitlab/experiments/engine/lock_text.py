@@ -1,7 +1,7 @@
 """Writing dvc.lock as DVC does. That is slow, but most entries are the same from point to point."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from digitlab.project.dvc_internals import yaml_text
@@ -10,9 +10,9 @@ from digitlab.project.pipeline.lock import Lock, LockEntry
 _texts: dict[str, str] = {}
 
 
-def lock_text(old: Lock, new_entries: Mapping[str, LockEntry]) -> bytes:
-    """As in DVC, the entries of stages that are gone stay: by them, their outputs are removed."""
-    entries = {**old.stages, **new_entries}
+def lock_text(old: Lock, new_entries: Mapping[str, LockEntry], dropped: Container[str]) -> bytes:
+    entries = {name: entry for name, entry in old.stages.items() if name not in dropped}
+    entries.update(new_entries)
     stages = "".join(_stage_text(name, entry) for name, entry in entries.items())
     parts = {"schema": "2.0", **old.rest, "stages": None}
     return "".join(

@@ -15,7 +15,7 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.machine import memory, usable_cores
 from digitlab.experiments.engine.snapshot import Snapshot
 from digitlab.experiments.engine.workers import WorkerPool
-from digitlab.project.dvc_internals import open_dvc
+from digitlab.project.dvc_internals import open_dvc, root_of
 from digitlab.project.pipeline.params import require_project
 from digitlab.project.programs import missing_identity
 
@@ -30,8 +30,7 @@ def open_runner() -> Iterator["SweepRunner"]:
     require_project()
     if remedy := missing_identity():
         raise DigitlabError(remedy)
-    here = Path.cwd()
-    if not (root := next((p for p in (here, *here.parents) if (p / ".dvc").is_dir()), None)):
+    if not (root := root_of(Path())):
         raise DigitlabError("there is no .dvc folder here. Run `dvc init`.")
     with ExitStack() as stack:
         snapshot = Snapshot(stack.enter_context(_scratch_folder(root / ".dvc/tmp/sweeps")))

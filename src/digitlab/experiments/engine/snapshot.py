@@ -48,9 +48,11 @@ class Snapshot:
 
     def _copy(self, files: list[str]) -> None:
         # The folders of code are taken whole: DVC also hashes the files there that git ignores.
-        for folder in filter(Path.is_dir, map(Path, CODE)):
-            no_git = shutil.ignore_patterns(".git")
-            shutil.copytree(folder, self.project / folder, symlinks=True, ignore=no_git)
+        no_git, top = shutil.ignore_patterns(".git"), self.original.resolve()
+        for folder in {Path(name).resolve() for name in CODE}:  # a link itself is among `files`
+            if folder.is_dir() and folder.is_relative_to(top):
+                copy = self.root / folder.relative_to(top)
+                shutil.copytree(folder, copy, symlinks=True, ignore=no_git, dirs_exist_ok=True)
         for name in files:
             source, target = self.original / name, self.root / name
             if source.is_dir() and not source.is_symlink():  # a submodule that is not checked out

@@ -34,14 +34,27 @@ class Sources:
 
     def at(self, path: str) -> Content:
         if path not in self._found:
-            if Path(path).is_absolute():
-                parts = [Content.survey(self._dvc, path)] if Path(path).exists() else []
+            if not self._snapshot.holds(path):
+                parts = self._read_in_place(path)
             else:
                 parts = [self._added_data(data) for data in self._added if overlap(data, path)]
-                if self._snapshot.holds(path) and (self._snapshot.project / path).exists():
+                if (self._snapshot.project / path).exists():
                     parts.append(Content.read(self._snapshot.project, path))
             self._found[path] = Content.gathered(path, parts)
         return self._found[path]
+
+    def _read_in_place(self, path: str) -> list[Content]:
+        """Data at an absolute path, or behind a link to one, is the same in any copy."""
+        if (self._snapshot.project / path).resolve() != Path(path).resolve():
+            raise DigitlabError(
+                f"{path} leads out of the repository by a relative path, which an experiment's "
+                "copy of the project cannot follow. Use an absolute path."
+            )
+        return [Content.survey(self._dvc, path)] if Path(path).exists() else []
+
+    def all_added_data(self) -> list[Content]:
+        """All `dvc add`ed data that is to be had, whether or not a stage lists it."""
+        return [found for path in self._added if (found := self._current(path))]
 
     def whole(self, path: str) -> Content:
         """Refuse data of which the workspace has files that the snapshot lacks."""
@@ -67,9 +80,12 @@ class Sources:
         return self._in_workspace[path]
 
     def require_unchanged(self, source: Content) -> None:
-        """Data at an absolute path is read where it is, and so may change under a stage."""
+        """Data outside the snapshot is read where it is, and so may change under a stage."""
         if Content.survey(self._dvc, source.path).record != source.record:
             raise DigitlabError(f"{source.path} changed meanwhile. Run this again.")
+
+    def _current(self, path: str) -> Content | None:
+        return self.in_workspace(path) or self._store.find(path, self._added[path][1])
 
     def _added_data(self, path: str) -> Content:
         """`dvc add`ed or imported data as it is now, which may not be as its .dvc file says."""
@@ -79,7 +95,7 @@ class Sources:
                 f"{file} is an import that each run may fetch anew, so the points of a sweep could "
                 f"get different data. Run `dvc update {file}` and `dvc freeze {file}`."
             )
-        if not (content := self.in_workspace(path) or self._store.find(path, record)):
+        if not (content := self._current(path)):
             raise DigitlabError(f"{path} is not here, nor in DVC's cache. Run `dvc pull`.")
         if content.md5 != record.get("md5"):
             record.update(content.record)

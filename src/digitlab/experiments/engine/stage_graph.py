@@ -9,6 +9,7 @@ from digitlab.core.files import digest
 from digitlab.experiments.engine.definitions import MAIN, Pipelines, Stage
 from digitlab.experiments.engine.sources import Sources
 from digitlab.project.contents import Content, overlap, within
+from digitlab.project.custom_code import uses_custom
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params
 
@@ -60,6 +61,12 @@ class StageGraph:
         """The part of a dep that no stage makes."""
         if path == _PARAMS:
             return sources.params_file()
+        is_absolute = Path(path).is_absolute()
+        if is_absolute and any(overlap(path, Path(o).absolute().as_posix()) for o in self.outputs):
+            raise DigitlabError(
+                f"a stage writes {path}, and an experiment has its own copy of that. "
+                "Name it by its path from the project's folder."
+            )
         made = [out for out in (*self.outputs, *self.retired) if overlap(out, path)]
         if any(within(path, out) for out in made):
             return Content(path, {})
@@ -82,13 +89,20 @@ class StageGraph:
                 found.update(self.feeders[stage])
         return found
 
-    def awaited_by(self, stage: Stage) -> list[Stage]:
-        """The stages whose outputs it may read.
+    def runs_users_code(self, stage: Stage) -> bool:
+        """Such code often reads more than the stage lists."""
+        group, _, key = stage.name.partition("@")
+        if group == "train" and key in self.params.models:
+            return not stage.script or uses_custom(self.params.models[key])
+        checks_all_models = group == "validate" and any(
+            map(uses_custom, self.params.models.values())
+        )
+        return not stage.script or checks_all_models
 
-        A user's stage often relies on more than it lists, so it gets all that DVC runs before it.
-        """
+    def awaited_by(self, stage: Stage) -> list[Stage]:
+        """The stages whose outputs it may read."""
         earlier = self.stages[: self.stages.index(stage)]
-        if not stage.script:
+        if self.runs_users_code(stage):
             return earlier
         needed = self.upstream([stage])
         return [each for each in earlier if each in needed]
@@ -104,7 +118,7 @@ class StageGraph:
 
     def wanted(self, only: list[str], figures: bool) -> set[Stage]:
         """The stages to run if they are not up to date. The others wait for `dvc repro`."""
-        stages = self.upstream(s for s in self.stages if figures or not s.draws or s.is_frozen)
+        stages = self.upstream(s for s in self.stages if figures or not s.can_wait)
         if not only:
             return stages
         training = self.upstream(self._writing(paths.MODELS, self.params.tasks))

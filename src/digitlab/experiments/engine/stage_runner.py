@@ -22,6 +22,7 @@ from digitlab.experiments.engine.workers import WorkerPool
 from digitlab.experiments.engine.workspaces import Workspace, new_repository
 from digitlab.project.contents import Content, overlap
 from digitlab.project.dvc_internals import DvcRepository, run_key
+from digitlab.project.leftovers import retired_stages
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock, LockEntry
 
@@ -127,7 +128,7 @@ class StageRunner:
     async def _run_script(self, request: _Request) -> list[Content]:
         stage = request.stage
         assert stage.script
-        inputs = [*request.deps, *self._in_workspace(stage.persistent_outs)]
+        inputs = [*self._inputs(request), *self._in_workspace(stage.persistent_outs)]
         if paths.EX3.as_posix() in stage.outs:  # the one source that dvc.yaml does not list
             inputs.append(self.sources.at(paths.MNIST.as_posix()))
         entries = {s.name: result.entry for s, result in request.earlier.items() if s.file == MAIN}
@@ -150,9 +151,8 @@ class StageRunner:
         stage, graph = request.stage, request.graph
         finished = {each: result for each, result in request.earlier.items() if not result.waits}
         made = [out for result in finished.values() for out in result.outs]
-        sources = [source for source in graph.sources.values() if source.files]
         # With its old outputs in place, DVC can find that the stage is up to date.
-        inputs = [*sources, *request.deps, *made, *self._in_workspace(stage.outs)]
+        inputs = [*self._inputs(request), *self._in_workspace(stage.outs)]
 
         async with self._workers.one(graph.number) as worker:
             with new_repository(self._snapshot) as workspace:
@@ -170,8 +170,17 @@ class StageRunner:
         files = {paths.PARAMS.name: graph.params_text, **self.sources.renewed}
         for pipeline, old in self.pipelines.locks.items():
             if new := {s.name: r.entry for s, r in results.items() if s.file == pipeline}:
-                files[Path(pipeline).with_name(paths.LOCK.name).as_posix()] = lock_text(old, new)
+                retired = retired_stages(old, graph.params) if pipeline == MAIN else []
+                lock = Path(pipeline).with_name(paths.LOCK.name).as_posix()
+                files[lock] = lock_text(old, new, retired)
         return files
+
+    def _inputs(self, request: _Request) -> list[Content]:
+        """A stage's deps. One that runs the user's code gets all else that DVC would have there."""
+        if not request.graph.runs_users_code(request.stage):
+            return request.deps
+        made = [out for each in request.earlier.values() if not each.waits for out in each.outs]
+        return [*self.sources.all_added_data(), *request.deps, *made]
 
     def _in_workspace(self, outs: Iterable[str]) -> list[Content]:
         return [found for out in outs if (found := self.sources.in_workspace(out))]
@@ -179,7 +188,7 @@ class StageRunner:
     def _collect(self, request: _Request, workspace: Workspace) -> list[Content]:
         """Put what a stage has written into the cache."""
         for dep in request.deps:
-            if Path(dep.path).is_absolute():
+            if not self._snapshot.holds(dep.path):
                 self.sources.require_unchanged(dep)
         for path in request.stage.outs:
             if not (workspace.project / path).exists():
@@ -188,7 +197,9 @@ class StageRunner:
 
     def _waiting(self, stage: Stage, outs: list[Content] | None = None) -> StageResult:
         """The entry has no deps and not the stage's command, so `dvc repro` will run the stage."""
-        outs = outs or [placeholder(self.store, path) for path in stage.outs]
+        # DVC hands a persistent output back to its stage, so a user's must stay what it is.
+        kept = {each.path: each for each in self._in_workspace(stage.users_persistent_outs)}
+        outs = outs or [kept.get(path) or placeholder(self.store, path) for path in stage.outs]
         return StageResult(outs, {"cmd": NOTE, "outs": stage.entry([], outs).get("outs", [])})
 
 

@@ -26,7 +26,7 @@ class Workspace:
         """Add these to the snapshot's files, in place of all that an earlier stage was given."""
         wanted: dict[str, File] = {}
         for content in contents:
-            if not Path(content.path).is_absolute():
+            if self._snapshot.holds(content.path):
                 wanted |= content.files
                 if not content.files:
                     (self.project / content.path).mkdir(parents=True, exist_ok=True)

@@ -18,12 +18,17 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "cmd.exe"}
 def run_stage(stage: Callable[..., None], check_params: bool = True) -> None:
     """Call `stage` with the `Params` and the command line's arguments.
 
-    A stage that only ever follows `validate` can spare itself the imports that the check needs.
+    A stage that follows `validate` can spare itself the imports that the check of the params needs.
+    They are then checked only if it fails, as after a `dvc repro --single-item`.
     """
     if "DVC_STAGE" in os.environ:
         threading.Thread(target=_end_with_dvc, daemon=True).start()
     with exit_on_error():
-        stage(read_params(check_params), *sys.argv[1:])
+        try:
+            stage(read_params(check_params), *sys.argv[1:])
+        except (LookupError, TypeError, ValueError, AttributeError):
+            read_params()
+            raise
 
 
 def _end_with_dvc() -> None:
