@@ -9,8 +9,8 @@ and each has a folder:
     run/        lays the kernels out as a *program*, and takes each batch through it on threads
 
 `run/program.py` calls the stages in turn, so start reading there. The stages share three modules:
-`memory` says how a matrix is stored, `layout` how a program is, and `winograd` how a convolution is
-cut up.
+`memory` says how a matrix is stored, `program_layout` how a program is, and `winograd` how a
+convolution is cut up.
 
 The learners import only `vocabulary`, `pixels` and `grey_levels`.
 

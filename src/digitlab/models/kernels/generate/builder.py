@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from digitlab.models.kernels.layout import WORD_SIZE, ViewRecord, size_of
 from digitlab.models.kernels.memory import FLOAT_SIZE, LANES
+from digitlab.models.kernels.program_layout import WORD_SIZE, ViewRecord, size_of
 
 Value = Any  # of llvmlite, which has no annotations. Where a word is wanted, an int will do
 WORD, INT, BYTE, BIT = (ir.IntType(bits) for bits in (64, 32, 8, 1))

@@ -17,8 +17,8 @@ from digitlab.models.kernels.generate.builder import (
 )
 from digitlab.models.kernels.generate.primitives import PRIMITIVES, minimum
 from digitlab.models.kernels.generate.vectors import Vector, where
-from digitlab.models.kernels.layout import WORD_SIZE, ViewRecord, size_of
 from digitlab.models.kernels.memory import ENTRY_SIZE, FLOAT_SIZE, LANES, PANEL
+from digitlab.models.kernels.program_layout import WORD_SIZE, ViewRecord, size_of
 from digitlab.models.kernels.schedule import instructions
 from digitlab.models.kernels.schedule.instructions import Instruction
 from digitlab.models.kernels.trace.nodes import Corner

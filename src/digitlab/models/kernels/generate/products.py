@@ -22,8 +22,8 @@ from digitlab.models.kernels.generate.builder import (
     Source,
     Value,
 )
-from digitlab.models.kernels.layout import TILE_ROWS
 from digitlab.models.kernels.memory import COUNT_SIZE, ENTRY_SIZE, FLOAT_SIZE, LANES, PANEL
+from digitlab.models.kernels.program_layout import TILE_ROWS
 
 Address = Callable[..., Value]  # from indices to an address
 Term = Callable[..., tuple[Value, Value]]

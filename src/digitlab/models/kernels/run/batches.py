@@ -55,9 +55,8 @@ def _take_steps(program: Program, steps: int, inputs: list[Pixels]) -> Any:
         return inputs, results  # a thread that refers to them keeps them alive
 
     work = steps * program.work
-    threads.run_on_threads(
-        threads.thread_count(work, program.most_threads, program.work), work, share
-    )
+    count = threads.thread_count(work, program.most_threads, work_per_step=program.work)
+    threads.run_on_threads(count, work, share)
     return _as_returned(program, results)
 
 

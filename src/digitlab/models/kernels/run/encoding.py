@@ -1,4 +1,4 @@
-"""Writing kernels as the table that the runner reads. `layout.py` defines its records.
+"""Writing kernels as the table that the runner reads. `program_layout.py` defines its records.
 
 This is also where each kernel's machine code is asked for, since its address goes into the table.
 """
@@ -7,13 +7,12 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from digitlab.models.kernels import layout
+from digitlab.models.kernels import program_layout as layout
 from digitlab.models.kernels.generate.convolutions import build_convolution, build_filters
 from digitlab.models.kernels.generate.loops import build_loop
 from digitlab.models.kernels.generate.native import address_of
 from digitlab.models.kernels.generate.products import build_product
 from digitlab.models.kernels.generate.regrouping import build_image_sums, build_reshape
-from digitlab.models.kernels.layout import Header, Opcode, SparseRecord, ViewRecord, packed, size_of
 from digitlab.models.kernels.memory import (
     FLOAT_SIZE,
     LANES,
@@ -21,6 +20,14 @@ from digitlab.models.kernels.memory import (
     BufferView,
     SparseView,
     round_up,
+)
+from digitlab.models.kernels.program_layout import (
+    Header,
+    Opcode,
+    SparseRecord,
+    ViewRecord,
+    packed,
+    size_of,
 )
 from digitlab.models.kernels.schedule import kernels
 from digitlab.models.kernels.schedule.kernels import Chain, FusedLoop, Kernel

@@ -43,7 +43,7 @@ def _instruction(emit: Callable[..., Value], result: Any = types.int64) -> Any:
 
 
 def reader(record: Any) -> Any:
-    """A function from an address to the record of `layout.py` that lies there."""
+    """A function from an address to the record of `program_layout.py` that lies there."""
     numba_type, llvm_type = _types_of(record)
     return _instruction(
         lambda code, at: code.load(code.inttoptr(at, llvm_type.as_pointer())), numba_type

@@ -14,9 +14,9 @@ from digitlab.core.files import Array
 from digitlab.core.machine import most_threads
 from digitlab.models.kernels.generate import native
 from digitlab.models.kernels.generate.builder import Source
-from digitlab.models.kernels.layout import BLOCK_ROWS, FeedRecord, size_of, struct_format
 from digitlab.models.kernels.memory import CACHE_LINE, FLOAT_SIZE, PANEL, aligned_zeros, round_up
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats
+from digitlab.models.kernels.program_layout import BLOCK_ROWS, FeedRecord, size_of, struct_format
 from digitlab.models.kernels.run.encoding import encode
 from digitlab.models.kernels.schedule.allocation import allocate
 from digitlab.models.kernels.schedule.listing import listing
@@ -66,9 +66,8 @@ class Program:
             if threshold > NO_THRESHOLD and matrix.itemsize == 1:  # spare the division
                 full, threshold = 1, _highest_blank_level(full, threshold)
             values, chosen = id(matrix) + _POINTER_OFFSET, id(rows) + _POINTER_OFFSET
-            words += FeedRecord(
-                values, len(rows), chosen, len(matrix), matrix.itemsize, full, threshold
-            )
+            size = matrix.itemsize
+            words += FeedRecord(values, len(rows), chosen, len(matrix), size, full, threshold)
         for result in results:
             words += FeedRecord(id(result) + _POINTER_OFFSET, len(result))
         self._write_feeds(*words)

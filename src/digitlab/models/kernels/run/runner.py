@@ -12,18 +12,9 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from digitlab.models.kernels import layout
+from digitlab.models.kernels import program_layout as layout
 from digitlab.models.kernels.generate import native
 from digitlab.models.kernels.generate.builder import Source
-from digitlab.models.kernels.layout import (
-    ARRIVED,
-    BARRIERS_PASSED,
-    BLOCK_ROWS,
-    STOP,
-    TILE_ROWS,
-    Opcode,
-    size_of,
-)
 from digitlab.models.kernels.memory import (
     CACHE_LINE,
     COUNT_SIZE,
@@ -31,6 +22,15 @@ from digitlab.models.kernels.memory import (
     FLOAT_SIZE,
     LANES,
     PANEL,
+)
+from digitlab.models.kernels.program_layout import (
+    ARRIVED,
+    BARRIERS_PASSED,
+    BLOCK_ROWS,
+    STOP,
+    TILE_ROWS,
+    Opcode,
+    size_of,
 )
 from digitlab.models.kernels.run import intrinsics as cpu
 from digitlab.models.kernels.run.intrinsics import doubles, floats, ints, octets, words
@@ -69,9 +69,8 @@ def source_of(function: Any) -> Source:
     """One of the functions here in LLVM's language, for arguments that are all integers."""
     signature = (numba.int64,) * function.py_func.__code__.co_argcount
     function.compile(signature)
-    return Source(
-        function.inspect_llvm(signature), function.overloads[signature].fndesc.mangled_name
-    )
+    entry = function.overloads[signature].fndesc.mangled_name
+    return Source(function.inspect_llvm(signature), entry, unroll=False)  # numba has done that
 
 
 @_jit

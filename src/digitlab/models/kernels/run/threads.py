@@ -16,12 +16,12 @@ from contextvars import ContextVar
 import numpy as np
 
 from digitlab.core.machine import threads as free_threads
-from digitlab.models.kernels.layout import SIGNALS_SIZE, STOP
+from digitlab.models.kernels.program_layout import SIGNALS_SIZE, STOP
 
 # Work is counted in multiply-adds.
 WORTH_WAKING = 4e6  # what a thread must get in all, to repay waking it
 WORTH_WAITING = 4e5  # and in each step, to repay its waiting for the others
-LONG_WORK = 1e9  # some hundredths of a second, and well under one even for costly operations
+LONG_WORK = 4e9  # about a tenth of a second, and under one even for costly operations
 _POLL_SECONDS = 0.1
 _NEVER_RAISED = np.zeros(SIGNALS_SIZE, np.uint8)
 NO_SIGNALS = _NEVER_RAISED.ctypes.data  # for short work on a single thread
