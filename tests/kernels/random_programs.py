@@ -133,20 +133,25 @@ def helpers(near):
     def sizes(x):
         return np.nan_to_num(abs(np.asarray(x, float)), nan=0, posinf=0)
 
+    def growth(terms):
+        """A float32 sum can lose 6e-8 of its terms' sizes in each addition."""
+        return 20 + 0.06 * terms
+
     def summed(function, x, **axis):
         def scale():
             if function in (np.sum, np.mean):
-                return 20 * sizes(x).sum(**axis)
+                return growth(len(x)) * sizes(x).sum(**axis)
             squares = (sizes(x) ** 2).sum(**axis) + 1e-24
             root = squares if function is np.var else squares**0.5
-            return 20 * np.where(squares < 1e37, root, np.inf)
+            return growth(len(x)) * np.where(squares < 1e37, root, np.inf)
 
         return near(function(x, **axis), scale)
 
     def product(a, b):
         def scale():  # a blank pixel times infinity may count as 0
             blank_times_infinite = (a == 0) @ ~np.isfinite(b)
-            return np.where(blank_times_infinite, np.inf, 20 * sizes(a) @ sizes(b) + 1e-29)
+            size = growth(len(b)) * sizes(a) @ sizes(b) + 1e-29
+            return np.where(blank_times_infinite, np.inf, size)
 
         return near(a @ b, scale)
 
