@@ -68,7 +68,7 @@ def test_a_class_that_collapses_fails_however_many_others_there_are(classes):
     base, new = (revision(sizes, [recall, *others]) for recall in (4 / 12, 0))
     judged = judge_results([base, new])
     assert judged.status == WORSE
-    assert "class 0 collapses in seed0: of 12 images, 4 were right, and now 0." in judged.worse[0]
+    assert "class 0 collapses in seed0: of 12 images, 4 were right, and now 0." in judged.worse[-1]
     assert judge_results([base, new], "accuracy").status == PASSED
     assert judge_results([new, base]).status == PASSED
 

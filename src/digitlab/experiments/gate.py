@@ -63,10 +63,16 @@ def judge_results(revisions: list[Revision], metric: str | None = None) -> Judge
         for new in news:
             questions += _questions(judged, model, old, new, metric)
 
-    tests = compare_all([(each.after, each.before) for each in questions])
+    tests = {}
+    for name in {each.after.metric for each in questions}:
+        # The scores mostly move together, so Holm's correction runs over models and not over them.
+        tests |= compare_all((q.after, q.before) for q in questions if q.after.metric == name)
     for group in judged.groups:
         own = [each for each in questions if each.model == group.model]
         _answer(judged, group, {each: tests[each.after, each.before] for each in own})
+        if not metric:
+            for old, new in dict.fromkeys((each.old, each.new) for each in own):
+                _check_classes(judged, group.model, old, new)
     changed = [g for g in judged.groups if {e.verdict for e in g.entries} - {"base", "same"}]
     judged.groups = changed or judged.groups
     return judged
@@ -98,8 +104,6 @@ def _questions(
                 f"{_fall(model, name, old, new)}. One of them was stored without what a test of "
                 f"{name} needs: run `dvc repro` there."
             )
-    if not metric:
-        _check_classes(judged, model, old, new)
 
 
 def _answer(judged: Judgement, group: Group, tests: dict[_Question, Record]) -> None:
