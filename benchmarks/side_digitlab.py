@@ -1,4 +1,7 @@
-"""Our side, through the public estimators, from the raw bytes."""
+"""Our side, through the public estimators, from the raw bytes.
+
+No peer calibrates its probabilities, so our networks do not either.
+"""
 
 import os
 import warnings
@@ -14,7 +17,8 @@ def use_threads(count):
 
 def per_sample(X, y, epochs, units):
     rule = {"activation": "sigmoid", "loss": "squared_error", "optimizer": "sgd", "batch_size": 1}
-    model = MLP(hidden=(units,), **rule, learning_rate=0.5, schedule="constant", epochs=epochs)
+    rule |= {"learning_rate": 0.5, "schedule": "constant"}
+    model = MLP(hidden=(units,), **rule, epochs=epochs, calibrate=False)
     return {"": lambda: model.fit(X, y).predict}
 
 
@@ -28,6 +32,7 @@ def descent(X, y, steps):
 
 
 def _network(blocks, **settings):
+    settings["calibrate"] = False
     return CNN(**blocks._asdict(), **settings) if blocks.channels else MLP(**settings)
 
 

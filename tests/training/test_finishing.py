@@ -15,7 +15,7 @@ from digitlab.serving.predict import SavedModel
 from digitlab.training import folds
 from digitlab.training.outcome import Outcome
 
-MLP = {"kind": "mlp", "hidden": [20], "epochs": 4, "batch_size": 16, "label_smoothing": 0.1}
+MLP = {"kind": "mlp", "hidden": [20], "epochs": 4, "batch_size": 16, "label_smoothing": 0.3}
 SETTINGS = {
     "ova": {"kind": "ova", "class_weight": {8: 3}},
     "mlp": MLP | {"class_weight": {8: 3}, "affine": 0.5},
@@ -28,7 +28,7 @@ SETTINGS = {
 def subset(mnist, tmp_path_factory):
     """The positive class is the first, which in the library it never is."""
     folder = tmp_path_factory.mktemp("subset")
-    write_subset(mnist, SubsetSettings(digits=[3, 8], positive=3, max_rows=600), 0, folder)
+    write_subset(mnist, SubsetSettings(digits=[3, 8], positive=3, max_rows=1500), 0, folder)
     return Subset.open(folder)
 
 
@@ -64,7 +64,7 @@ def test_the_library_finds_the_same_temperature(name, subset, tmp_path):
 
 
 def test_predict_and_onnx_use_the_threshold_of_the_positive_class(subset, tmp_path):
-    outcome, _ = trained(subset, tmp_path, MLP | {"decision_threshold": 0.05})
+    outcome, _ = trained(subset, tmp_path, MLP | {"decision_threshold": 0.2})
     images, expected = subset.data.images[outcome.row], np.array([3, 8])[outcome.predicted]
     np.savez(tmp_path / "new.npz", X=images, y=expected)
     answers = SavedModel(tmp_path).predict([tmp_path / "new.npz"], Hints()).answers

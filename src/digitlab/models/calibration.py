@@ -65,12 +65,17 @@ def temperature_for(scores: Array, sample: TrainingSample) -> float:
     truth, untouched = mean(of_truth), expected(1)
     if untouched > truth:  # too sure even of its own training rows
         return _first(_SOFTER, lambda temperature: expected(temperature) <= truth)
-    error_rate, rows = mean(of_truth < 0), _effective_rows(scores, weights) / sample.fraction
-    doubted = min(error_rate + 0.5 / np.sqrt(rows), 0.5)
+    rows = _effective_rows(scores, weights) / sample.fraction
+    doubted = _doubted_fraction(error_rate=mean(of_truth < 0), rows=rows)
     doubted_truth = (1 - doubted) * truth + doubted * mean(of_second)
     if untouched < doubted_truth:
         return _first(_SHARPER, lambda temperature: expected(temperature) >= doubted_truth)
     return 1.0
+
+
+def _doubted_fraction(error_rate: float, rows: float) -> float:
+    """A cautious guess of how many more errors new rows bring: the fewer rows, the more."""
+    return float(min(error_rate + 4 / rows ** (2 / 3), 0.5))
 
 
 def _first(temperatures: list[float], is_far_enough: Callable[[float], bool]) -> float:

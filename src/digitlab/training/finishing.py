@@ -1,7 +1,7 @@
 """From the raw answers of one model's fits to those of the finished model.
 
-A committee's members are fitted as jobs of their own, so its vote can only be taken here. So is
-what follows the vote, for every kind of model alike: the temperature, and then the threshold.
+A committee's members are fitted as jobs of their own, so its vote can only be taken here. What
+follows it is here too, for every kind of model alike: the temperature, and then the threshold.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import numpy as np
 from digitlab.core.files import Array
 from digitlab.data.subset import Subset
 from digitlab.models.answers import LEAST_PROBABILITY, Answers, DecisionRule, vote
-from digitlab.models.calibration import SAMPLE_SIZE, TrainingSample, temperature_for
+from digitlab.models.calibration import TrainingSample, temperature_for
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
 from digitlab.models.weighting import row_weights
@@ -28,13 +28,16 @@ _DECIMALS = 6  # far above the last bits, in which processors' exp and log diffe
 def training_sample(
     model: Classifier, rows: Array, labels: Array, classes: Array, folds: int
 ) -> TrainingSample:
-    """The sample of its training `rows` that the model is to answer for. `labels` are theirs."""
-    settings, indices = _settings_of(model), np.searchsorted(classes, labels)
+    """The sample of its training `rows` that the model is to answer for.
+
+    `labels` are those rows' indices into `classes`.
+    """
+    settings = _settings_of(model)
     if not isinstance(settings, Learner):
         size = max(_FEWEST_ROWS, _ROWS_FOR_ALL_FOLDS // folds)
-        return TrainingSample.of(rows, indices, None, size)
-    weights = row_weights(settings.class_weight, classes, indices)
-    return TrainingSample.of(rows, indices, weights, SAMPLE_SIZE)
+        return TrainingSample.of(rows, labels, None, size)
+    weights = row_weights(settings.class_weight, classes, labels)
+    return TrainingSample.of(rows, labels, weights)
 
 
 @dataclass(frozen=True, eq=False)

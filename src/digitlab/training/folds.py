@@ -90,10 +90,11 @@ def train(
 
     saved = len(places) if refit else 0
     jobs: list[Job] = []
-    samples, classes = [], np.array(subset.classes)
+    samples = []
     for index, (each, (fitted, scored)) in enumerate(zip(models, rows, strict=True)):
         fitted = pool.with_extras(fitted)
-        sample = training_sample(each, fitted, pool.data.labels[fitted], classes, len(split))
+        labels = np.searchsorted(subset.classes, pool.data.labels[fitted])
+        sample = training_sample(each, fitted, labels, np.array(subset.classes), len(split))
         samples.append(sample)
         for member in each.unfitted_members() if isinstance(each, Committee) else [each]:
             watched = not jobs and split.scored_on == "validation"
