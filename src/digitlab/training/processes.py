@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 import psutil
 
@@ -77,12 +78,10 @@ class _HelperProcess:
     def __init__(self, data: Data) -> None:
         # A fork starts at once and shares the images. Windows has none, and on macOS it is unsafe.
         forks = sys.platform == "linux" and not _UNSAFE_TO_FORK & sys.modules.keys()
-        start = (
-            multiprocessing.get_context("fork") if forks else multiprocessing.get_context("spawn")
-        )
+        context: Any = multiprocessing.get_context("fork" if forks else "spawn")
         self._connection, theirs = multiprocessing.Pipe()
         self._data_to_send = None if forks else data
-        self._process = start.Process(target=_serve, args=(theirs, data if forks else None))
+        self._process = context.Process(target=_serve, args=(theirs, data if forks else None))
         self._process.start()
         theirs.close()
         self.is_ready = False
