@@ -49,7 +49,7 @@ def predict(saved, tmp_path):
 @pytest.mark.parametrize("scene", scenes.SINGLE + scenes.SEVERAL)
 def test_each_kind_of_picture_is_read(hand, predict, scene):
     pictures, texts = [], []
-    while len("".join(texts)) < 30:
+    while len("".join(texts)) < 60:  # with fewer, the luck of one picture would decide
         pictures.append(scene(hand))
         texts.append(hand.text)
     labels = [str(answer.label) for answer in predict(*pictures).answers]

@@ -1,6 +1,7 @@
 """A comparison as text of 100 columns, Markdown, CSV or JSON."""
 
 import json
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -27,8 +28,8 @@ _KINDS_OF_SCORE = {
 
 
 def column_names(group: Group) -> list[str]:
-    """Each key's last word, unless that is ambiguous."""
-    words = [key.rpartition(".")[2] for key in group.keys]
+    """Each key's last word, with any number after it, unless that is ambiguous."""
+    words = [re.sub(r"^.*\.(?=\D)", "", key) for key in group.keys]
     return [w if words.count(w) == 1 else key for w, key in zip(words, group.keys, strict=True)]
 
 

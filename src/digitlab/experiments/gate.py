@@ -63,7 +63,7 @@ def judge_results(revisions: list[Revision], metric: str | None = None) -> Judge
         for new in news:
             questions += _questions(judged, model, old, new, metric)
 
-    tests = {}
+    tests: dict[tuple[Evidence, Evidence], Record] = {}
     for name in {each.after.metric for each in questions}:
         # The scores mostly move together, so Holm's correction runs over models and not over them.
         tests |= compare_all((q.after, q.before) for q in questions if q.after.metric == name)
