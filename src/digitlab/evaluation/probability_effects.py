@@ -6,8 +6,7 @@ These come from single rows' probabilities, which are in DVC's cache and never i
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.evaluation.scores import losses
-from digitlab.training.outcome import Outcome
+from digitlab.training.outcome import Outcome, log_losses
 
 
 def probability_effects(
@@ -18,7 +17,7 @@ def probability_effects(
     truth = targets[outcome.row[part]]
     if metric == "log_loss":
         assert outcome.probabilities is not None
-        each = losses(truth, outcome.probabilities[part])
+        each = log_losses(truth, outcome.probabilities[part])
         return np.asarray((each - each.mean()) / max(len(each) - 1, 1))
     assert outcome.scores is not None
     classes = np.unique(truth) if positive is None else [positive]

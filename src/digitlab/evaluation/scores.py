@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
+from digitlab.training.outcome import log_losses
 
 Record = dict[str, Any]
-LEAST_PROBABILITY = 1e-15
 _CALIBRATION_BINS = 10
 
 
@@ -107,13 +107,8 @@ def mean_of(records: list[Record], name: str) -> float | None:
     return math.fsum(values) / len(values) if values else None
 
 
-def losses(truth: Array, probabilities: Array) -> Array:
-    given = probabilities[np.arange(len(truth)), truth].astype(float)
-    return np.asarray(-np.log(np.maximum(given, LEAST_PROBABILITY)))
-
-
 def log_loss(truth: Array, probabilities: Array) -> float:
-    return float(np.mean(losses(truth, probabilities)))
+    return float(np.mean(log_losses(truth, probabilities)))
 
 
 def hits_and_alarms(positive: Array, scores: Array) -> tuple[Array, Array]:

@@ -12,7 +12,6 @@ from digitlab.models.functions import log_sigmoid, log_softmax
 
 Threshold = Annotated[float, Gt(0), Lt(1)]
 LIKELIEST = 0.5  # the threshold at which a model answers with its likeliest class
-LEAST_PROBABILITY = 1e-15  # in a log loss, so that one sure mistake does not make it infinite
 
 
 class Answers(NamedTuple):

@@ -15,14 +15,14 @@ from digitlab.project.dvc_internals import DvcRepository, unignored_files
 new_md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
-class File(NamedTuple):
+class HashedFile(NamedTuple):
     md5: str
     size: int
     place: Path  # where its bytes can be read
     executable: bool = False
 
     @classmethod
-    def at(cls, place: Path) -> "File":
+    def at(cls, place: Path) -> "HashedFile":
         with place.open("rb") as stream:
             checksum = hashlib.file_digest(stream, new_md5).hexdigest()
         status = place.stat()
@@ -34,7 +34,7 @@ class Content:
     """What is at a path. All paths are from the project's folder, with forward slashes."""
 
     path: str
-    files: dict[str, File]
+    files: dict[str, HashedFile]
 
     @classmethod
     def read(cls, project: Path, path: str) -> "Content":
@@ -49,13 +49,17 @@ class Content:
     def at(cls, place: Path, path: str, kept: Callable[[Path], Iterable[Path]]) -> "Content":
         """Hash the file at `place`, or those that `kept` finds in that folder."""
         files = [place] if place.is_file() else kept(place)
-        return cls(path, {Path(path, f.relative_to(place)).as_posix(): File.at(f) for f in files})
+        return cls(
+            path, {Path(path, f.relative_to(place)).as_posix(): HashedFile.at(f) for f in files}
+        )
 
     @classmethod
     def survey(cls, dvc: DvcRepository, path: str) -> "Content":
         """Have DVC hash the user's own files, where they are."""
         rows = dvc.hash_files(path)
-        return cls(path, {name: File(md5, size, Path(name), x) for name, md5, size, x in rows})
+        return cls(
+            path, {name: HashedFile(md5, size, Path(name), x) for name, md5, size, x in rows}
+        )
 
     @classmethod
     def gathered(cls, path: str, parts: Iterable["Content"]) -> "Content":

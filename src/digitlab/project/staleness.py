@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from digitlab.evaluation.scores import Record
-from digitlab.project.contents import Content, File, new_md5, overlap
+from digitlab.project.contents import Content, HashedFile, new_md5, overlap
 from digitlab.project.dvc_internals import DvcRepository, StageState, open_dvc
 from digitlab.project.lineage import Lineage, SourceDep
 from digitlab.project.pipeline import paths
@@ -112,7 +112,7 @@ def _unlike_git(dvc: DvcRepository, committed: Content, md5: str) -> str | None:
     if not (hashed := _as_hashed(committed, with_crlf, md5)):
         return None
 
-    def differing(known: dict[str, File]) -> set[str]:
+    def differing(known: dict[str, HashedFile]) -> set[str]:
         return {n for n, file in hashed.items() if n not in known or known[n].md5 != file.md5}
 
     if others := sorted(differing(committed.files) & differing(with_crlf)):
@@ -128,7 +128,9 @@ def _unlike_git(dvc: DvcRepository, committed: Content, md5: str) -> str | None:
     return None
 
 
-def _as_hashed(committed: Content, with_crlf: dict[str, File], md5: str) -> dict[str, File] | None:
+def _as_hashed(
+    committed: Content, with_crlf: dict[str, HashedFile], md5: str
+) -> dict[str, HashedFile] | None:
     """The files that have this hash, if they can be found.
 
     In the clone where the pipeline ran, the workspace has them. Elsewhere, as in CI, CRLF is tried

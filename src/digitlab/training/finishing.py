@@ -12,12 +12,13 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.data.subset import Subset
-from digitlab.models.answers import LEAST_PROBABILITY, Answers, DecisionRule, vote
+from digitlab.models.answers import Answers, DecisionRule, vote
 from digitlab.models.calibration import TrainingSample, temperature_for
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
 from digitlab.models.weighting import row_weights
 from digitlab.training.job import Fit
+from digitlab.training.outcome import log_losses
 
 # Another library's model, such as an SVM, may predict as slowly as it learns. So its folds share a
 # smaller sample.
@@ -69,8 +70,7 @@ class FinishedModel:
         truth, loss = self.sample.labels, None
         accuracy = float(np.mean(labels == self._classes[truth]))
         if probabilities is not None:
-            given = probabilities[np.arange(len(truth)), truth].astype(float)
-            loss = round(float(np.log(1 / np.maximum(given, LEAST_PROBABILITY)).mean()), _DECIMALS)
+            loss = round(float(log_losses(truth, probabilities).mean()), _DECIMALS)
         return {"train_accuracy": round(accuracy, _DECIMALS), "train_log_loss": loss}
 
     @cached_property

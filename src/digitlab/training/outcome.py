@@ -12,6 +12,13 @@ from digitlab.models.exhibits import Curves, Pictures
 _COLUMNS = "row", "seed", "fold", "predicted", "probabilities", "ranking"
 _FACTS = "name", "warnings", "split", "scored_on", "is_random", "idle", "training_scores"
 _SIGNATURE = "fit.json"
+LEAST_PROBABILITY = 1e-15  # in a log loss, so that one sure mistake does not make it infinite
+
+
+def log_losses(truth: Array, probabilities: Array) -> Array:
+    """Each row's. `truth` has indices into the classes."""
+    given = probabilities[np.arange(len(truth)), truth].astype(float)
+    return np.asarray(np.log(1 / np.maximum(given, LEAST_PROBABILITY)))
 
 
 @dataclass(frozen=True, eq=False)

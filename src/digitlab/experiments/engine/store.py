@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.core.errors import DigitlabError
-from digitlab.project.contents import Content, File
+from digitlab.project.contents import Content, HashedFile
 from digitlab.project.dvc_internals import DvcCache
 from digitlab.project.pipeline.lock import LockEntry
 from digitlab.project.pipeline.yaml_parser import parse_yaml
@@ -37,7 +37,7 @@ class Store:
         except (KeyError, FileNotFoundError):
             return None
 
-    def _held(self, md5: str) -> File:
+    def _held(self, md5: str) -> HashedFile:
         if md5 not in self._places:
             if not self._cache.holds(md5):
                 raise FileNotFoundError(md5)
@@ -45,7 +45,7 @@ class Store:
             with suppress(OSError):  # the cache may be on another disk
                 os.link(self._places[md5], self._folder / md5)
                 self._places[md5] = self._folder / md5
-        return File(md5, self._places[md5].stat().st_size, self._places[md5])
+        return HashedFile(md5, self._places[md5].stat().st_size, self._places[md5])
 
     def add(self, content: Content) -> Content:
         """Copy these files into the cache. The originals may be links to anyone's, and stay."""
@@ -54,20 +54,20 @@ class Store:
             self._take(self._draft(added.listing), added.md5)
         return added
 
-    def _add(self, file: File) -> File:
+    def _add(self, file: HashedFile) -> HashedFile:
         try:
             held = self._held(file.md5)
         except FileNotFoundError:
             # The hash is taken anew, of our copy: the user may be saving the file just now.
-            copy = File.at(shutil.copyfile(file.place, self._draft()))
+            copy = HashedFile.at(shutil.copyfile(file.place, self._draft()))
             held = self._take(copy.place, copy.md5)
         return held._replace(executable=file.executable)
 
     def write(self, path: str, name: str, data: bytes) -> Content:
         """Cache a new file, which is `path` itself or the only one in that folder."""
-        return self.add(Content(path, {name: File.at(self._draft(data))}))
+        return self.add(Content(path, {name: HashedFile.at(self._draft(data))}))
 
-    def _take(self, draft: Path, md5: str) -> File:
+    def _take(self, draft: Path, md5: str) -> HashedFile:
         if md5 not in self._places:
             self._places[md5] = draft.replace(self._folder / md5)
         self._put_into_cache(md5)

@@ -37,7 +37,7 @@ from digitlab.project.programs import cause_in
 _FORKS = sys.platform == "linux"  # Windows has no fork, and macOS's libraries may not survive one
 _USUAL_MODULES = "project.validation", "project.leftovers", "evaluation.results"
 # These are safe to import before a fork. The user's own code and other libraries may not be.
-_LIBRARIES = {"digitlab", "numpy", "scipy", "sklearn", "joblib", "llvmlite", "pydantic"}
+_LIBRARIES = {"digitlab", "numpy", "scipy", "sklearn", "skops", "joblib", "llvmlite", "pydantic"}
 _LINES_OF_A_TRACEBACK = 12
 _cores = multiprocessing.RawValue("i", 1)  # in memory that the forks share
 

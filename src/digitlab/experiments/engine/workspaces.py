@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from digitlab.experiments.engine.snapshot import Snapshot
-from digitlab.project.contents import Content, File, remove, within
+from digitlab.project.contents import Content, HashedFile, remove, within
 from digitlab.project.programs import git
 
 
@@ -24,7 +24,7 @@ class Workspace:
 
     def provide(self, contents: Iterable[Content]) -> None:
         """Add these to the snapshot's files, in place of all that an earlier stage was given."""
-        wanted: dict[str, File] = {}
+        wanted: dict[str, HashedFile] = {}
         for content in contents:
             if self._snapshot.holds(content.path):
                 wanted |= content.files
