@@ -33,9 +33,9 @@ lint: $(DEV)
 test: lint
 	$(PYTEST)
 
-# Without the tests that need a DVC project.
+# Without the tests that need a DVC project, or that compile everything from nothing.
 test-fast: lint
-	$(PYTEST) -m 'not slow and not project'
+	$(PYTEST) -m 'not slow and not project and not cold'
 
 test-slow: $(DEV)
 	$(ACTIVE) pytest -m slow

@@ -26,6 +26,7 @@ def steps_of(project, page):
     return text, [script.replace("data/raw/mnist", str(MNIST)) for script in scripts]
 
 
+@pytest.mark.filterwarnings("ignore:.*not shown")  # --only leaves the other task for later
 def test_a_thousand_rows_are_over_fitted_shown_so_and_cured(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     _, scripts = steps_of(project, "overfitting.md")

@@ -34,6 +34,7 @@ def weights_with(*arguments, python=(sys.executable,), before="", **variables):
     return subprocess.check_output(command, env=os.environ | variables, text=True)
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("wide", [False, True])
 def test_the_code_for_avx2_and_for_avx512_gives_the_same_bits_on_this_cpu(wide, tmp_path):
     """LLVM makes up for the instructions that this CPU lacks."""
@@ -53,6 +54,7 @@ def test_the_real_arm_wheels_give_the_same_bits(tmp_path):
     assert weights_with("all", python=python, before=on_arm, PYTHONPATH=path) == weights_with("all")
 
 
+@pytest.mark.cold
 def test_a_damaged_or_unusable_cache_only_costs_time(tmp_path):
     expected, kernels = weights_with(DIGITLAB_CACHE=str(tmp_path)), tmp_path / "kernels"
     for index, file in enumerate(list(kernels.iterdir())):
