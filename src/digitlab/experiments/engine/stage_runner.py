@@ -131,8 +131,9 @@ class StageRunner:
         inputs = [*self._inputs(request), *self._in_workspace(stage.persistent_outs)]
         if paths.EX3.as_posix() in stage.outs:  # the one source that dvc.yaml does not list
             inputs.append(self.sources.at(paths.MNIST.as_posix()))
-        entries = {s.name: result.entry for s, result in request.earlier.items() if s.file == MAIN}
-        lock = json.dumps({"stages": entries}).encode()  # JSON is YAML, and quicker to write
+        # Our scripts look up only the outputs' hashes. JSON is YAML, and quicker to write.
+        earlier = [(s.address, r.entry.get("outs", [])) for s, r in request.earlier.items()]
+        lock = json.dumps({"stages": {name: {"outs": outs} for name, outs in earlier}}).encode()
 
         async with self._workers.one(request.graph.number) as worker:
             workspace = worker.workspace

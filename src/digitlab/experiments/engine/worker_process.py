@@ -35,7 +35,7 @@ from digitlab.project.pipeline import paths
 from digitlab.project.programs import cause_in
 
 _FORKS = sys.platform == "linux"  # Windows has no fork, and macOS's libraries may not survive one
-_USUAL_MODULES = "project.validation", "project.leftovers", "evaluation.results"
+_USUAL_MODULES = "digitlab.project.validation", "digitlab.evaluation.tables", "scipy.special"
 # These are safe to import before a fork. The user's own code and other libraries may not be.
 _LIBRARIES = {"digitlab", "numpy", "scipy", "sklearn", "skops", "joblib", "llvmlite", "pydantic"}
 _LINES_OF_A_TRACEBACK = 12
@@ -54,7 +54,7 @@ def serve(scratch: str) -> None:
             print(json.dumps(failure), file=answers, flush=True)
 
     if _FORKS:
-        _preload(f"digitlab.{name}" for name in _USUAL_MODULES)
+        _preload(_USUAL_MODULES)
         checked(SplitSettings, {"folds": 2})  # pydantic sets itself up on its first use
     answer(None)
     while True:
