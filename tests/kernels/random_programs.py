@@ -38,6 +38,7 @@ ARITHMETIC = [
     *(f"np.{name}({{a}})" for name in ["abs", "sign", "isnan", "isinf", "isfinite", "logical_not"]),
     *(f"np.{name}({{f}})" for name in ["floor", "trunc", "sqrt", "square"]),
     *(f"{{a}}.{name}(axis={{axis}})" for name in ["max", "min", "any", "all"]),
+    *["np.ptp({f}, axis={axis})", "np.count_nonzero({a}, axis={axis})"],
     *[
         "-{a}",
         "~{m}",
@@ -64,6 +65,8 @@ VIEWS = [
     *["{a}.T", "{a}[{i}]", "{a}[{i}]", "{a}.copy()", "{a}.T.copy()", "{a}[{i}].copy()", "{a} * 1"],
     *["{a}.reshape(-1)", "{a}.reshape({side}, -1)", "{a}.reshape(-1, {side})", "{a}.flatten()"],
     *["np.hstack([{a}, {b}])", "np.vstack([{a}, {b}])", "np.hsplit({a}, [1])[1]"],
+    *["np.split({a}, [1])[1]", "np.stack([{a}, {b}], -1)", "{a}.squeeze()", "{a}.transpose(1, 0)"],
+    *["np.expand_dims({a}, 0)", "np.expand_dims({a}, -1)"],
 ]
 ASSIGNMENTS = [
     *["{f}[:] = {n}", "{f}[{i}] = {n}", "{f} *= {n}", "{f} -= {n}", "{f}[{i}] += {n}"],

@@ -1,6 +1,7 @@
 """What the compiler cannot do as NumPy does, it refuses with the line and a substitute."""
 
 import itertools
+import math
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 
 from digitlab import DigitlabError
 from digitlab.models.kernels.pixels import as_pixels
+from digitlab.models.kernels.trace.elementwise import primitive
 from digitlab.models.kernels.vocabulary import design, in_turn, matrix, row_by_row
 
 X = np.ones((6, 4), np.float32)
@@ -41,8 +43,22 @@ def assert_refused(run, line, remedy):
         (lambda x: np.add(x, 1, where=x > 0), "where=", "np.where"),
         (lambda x: x.sum(dtype=float), "dtype=", "Leave it out"),
         (lambda x: np.linalg.norm(x, 2), "norm", "Leave ord out"),
-        (lambda x: np.asarray(x), "asarray", "cannot become a plain one"),
-        (lambda x: special.softmax(x), "softmax", "cannot become a plain one"),
+        (lambda x: np.asarray(x), "asarray", "as it is"),
+        (lambda x: np.float32(x.sum()), "float32", "as it is"),
+        (lambda x: np.array([x.sum(), x.max()]), "array", "np.stack"),
+        (lambda x: math.sqrt(x.sum()), "sqrt", "np.sqrt"),
+        (lambda x: min(1, x.sum()), "min", "np.minimum"),
+        (lambda x: print([x.sum()]), "print", "could print"),
+        (lambda x: np.round(x, 2), "round", "10**decimals"),
+        (lambda x: round(x.sum()), "round", "10**decimals"),
+        (lambda x: x[np.arange(3), [0, 1, 0]], "arange", "(z * y).sum(axis=1)"),
+        (lambda x: x.flatten("F"), "flatten", "x.T.reshape"),
+        (lambda x: x.reshape(4, 3, order="F"), "reshape", "x.T.reshape"),
+        (lambda x: x.shpe, "shpe", "no attribute shpe. Did you mean shape?"),
+        (lambda x: x.sum().item(), "item", "the array itself"),
+        (lambda x: setattr(x, "shape", (4, 3)), "setattr", "x.reshape"),
+        (lambda x: np.add(X[:3], x, out=np.zeros((3, 4))), "out=", "np.zeros_like(x)"),
+        (lambda x: special.softmax(x), "softmax", "divide e by its sum"),
         (lambda x: x @ x, "x @ x", "(3, 4) cannot be multiplied by one of (3, 4)"),
         (lambda x: x * np.random.default_rng().random(x.shape), "random", "`uniform`"),
         (lambda x, calls=itertools.count(): x * next(calls), "next(calls)", "step's number"),  # noqa: B008
@@ -69,8 +85,25 @@ def test_state_in_a_dict_even_after_the_same_graph_was_accepted():
 
 def test_an_array_that_another_formula_kept():
     kept = []
-    in_turn(lambda x: kept.append(x.mean(axis=0)), 3)(X)
+    with pytest.raises(DigitlabError, match="`kept`"):
+        in_turn(lambda x: kept.append(x.mean(axis=0)), 3)(X)
     assert_refused(row_by_row(lambda x: x - kept[0], 3), "x - kept[0]", "w = matrix(...)")
+
+
+@pytest.mark.parametrize("attempt", [lambda x: np.median(x), lambda x: x.argmax()])
+def test_a_refusal_that_the_formula_catches(attempt):
+    def step(x):
+        try:
+            return attempt(x)
+        except Exception:
+            return x
+
+    assert_refused(in_turn(step, 3), "np.median(x)", "is not compiled")
+
+
+def test_a_primitive_without_machine_code():
+    with pytest.raises(DigitlabError, match='Add "cbrt" to PRIMITIVES'):
+        in_turn(lambda x: primitive("cbrt", x), 3)(X)
 
 
 def test_state_in_a_plain_array():

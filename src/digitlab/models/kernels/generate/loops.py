@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from digitlab.core.errors import DigitlabError
 from digitlab.models.kernels.generate.builder import (
     FLOAT,
     FLOATS,
@@ -75,6 +76,11 @@ class _BodyWriter:
     def _value_of(self, instruction: Instruction) -> Value:
         code, given = self.code, self.given
         match instruction:
+            case instructions.Apply(op) if op not in PRIMITIVES:
+                raise DigitlabError(
+                    f'the primitive {op} has no machine code. Add "{op}" to PRIMITIVES in '
+                    "models/kernels/generate/primitives.py, as docs/compiler.md shows."
+                )
             case instructions.Apply(op, operands):
                 return PRIMITIVES[op](*(self.values[each] for each in operands)).value
             case instructions.LoadProduct():

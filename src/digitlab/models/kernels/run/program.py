@@ -17,8 +17,7 @@ from digitlab.models.kernels.generate.builder import Source
 from digitlab.models.kernels.memory import CACHE_LINE, FLOAT_SIZE, PANEL, aligned_zeros, round_up
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats
 from digitlab.models.kernels.program_layout import BLOCK_ROWS, FeedRecord, size_of, struct_format
-from digitlab.models.kernels.run.encoding import encode
-from digitlab.models.kernels.schedule.allocation import allocate
+from digitlab.models.kernels.run.linking import template_for
 from digitlab.models.kernels.schedule.listing import listing
 from digitlab.models.kernels.schedule.scheduler import schedule
 from digitlab.models.kernels.trace.nodes import ConvolutionNode
@@ -35,26 +34,25 @@ class Program:
 
     def __init__(self, formula: Callable[..., Any], signature: Signature) -> None:
         self.graph = graph = trace(formula, signature)  # it also keeps the matrices alive
-        kernels = schedule(graph)
         if os.environ.get("DIGITLAB_DEBUG", "0") not in ("", "0"):
             title = f"{getattr(formula, '__qualname__', 'a formula')}, compiled"
-            print(listing(title, graph, kernels), file=sys.stderr)
-        self.work = sum(kernel.work for kernel in kernels)  # of one step
+            print(listing(title, graph, schedule(graph)), file=sys.stderr)
         self.most_threads = most_threads()
+        inputs = len(signature.inputs) + bool(signature.numbers)
+        template = template_for(graph, inputs, self.most_threads)
+        self.work = template.work
 
         scratch_size = _scratch_size(graph, signature)
         self._scratch = aligned_zeros(scratch_size * self.most_threads)
-        self._buffers = allocate(kernels, self.most_threads)
+        self._buffers = aligned_zeros(template.buffers_size)
 
-        inputs = len(signature.inputs) + bool(signature.numbers)
         feed_count = inputs + len(graph.results)
         self._feeds = aligned_zeros(feed_count * size_of(FeedRecord))
-        first_feed = self._feeds.ctypes.data
-        feeds = [first_feed + n * size_of(FeedRecord) for n in range(feed_count)]
         feed_format = struct.Struct(struct_format(FeedRecord) * feed_count)
         self._write_feeds = partial(feed_format.pack_into, self._feeds.data, 0)
 
-        self._table = np.frombuffer(encode(kernels, feeds[:inputs], feeds[inputs:]), np.int64)
+        matrices = [panels.view.buffer.address for panels in graph.matrices]
+        self._table = template.linked(self._buffers.ctypes.data, self._feeds.ctypes.data, matrices)
         fixed = self._table.ctypes.data, self._scratch.ctypes.data, scratch_size
         # run(steps, thread, threads, signals), which each of the threads calls.
         self.run = partial(runner_function("run", 7), *map(ctypes.c_int64, fixed))

@@ -6,6 +6,6 @@ kernels        the kinds of kernel
 instructions   what a fused loop does to each cell
 sparse_updates lets an update skip the rows of the weights whose pixels are blank
 chains         takes a few images through several kernels while they are in the cache
-allocation     gives the temporary buffers their addresses
+allocation     gives the buffers their places
 listing        the kernels as text, for DIGITLAB_DEBUG=1
 """

@@ -1,14 +1,34 @@
-"""Giving the temporary buffers their addresses, all within one block of memory."""
+"""Giving the buffers their places.
+
+A program's data lies in *regions*: one block for all temporary buffers, one for the feed records,
+and one for each matrix. Until `run/linking.py` knows where they are, an address is a placeholder
+for its region, plus an offset.
+"""
 
 from collections import defaultdict
 
-from digitlab.core.files import Array
-from digitlab.models.kernels.memory import Buffer, aligned_zeros
+from digitlab.models.kernels.memory import Buffer, BufferView, Panels
 from digitlab.models.kernels.schedule.kernels import Kernel
 
+TEMPORARIES, FEEDS, FIRST_MATRIX = range(3)
+OFFSET_BITS = 40
 
-def allocate(kernels: list[Kernel], threads: int) -> Array:
-    """Return the block. A buffer that no later kernel needs gives its place to one of its size."""
+
+def placeholder(region: int) -> int:
+    """It is negative, which no other word of a program is."""
+    return (-1 - region) << OFFSET_BITS
+
+
+def matrix_views(matrices: list[Panels]) -> dict[Panels, BufferView]:
+    views = {}
+    for region, panels in enumerate(matrices, FIRST_MATRIX):
+        buffer = Buffer(panels.view.buffer.size, placeholder(region), temporary=False)
+        views[panels] = panels.view._replace(buffer=buffer)
+    return views
+
+
+def allocate(kernels: list[Kernel], threads: int) -> int:
+    """Return the temporaries' size. One that no later kernel needs gives its place to another."""
     used = [dict.fromkeys(kernel.temporary_buffers()) for kernel in kernels]
     last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
@@ -26,8 +46,6 @@ def allocate(kernels: list[Kernel], threads: int) -> Array:
         for buffer in buffers:
             if last_use[buffer] == index and not buffer.per_thread:
                 free[buffer.size].append(offsets[buffer])
-    block = aligned_zeros(end)
-    start = block.ctypes.data
     for buffer, offset in offsets.items():
-        buffer.address = start + offset
-    return block
+        buffer.address = placeholder(TEMPORARIES) + offset
+    return end

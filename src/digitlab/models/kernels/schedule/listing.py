@@ -2,6 +2,7 @@
 
 from digitlab.models.kernels.memory import FLOAT_SIZE, Buffer, BufferView, SparseView
 from digitlab.models.kernels.schedule import instructions, kernels
+from digitlab.models.kernels.schedule.allocation import matrix_views
 from digitlab.models.kernels.schedule.kernels import FusedLoop, Kernel
 from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.tracer import Graph
@@ -21,14 +22,17 @@ class _Lister:
 
     def __init__(self, graph: Graph) -> None:
         self._temporaries: dict[Buffer, str] = {}
+        views = matrix_views(graph.matrices)
         self._lasting = {
-            node.panels.view.buffer: f"%{node.number}"
+            views[node.panels].buffer.address: f"%{node.number}"
             for node in reversed(graph.nodes)
             if isinstance(node, nodes.StoredNode)
         }
         for node in graph.nodes:
             if isinstance(node, nodes.AssignNode):
-                self._lasting.setdefault(node.panels.view.buffer, f"%{node.replaces.number}")
+                self._lasting.setdefault(
+                    views[node.panels].buffer.address, f"%{node.replaces.number}"
+                )
 
     def lines(self, kernel: Kernel) -> list[str]:
         match kernel:
@@ -88,7 +92,7 @@ class _Lister:
         if view.buffer.temporary:
             name = self._temporaries.setdefault(view.buffer, f"b{len(self._temporaries)}")
         else:
-            name = self._lasting[view.buffer]
+            name = self._lasting[view.buffer.address]
         return f"{name}[:, {view.offset // FLOAT_SIZE}:]" if view.offset else name
 
 

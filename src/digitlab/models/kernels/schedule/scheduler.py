@@ -15,6 +15,7 @@ Nodes never change, but memory does. `_assign` is the one place that has to mind
 
 from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Buffer, BufferView, Shape, SparseView
 from digitlab.models.kernels.schedule import instructions, kernels
+from digitlab.models.kernels.schedule.allocation import matrix_views
 from digitlab.models.kernels.schedule.analysis import VIEWS, has_operand, last_reads, uniform_nodes
 from digitlab.models.kernels.schedule.chains import chained
 from digitlab.models.kernels.schedule.kernels import FusedLoop, Kernel
@@ -41,6 +42,7 @@ def schedule(graph: Graph) -> list[Kernel]:
 class _Scheduler:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._matrices = matrix_views(graph.matrices)
         self._uniform = uniform_nodes(graph)
         self._last_reads = last_reads(graph)
         self._kernels: list[Kernel] = []
@@ -74,7 +76,7 @@ class _Scheduler:
             case nodes.InputNode() | nodes.TransposeNode() | nodes.ColumnsNode():
                 pass  # see `_view`
             case nodes.StoredNode():
-                self._views[node] = node.panels.view
+                self._views[node] = self._matrices[node.panels]
             case nodes.ProductNode():
                 self._waiting.append(node)
             case nodes.AssignNode():
@@ -128,7 +130,7 @@ class _Scheduler:
 
     def _assign(self, node: nodes.AssignNode) -> None:
         """Whatever needs the matrix's old values is computed first, or gets a copy of them."""
-        old, target = node.replaces, node.panels.view
+        old, target = node.replaces, self._matrices[node.panels]
         self._waiting = [product for product in self._waiting if product not in self._homes]
         for product in self._waiting:
             if product not in self._homes and has_operand(product, old):

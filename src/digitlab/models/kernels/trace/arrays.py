@@ -10,15 +10,18 @@ place `write`s another node. So a copy is free: it is a second array that starts
 import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from digitlab.core.errors import suggest
 from digitlab.core.files import Array
 from digitlab.models.kernels.memory import Panels, Shape
 from digitlab.models.kernels.trace import build, nodes
+from digitlab.models.kernels.trace.messages import KEEP_STATE, NeedsValues, not_compiled
 from digitlab.models.kernels.trace.nodes import Node
 from digitlab.models.kernels.trace.recording import ACTIVE, Unsupported, active_recording, record
 
@@ -28,21 +31,7 @@ _PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT}
 OPERATIONS: dict[object, Callable[..., Any]] = {}  # by NumPy's function, or by a ufunc's name
 _MAKE_VIEWS = {np.transpose, np.hsplit, np.reshape, np.ravel}
 _OTHER_ARITHMETIC = {"MaskedArray", "matrix"}  # NumPy's, by name, since np.ma is slow to import
-_KEEP_STATE = "Keep what must last in w = matrix(...), and change it with w[:] = ..."
 _WITHOUT_OPTIONS = "Leave it out, and use .astype or np.where on the result"
-_SUBSTITUTES = {
-    "argmax": "x == x.max(axis=1, keepdims=True) to mark the place",
-    "argmin": "x == x.min(axis=1, keepdims=True) to mark the place",
-    "ceil": "-np.floor(-x)",
-    "cumsum": "x @ np.triu(np.ones((n, n)))",
-    "einsum": "@, * and .sum",
-    "fill": "x[:] = ...",
-    "floor_divide": "np.floor(x / y)",
-    "outer": "a[:, None] * b",
-    "remainder": "x - y * np.floor(x / y)",
-    "rint": "np.floor(x + 0.5)",
-    "round": "np.floor(x + 0.5)",
-}
 
 
 def implements(*functions: object) -> Callable[[F], F]:
@@ -58,7 +47,7 @@ def implements(*functions: object) -> Callable[[F], F]:
 class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     """Its shape and dtype are those that NumPy would give, except that all floats are float32."""
 
-    shape: tuple[int, ...]
+    _shape: tuple[int, ...]
     dtype: np.dtype[Any] = FLOAT
     __hash__ = None  # type: ignore[assignment]
 
@@ -74,8 +63,23 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @shape.setter
+    def shape(self, _: object) -> None:
+        raise Unsupported("a compiled array's shape cannot be set. Write x = x.reshape(...)")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """In a formula, `isinstance` and np.isscalar answer as they would for NumPy's own."""
+        if ACTIVE.get() is None:
+            return type(self)
+        return np.ndarray if self._shape else self.dtype.type
+
+    @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:
@@ -89,13 +93,15 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __repr__(self) -> str:
+        if ACTIVE.get():  # as in print([x])
+            self._has_no_values()
         return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None, **options: Any
     ) -> Any:
         if method != "__call__":
-            raise Unsupported(_not_compiled(f"np.{ufunc.__name__}.", method))
+            raise not_compiled(f"np.{ufunc.__name__}.", method)
         result = _call(ufunc, operands, options)
         return result if out is None else _in_place(out[0], result)
 
@@ -106,16 +112,27 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __getattr__(self, name: str) -> Any:
         """A method such as x.sum(...) is the function np.sum(x, ...)."""
-        function = getattr(np, name, None) if hasattr(np.ndarray, name) else None
-        if function not in OPERATIONS:
-            raise AttributeError(_not_compiled(".", name))
+        if name.startswith("_"):  # NumPy and Python look for many such, and do without them
+            raise AttributeError(name)
+        if not hasattr(np.ndarray, name):
+            known = [each for each in dir(np.ndarray) if not each.startswith("_")]
+            raise AttributeError(f"an array has no attribute {name}. {suggest(name, known)}")
+        if (function := getattr(np, name, None)) not in OPERATIONS:
+            error = not_compiled(".", name)
+            raise error if ACTIVE.get() else AttributeError(str(error))
         return lambda *given, **named: self.__array_function__(function, (), (self, *given), named)
 
-    def reshape(self, *shape: Any) -> Any:
-        return OPERATIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return _call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
-    def flatten(self) -> Any:
-        return self.reshape(-1).copy()
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.reshape(-1, order=order).copy()
+
+    def __round__(self, *_: Any) -> NoReturn:
+        raise not_compiled("", "round")
 
     def __copy__(self, *_: Any) -> Any:
         return self.copy()
@@ -130,16 +147,16 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         active_recording()  # outside a formula, that has the better advice
-        raise Unsupported(f"a compiled array cannot become a plain one. {_KEEP_STATE}")
+        raise NeedsValues("a compiled array cannot become a plain one")
 
     def __bool__(self) -> bool:
-        raise Unsupported("compiled arrays have no values that Python could test. Use np.where")
+        raise Unsupported(
+            "compiled arrays have no values that Python could test. Use np.where for `if`, and "
+            "np.minimum and np.maximum for `min` and `max`"
+        )
 
     def _has_no_values(self, *_: Any) -> NoReturn:
-        raise Unsupported(
-            "compiled arrays have no values that Python could print or convert. Use NumPy's "
-            "functions on the whole array, or return it"
-        )
+        raise NeedsValues("compiled arrays have no values that Python could print or convert")
 
     __str__ = __format__ = __float__ = __int__ = __iter__ = _has_no_values
 
@@ -148,7 +165,7 @@ class Temporary(TracedArray):
     """An input of the formula, or the result of an operation. It lasts for one step."""
 
     def __init__(self, node: Node, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> None:
-        self.node, self.shape, self.dtype = node, shape, dtype
+        self.node, self._shape, self.dtype = node, shape, dtype
         self.recording = ACTIVE.get()
         self.changed_through: TracedArray | None = None  # see `views.ReshapedArray`
 
@@ -169,7 +186,7 @@ class Temporary(TracedArray):
         if self.recording is not ACTIVE.get():
             raise Unsupported(
                 "it uses an array that Python kept from an earlier step, but a formula's Python "
-                f"runs only once. {_KEEP_STATE}"
+                f"runs only once. {KEEP_STATE}"
             )
 
 
@@ -177,7 +194,7 @@ class Matrix(TracedArray):
     """What `matrix(...)` gives: it keeps its values from step to step, and between formulas."""
 
     def __init__(self, panels: Panels) -> None:
-        self.panels, self.shape = panels, panels.shape
+        self.panels, self._shape = panels, panels.shape
 
     def read(self) -> Node:
         contents = active_recording().contents
@@ -210,7 +227,7 @@ class DesignMatrix(TracedArray):
 
     def __init__(self, panels: Panels, transposed: Panels, scale: float) -> None:
         self.panels, self.transposed, self.scale = panels, transposed, scale
-        self.shape = panels.shape
+        self._shape = panels.shape
 
     def read(self) -> NoReturn:
         raise Unsupported(
@@ -249,7 +266,11 @@ def matrix_shape(shape: tuple[int, ...]) -> Shape:
 
 
 def _call(function: Any, given: Any, options: dict[str, Any]) -> Any:
-    if ACTIVE.get() is None and function not in _MAKE_VIEWS:  # outside a formula, it is NumPy's
+    if recording := ACTIVE.get():
+        for depth in (2, 3):  # an operator or a method is one call further from the user's code
+            code = sys._getframe(depth).f_code
+            recording.callers[id(code)] = code
+    elif function not in _MAKE_VIEWS:  # outside a formula, it is NumPy's
         return function(*_with_values(given), **options)
     operation = OPERATIONS.get(function)
     if operation is None and isinstance(function, np.ufunc):  # one of SciPy's goes by its name
@@ -260,7 +281,7 @@ def _call(function: Any, given: Any, options: dict[str, Any]) -> Any:
         return operation(*given, **options)
     module = getattr(function, "__module__", None) or ""
     prefix = f"{module.replace('numpy', 'np')}." if module else ""
-    raise Unsupported(_not_compiled(prefix, function.__name__))
+    raise not_compiled(prefix, function.__name__)
 
 
 @cache
@@ -277,19 +298,13 @@ def _with_values(given: Any) -> Any:
 def _in_place(target: Any, result: Any) -> Any:
     """Finish x += ..., or an operation with out=x."""
     if not isinstance(target, TracedArray):
-        raise Unsupported(f"a plain array cannot take a compiled result. {_KEEP_STATE}")
+        raise Unsupported(
+            "a plain array cannot take a compiled result. Make an array that is filled here with "
+            f"np.zeros_like(x). {KEEP_STATE}"
+        )
     if target.ndim == 0:  # a single number is never changed: the name moves on to a new one
         return result
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise TypeError(f"{result.dtype} cannot be put into {target.dtype}. Write x = x + ...")
     target[...] = result
     return target
-
-
-def _not_compiled(prefix: str, name: str) -> str:
-    if name in _SUBSTITUTES:
-        return f"{prefix}{name} is not compiled. Use {_SUBSTITUTES[name]}"
-    return (
-        f"{prefix}{name} is not compiled. Write it with the operations that docs/compiler.md "
-        "lists, or add it as that page shows"
-    )

@@ -32,7 +32,7 @@ PRIMITIVE_UFUNCS: list[np.ufunc] = [
     *(np.exp, np.expm1, np.log, np.log1p, np.tanh),
     np.floor,
 ]
-_shape_of, _dtype_of = attrgetter("shape"), attrgetter("dtype")
+_shape_of, _dtype_of = attrgetter("_shape"), attrgetter("dtype")
 
 
 def primitive(op: str, *given: Any, dtype: np.dtype[Any] = FLOAT) -> Any:
@@ -107,7 +107,7 @@ def full_like(x: TracedArray, fill_value: Any, dtype: Any = None) -> Any:
     return Temporary(build.broadcast(value.read(), node_shape), shape, value.dtype)
 
 
-implements(np.zeros_like)(lambda x, dtype=None: full_like(x, False, dtype))
+implements(np.zeros_like, np.empty_like)(lambda x, dtype=None: full_like(x, False, dtype))
 implements(np.ones_like)(lambda x, dtype=None: full_like(x, True, dtype))
 
 
@@ -179,6 +179,7 @@ def erf(x: Any) -> Any:
     return primitive("erf", x)
 
 
+implements("expit")(lambda x: 1 / (1 + np.exp(-astype(x, FLOAT))))
 implements(np.isnan)(lambda x: x != x)
 implements(np.isinf)(lambda x: abs(x) == np.inf)
 implements(np.isfinite)(lambda x: abs(x) < np.inf)

@@ -4,6 +4,8 @@
 depend on that. The check follows the axis along which the batch's rows lie, from node to node.
 """
 
+import numpy as np
+
 from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.nodes import Node
 from digitlab.models.kernels.trace.recording import Unsupported
@@ -44,3 +46,14 @@ class IndependenceCheck:
             case nodes.ConvolutionNode():
                 return axes != [DOWN, None] or node.part == "filter_gradient"
         return ACROSS in axes or node.shape[0] % self._batch_size != 0
+
+
+def ingredients(graph_nodes: list[Node]) -> set[object]:
+    """The operations and known numbers of a graph, which must not depend on the batch's size."""
+    found: set[object] = set()
+    for node in graph_nodes:
+        if isinstance(node, nodes.ConstantNode | nodes.ElementwiseNode):
+            found.add(node.label)
+        elif isinstance(node, nodes.StoredNode) and node.checksum is not None:
+            found.add(frozenset(node.panels.read().view(np.int32).ravel().tolist()))
+    return found

@@ -59,6 +59,12 @@ def concatenate(given: Sequence[Any], axis: int = 0) -> Any:
     return Temporary(node, node.shape[-ndim:], dtype)
 
 
+@implements(np.stack)
+def stack(given: Sequence[Any], axis: int = 0) -> Any:
+    arrays: list[Any] = [as_traced(each) for each in given]
+    return concatenate([np.expand_dims(each, axis) for each in arrays], axis)
+
+
 @implements(np.hstack)
 def hstack(given: Sequence[Any]) -> Any:
     arrays = map(as_traced, given)

@@ -6,7 +6,10 @@ A node prints as its number, what it does, the numbers of its operands, and its 
     %3 = add %1 %2  (4, 10)
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cache
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from digitlab.models.kernels.memory import Panels, Shape
@@ -229,6 +232,31 @@ class ConvolutionNode(Node):
     @property
     def label(self) -> str:
         return f"convolution {self.part}"
+
+
+def structure_of(graph_nodes: list[Node]) -> tuple[list[Panels], list[object]]:
+    """The matrices that these nodes use, and all else about them in a form that can be compared."""
+    places: dict[Panels, int] = {}
+    structure: list[object] = []
+    for node in graph_nodes:
+        kind: type = type(node)
+        structure += kind, _plain_fields(kind)(node), *map(_number_of, node.operands)
+        if isinstance(node, ConstantNode):
+            structure.append(node.value.hex())  # as floats, 0 equals -0 and NaN equals nothing
+        elif isinstance(node, (StoredNode, AssignNode)):
+            place = places.setdefault(node.panels, len(places))
+            replaced = node.replaces.number if isinstance(node, AssignNode) else None
+            structure.append((place, node.panels.cells.itemsize, replaced))
+    return list(places), structure
+
+
+_number_of = attrgetter("number")
+
+
+@cache
+def _plain_fields(kind: type[Node]) -> Callable[[Node], object]:
+    others = "operands", "value", "panels", "checksum", "replaces"
+    return attrgetter(*(each.name for each in fields(kind) if each.name not in others))
 
 
 def is_sparse(node: Node) -> bool:

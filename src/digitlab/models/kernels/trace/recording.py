@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from types import CodeType
 from typing import TypeVar
 
 from digitlab.core.errors import DigitlabError
@@ -15,6 +16,11 @@ Check = Callable[[Node], None]
 class Unsupported(DigitlabError):
     """The compiler cannot give what NumPy would. The message says what to write instead."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        if recording := ACTIVE.get():  # so that no `except` in the formula can hide it
+            recording.refusals.append(self)
+
 
 class Recording:
     """Each of `checks` sees every new node, and can refuse it while its line is still running."""
@@ -24,6 +30,8 @@ class Recording:
         self.nodes: list[Node] = []
         self.contents: dict[Panels, Node] = {}  # what each matrix holds at this point of the step
         self.shared: dict[object, Node] = {}  # constants and single numbers are made only once
+        self.refusals: list[Unsupported] = []
+        self.callers: dict[int, CodeType] = {}  # the code that asked for operations, by its id
 
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)

@@ -53,6 +53,16 @@ def all_true(x: TracedArray, axis: Axis = None, *, keepdims: bool = False) -> An
     return x.astype(BOOL).min(axis, keepdims=keepdims)
 
 
+@implements(np.count_nonzero)
+def count_nonzero(x: TracedArray, axis: Axis = None, *, keepdims: bool = False) -> Any:
+    return x.astype(BOOL).sum(axis, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def ptp(x: TracedArray, axis: Axis = None, *, keepdims: bool = False) -> Any:
+    return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
+
+
 @implements(np.mean)
 def mean(x: TracedArray, axis: Axis = None, *, keepdims: bool = False) -> Any:
     return x.sum(axis, keepdims=keepdims) / _count(x, axis)

@@ -1,28 +1,27 @@
 """Calling a formula on traced arrays to get its graph, or else saying which line is at fault."""
 
-import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from digitlab.core.errors import DigitlabError
-from digitlab.core.files import PACKAGE
+from digitlab.models.kernels.memory import Panels
 from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.arrays import Temporary, as_traced
-from digitlab.models.kernels.trace.independence import IndependenceCheck
+from digitlab.models.kernels.trace.independence import IndependenceCheck, ingredients
+from digitlab.models.kernels.trace.messages import refusal
 from digitlab.models.kernels.trace.nodes import Node
+from digitlab.models.kernels.trace.python_state import Snapshot, settings_of
 from digitlab.models.kernels.trace.recording import ACTIVE, Check, Recording, Unsupported, record
 
-_COMPILER = Path(__file__).parents[1]
-_LIBRARIES = Path(np.__file__).parents[1], Path(traceback.__file__).parent
-_CHANGES_BETWEEN_CALLS = (
-    "it differs from call to call, but a formula is recorded once. Keep state in w = matrix(...), "
-    "count with the step's number t, and draw random numbers with `uniform`"
+_INSTEAD_OF_STATE = (
+    "Count with the step's number t, draw random numbers with `uniform`, keep state in "
+    "w = matrix(...) or a layer's running_state(...), and return what you want to look at"
 )
-_repeatable: set[int] = set()  # hashes of the recordings that a second call has confirmed
+_CHANGES_BETWEEN_CALLS = (
+    f"it differs from call to call, but a formula is recorded once. {_INSTEAD_OF_STATE}"
+)
+_confirmed: set[object] = set()  # the recordings that further calls have confirmed
 
 
 class BatchSpec(NamedTuple):
@@ -45,25 +44,32 @@ class Graph(NamedTuple):
     nodes: list[Node]  # those that a result or an assignment needs, in the formula's order
     results: list[Node]
     returns_tuple: bool
+    matrices: list[Panels]  # those that the nodes read or change
+    structure: tuple[object, ...]  # equal for graphs that differ only in which matrices those are
 
 
 def trace(formula: Callable[..., Any], signature: Signature) -> Graph:
-    """The formula's graph. It stands for every step, so a second call must give it again."""
+    """The formula's graph. It stands for every step, so a new one is confirmed by further calls."""
     try:
         recording = Recording([IndependenceCheck(signature.rows)] if signature.row_by_row else [])
         graph = _record(formula, signature, recording)
         made, lifeline = recording.nodes, weakref.ref(recording)
+        checksums = [node.checksum for node in made if isinstance(node, nodes.StoredNode)]
+        origin = settings_of(formula), *recording.callers.values()
+        key = origin, hash((signature, graph.structure, *checksums))
         del recording
         # Traced arrays refer to their recording, so it lives on only if the formula kept one.
         kept_an_array = lifeline() is not None
-        key = hash((getattr(formula, "__code__", None), *map(_fingerprint, made)))
-        if kept_an_array or key not in _repeatable:
+        if kept_an_array or key not in _confirmed:
             _require_the_same_again(formula, signature, made, graph)
-            _repeatable.add(key)
-    except MemoryError:
-        raise
+            if signature.row_by_row:
+                _require_the_same_for_more_rows(formula, signature, graph)
+            _confirmed.add(key)
     except Exception as error:
-        raise DigitlabError(_refusal(formula, error)) from None
+        is_clear = isinstance(error, MemoryError | DigitlabError)
+        if is_clear and not isinstance(error, Unsupported):
+            raise
+        raise DigitlabError(refusal(formula, error)) from None
     return graph
 
 
@@ -76,7 +82,11 @@ def _record(formula: Callable[..., Any], signature: Signature, recording: Record
         results = [_result(value, signature) for value in values]
     finally:
         ACTIVE.reset(token)
-    return Graph(_needed(recording.nodes, results), results, is_tuple)
+        if recording.refusals:  # also if the formula caught it, or NumPy put another in its place
+            raise recording.refusals[0]
+    needed = _needed(recording.nodes, results)
+    matrices, structure = nodes.structure_of(needed)
+    return Graph(needed, results, is_tuple, matrices, (*structure, *_numbers(results)))
 
 
 def _arguments(signature: Signature) -> list[Temporary]:
@@ -113,11 +123,37 @@ def _needed(made: list[Node], results: list[Node]) -> list[Node]:
 def _require_the_same_again(
     formula: Callable[..., Any], signature: Signature, made: list[Node], graph: Graph
 ) -> None:
-    """The check runs inside the second call, so that it fails on the line that differs."""
-    recording = Recording([_same_as(made)])
+    """The nodes are compared inside the second call, so that it fails on the line that differs.
+
+    Python's state is compared around that call too, since the first may fill caches.
+    """
+    recording, before = Recording([_same_as(made)]), Snapshot(formula)
     again = _record(formula, signature, recording)
+    if changed := Snapshot(formula).changed_since(before):
+        raise Unsupported(
+            f"{changed.function} changes `{changed.name}`, but compiled steps run no Python, so "
+            f"that would stand still. {_INSTEAD_OF_STATE}"
+        )
     if len(recording.nodes) != len(made) or _numbers(again.results) != _numbers(graph.results):
         raise Unsupported(_CHANGES_BETWEEN_CALLS)
+
+
+def _require_the_same_for_more_rows(
+    formula: Callable[..., Any], signature: Signature, graph: Graph
+) -> None:
+    """A single row makes a simpler graph, so two rows stand in for it."""
+
+    def ingredients_for(rows: int) -> set[object]:
+        if rows == signature.rows:
+            return ingredients(graph.nodes)
+        return ingredients(_record(formula, signature._replace(rows=rows), Recording()).nodes)
+
+    rows = max(signature.rows, 2)
+    if ingredients_for(rows) != ingredients_for(rows + 1):
+        raise Unsupported(
+            "a row's answer depends on the size of its batch, or on its place there. Use len(x) "
+            "only for shapes, or use in_turn"
+        )
 
 
 def _same_as(made: list[Node]) -> Check:
@@ -139,27 +175,3 @@ def _fingerprint(node: Node) -> object:
 
 def _numbers(some: Sequence[Node]) -> list[int]:
     return [node.number for node in some]
-
-
-def _refusal(formula: Callable[..., Any], error: Exception) -> str:
-    """Name the last line of the user's own that was running, or else the formula's first."""
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each)]
-    if not frames and (code := getattr(formula, "__code__", None)):
-        frames = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
-    what = "A formula"
-    if frames:
-        what = f"{frames[-1].filename}, line {frames[-1].lineno}\n    {frames[-1].line}\nThis"
-    cause = str(error).strip()
-    return (
-        f"{what} does not compile: {cause}{'' if cause.endswith('.') else '.'}\n"
-        "With NUMBA_DISABLE_JIT=1 in the environment the learners run as plain NumPy, where print, "
-        "breakpoint() and all of NumPy work."
-    )
-
-
-def _is_users(frame: traceback.FrameSummary) -> bool:
-    """The learners count as the user's own code, wherever digitlab is installed."""
-    path = Path(frame.filename)
-    if path.is_relative_to(PACKAGE):
-        return not path.is_relative_to(_COMPILER)
-    return not any(map(path.is_relative_to, _LIBRARIES))

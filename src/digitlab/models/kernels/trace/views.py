@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from digitlab.core.files import Array
 from digitlab.models.kernels.trace import build
@@ -34,7 +35,7 @@ class SlicedArray(TracedArray):
     def __init__(
         self, base: TracedArray, shape: tuple[int, ...], rows: Span, columns: Span, flipped: bool
     ) -> None:
-        self.base, self.shape, self.dtype = base, shape, base.dtype
+        self.base, self._shape, self.dtype = base, shape, base.dtype
         self.rows, self.columns, self.flipped = rows, columns, flipped
 
     @property
@@ -75,7 +76,7 @@ class ReshapedArray(TracedArray):
     """
 
     def __init__(self, base: TracedArray, node: Node, shape: tuple[int, ...]) -> None:
-        self.base, self.shape, self.dtype = base, shape, base.dtype
+        self.base, self._shape, self.dtype = base, shape, base.dtype
         self._value = Temporary(node, shape)
         self._owner_held = self._what_the_owner_holds()
 
@@ -106,7 +107,11 @@ class ReshapedArray(TracedArray):
 
 
 @implements(np.transpose)
-def transpose(x: TracedArray) -> Any:
+def transpose(x: TracedArray, axes: Any = None) -> Any:
+    if axes is not None:
+        _blank(x.shape).transpose(axes)  # which rejects what NumPy rejects
+        if normalize_axis_tuple(axes, x.ndim) != (1, 0):
+            return x
     if isinstance(x, DesignMatrix):
         return DesignMatrix(x.transposed, x.panels, x.scale)
     return SlicedArray(x, x.shape[::-1], None, None, flipped=x.ndim == 2)
@@ -135,7 +140,8 @@ def _slice(x: TracedArray, index: Any) -> TracedArray:
     if not all(map(_is_simple, items)):
         raise Unsupported(
             "an index must be a whole number, None or a slice without a step. For a mask use "
-            "np.where(mask, ..., x), and to pick columns x @ np.eye(n)[:, picks]"
+            "np.where(mask, ..., x), to pick columns x @ np.eye(n)[:, picks], and for each row's "
+            "entry at its label (z * y).sum(axis=1), where y is one-hot"
         )
     shape = _blank(x.shape)[index].shape  # which rejects what NumPy rejects
     matrix_shape(shape)
@@ -175,16 +181,37 @@ def _blank(shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(0, shape)
 
 
-@implements(np.hsplit)
-def hsplit(x: TracedArray, sections: Any) -> list[Any]:
-    parts = np.split(np.arange(x.shape[-1]), sections)
+@implements(np.split)
+def split(x: TracedArray, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    before = (ALL,) * normalize_axis_index(axis, x.ndim)
+    parts = np.split(np.arange(x.shape[axis]), indices_or_sections)
     for part in parts:
         matrix_shape(part.shape)
-    return [x[..., part[0] : part[-1] + 1] for part in parts]
+    return [x[*before, part[0] : part[-1] + 1] for part in parts]
+
+
+implements(np.hsplit)(lambda x, indices_or_sections: split(x, indices_or_sections, axis=-1))
+
+
+@implements(np.squeeze)
+def squeeze(x: TracedArray, axis: Any = None) -> Any:
+    _blank(x.shape).squeeze(axis)  # which rejects what NumPy rejects
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    return _slice(x, tuple(0 if n in axes and x.shape[n] == 1 else ALL for n in range(x.ndim)))
+
+
+@implements(np.expand_dims)
+def expand_dims(x: TracedArray, axis: Any) -> Any:
+    ndim = np.expand_dims(_blank(x.shape), axis).ndim
+    return x[tuple(None if n in normalize_axis_tuple(axis, ndim) else ALL for n in range(ndim))]
 
 
 @implements(np.reshape)
-def reshape(x: TracedArray, shape: Any) -> Any:
+def reshape(x: TracedArray, shape: Any, order: str = "C") -> Any:
+    if order != "C":
+        raise Unsupported(
+            f"order={order!r} is not compiled. For 'F', use x.T.reshape(shape[::-1]).T"
+        )
     shape = _blank(x.shape).reshape(shape).shape
     if x.shape == (x.size,) and shape == (x.size, 1):
         return x[:, None]
@@ -194,4 +221,4 @@ def reshape(x: TracedArray, shape: Any) -> Any:
     return ReshapedArray(x, node, shape) if x.ndim else Temporary(node, shape, x.dtype)
 
 
-implements(np.ravel)(lambda x: reshape(x, -1))
+implements(np.ravel)(lambda x, order="C": reshape(x, -1, order))
