@@ -17,7 +17,7 @@ from digitlab.models.estimator import Examples
 from digitlab.models.kernels.pixels import as_floats
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.network import Arrays, Network
-from digitlab.models.neural.stack import Stack
+from digitlab.models.neural.stack import Stack, backward_through, forward_through
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,7 +84,7 @@ class GradientCheck:
         self._mean_loss, d = self._loss(self._values[-1])
         self._derivatives = [d]
         for layer in reversed(self._base.layers):
-            self._derivatives.insert(0, layer.backward(self._derivatives[0].copy()))
+            self._derivatives.insert(0, backward_through(layer, self._derivatives[0].copy()))
         self._base.refuse_undeclared_arrays()
 
     def _weights_to_check_at(self) -> Arrays:
@@ -163,5 +163,5 @@ def _continued(stack: Stack, known: list[Array]) -> list[Array]:
     """What each layer is given, and then the logits. The first few are known."""
     values = list(known)
     for layer in stack.layers[len(known) - 1 :]:
-        values.append(layer.forward(values[-1].copy()))  # it may work in place
+        values.append(forward_through(layer, values[-1].copy()))  # it may work in place
     return values

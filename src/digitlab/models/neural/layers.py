@@ -1,7 +1,7 @@
 """The layers of a network, and backpropagation. Every array has a row for each image of the batch.
 
-But for their sign, Study B's d2 is a loss's `derivative`, and its d1 is what `Activate.backward`
-returns.
+The derivative that starts backpropagation is a loss's `derivative`. Each layer's `backward` takes
+it one layer further towards the input.
 """
 
 from collections.abc import Callable, Mapping

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array
 from digitlab.models.kernels.vocabulary import Shape
 from digitlab.models.neural.layers import Layer
@@ -51,12 +51,12 @@ class Stack:
 
     def forward(self, x: Array) -> Array:
         for layer in self.layers:
-            x = layer.forward(x)
+            x = forward_through(layer, x)
         return x
 
     def backward(self, d: Array) -> None:
         for layer in reversed(self.layers):
-            d = layer.backward(d)
+            d = backward_through(layer, d)
         self.refuse_undeclared_arrays()
 
     def refuse_undeclared_arrays(self) -> None:
@@ -73,9 +73,14 @@ class Stack:
                 raise DigitlabError(f"{layer}.gradients must be a dict, by the parameters' names.")
             for name in layer.gradients:
                 if (layer, name) not in self.owners.values():
+                    declared = [each for owner, each in self.owners.values() if owner is layer]
+                    lacking = [each for each in declared if each not in layer.gradients]
+                    advice = "Declare it with parameter(...)."
+                    if lacking and not hasattr(layer, name):
+                        advice = suggest(name, lacking)
                     raise DigitlabError(
                         f"{layer} has a gradient for self.{name}, which would not be trained. "
-                        "Declare it with parameter(...)."
+                        + advice
                     )
 
     def gradient(self, name: str) -> Array:
@@ -83,7 +88,9 @@ class Stack:
         (layer, attribute), shape = self.owners[name], self.declarations[name].shape
         if attribute not in layer.gradients:
             raise DigitlabError(f'{layer}.backward must set self.gradients["{attribute}"].')
-        gradient = layer.gradients[attribute]
+        gradient = _an_array(
+            layer.gradients[attribute], f'{layer}.gradients["{attribute}"] must be'
+        )
         if _as_matrix(gradient.shape) != shape:
             raise DigitlabError(
                 f"{layer}.backward gives {attribute} a gradient of shape {gradient.shape}, "
@@ -130,6 +137,22 @@ class Stack:
         shapes = {name: each.shape for name, each in self.declarations.items()}
         matrices = [(1 + shapes[W][0], shapes[W][1]) for W, _ in pairs]
         return [*matrices, *(shapes[name] for name in others)]
+
+
+def forward_through(layer: Layer, x: Array) -> Array:
+    return _an_array(layer.forward(x), f"{layer}.forward must return the layer's output, as")
+
+
+def backward_through(layer: Layer, d: Array) -> Array:
+    demand = f"{layer}.backward must return the loss's derivative by the layer's input, as"
+    return _an_array(layer.backward(d), demand)
+
+
+def _an_array(value: Array, demand: str) -> Array:
+    if not hasattr(value, "shape"):
+        found = "None" if value is None else f"a {type(value).__name__}"
+        raise DigitlabError(f"{demand} an array, not {found}.")
+    return value
 
 
 def with_sublayers(layers: Iterable[object]) -> Iterator[Layer]:
