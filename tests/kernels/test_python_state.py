@@ -93,6 +93,15 @@ def test_an_optimizer_that_counts_is_refused_after_one_with_its_graph(monkeypatc
         MLP(optimizer="sgd", epochs=1).fit(np.eye(16), np.arange(16) % 2)
 
 
+def test_a_coin_that_only_a_setting_brings_into_play():
+    def skipping(chance, coin):
+        return in_turn(lambda x: 0 * x if chance and coin.random() < chance else x + 1, 3)
+
+    skipping(0.0, np.random.default_rng(0))(X)
+    with pytest.raises(DigitlabError, match="`coin`"):
+        skipping(1e-9, np.random.default_rng(0))(X)
+
+
 @pytest.mark.parametrize("rows", [1, 6])
 @pytest.mark.parametrize(
     "formula", [lambda x: x / len(x), lambda x: x * np.arange(len(x))[:, None]]

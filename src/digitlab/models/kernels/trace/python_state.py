@@ -27,6 +27,7 @@ from digitlab.models.kernels.trace.arrays import TracedArray
 from digitlab.models.kernels.trace.messages import is_users_file
 
 _PLAIN = int, float, complex, str, bytes, np.generic, type(None)
+_SETTINGS = str, int, float, FunctionType
 _MOST_ITEMS = 1000  # that are looked at in one container
 _MOST_CELLS = 2**15  # and in one array
 _WRAPPED = "__func__", "__self__", "__wrapped__", "fget"  # by methods, decorators and properties
@@ -228,10 +229,12 @@ def _functions_in_tables(function: FunctionType) -> Iterator[CodeType]:
 def settings_of(value: Any, depth: int = 3) -> object:
     """A quick summary of what may decide which code a formula runs.
 
-    It has the types, functions, words and switches that the formula holds, but no number or array.
+    It has the types, functions and words that the formula holds, and which of its numbers are 0.
     """
-    if isinstance(value, str | bool | type | CodeType):
+    if isinstance(value, str | type | CodeType):
         return value
+    if isinstance(value, int | float):
+        return bool(value)
     kind, parts = getattr(value, "__code__", type(value)), []
     if depth and isinstance(value, FunctionType):
         parts = [*_captured(value).values(), *_functions_in_tables(value)]
@@ -239,5 +242,5 @@ def settings_of(value: Any, depth: int = 3) -> object:
         parts = [item for _, item in _items(value)]
     elif depth and not isinstance(value, TracedArray):
         attributes = getattr(value, "__dict__", {}).values()
-        parts, depth = [each for each in attributes if type(each) in (str, bool, FunctionType)], 1
+        parts, depth = [each for each in attributes if isinstance(each, _SETTINGS)], 1
     return kind, *[settings_of(each, depth - 1) for each in parts]

@@ -21,7 +21,7 @@ _INSTEAD_OF_STATE = (
 _CHANGES_BETWEEN_CALLS = (
     f"it differs from call to call, but a formula is recorded once. {_INSTEAD_OF_STATE}"
 )
-_confirmed: set[object] = set()  # the recordings that further calls have confirmed
+_confirmed: set[object] = set()  # the formulas that further calls have confirmed
 
 
 class BatchSpec(NamedTuple):
@@ -49,14 +49,13 @@ class Graph(NamedTuple):
 
 
 def trace(formula: Callable[..., Any], signature: Signature) -> Graph:
-    """The formula's graph. It stands for every step, so a new one is confirmed by further calls."""
+    """The formula's graph. It stands for every step, so a new formula must give it again."""
     try:
         recording = Recording([IndependenceCheck(signature.rows)] if signature.row_by_row else [])
         graph = _record(formula, signature, recording)
         made, lifeline = recording.nodes, weakref.ref(recording)
-        checksums = [node.checksum for node in made if isinstance(node, nodes.StoredNode)]
-        origin = settings_of(formula), *recording.callers.values()
-        key = origin, hash((signature, graph.structure, *checksums))
+        callers = frozenset(recording.callers.values())
+        key = settings_of(formula), callers, len(made), signature.row_by_row
         del recording
         # Traced arrays refer to their recording, so it lives on only if the formula kept one.
         kept_an_array = lifeline() is not None
