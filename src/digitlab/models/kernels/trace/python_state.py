@@ -30,6 +30,9 @@ _PLAIN = int, float, complex, str, bytes, np.generic, type(None)
 _SETTINGS = str, int, float, FunctionType
 _MOST_ITEMS = 1000  # that are looked at in one container
 _MOST_CELLS = 2**15  # and in one array
+# Python calls special methods without their being named. These would only lengthen the search.
+_NO_PART_OF_A_FORMULA = {"__repr__", "__eq__", "__hash__", "__delattr__", "__init_subclass__"}
+_NO_PART_OF_A_FORMULA |= {"__getstate__", "__setstate__", "__getnewargs__", "__sklearn_tags__"}
 _WRAPPED = "__func__", "__self__", "__wrapped__", "fget"  # by methods, decorators and properties
 
 
@@ -47,7 +50,7 @@ class Snapshot:
         self._seen: dict[int, object] = {}  # by id. It keeps them alive, so no id is used twice
         self._functions: list[FunctionType] = []
         self._names: set[str] = set()  # all that those functions mention
-        self._unnamed: dict[str, list[tuple[Variable, object]]] = defaultdict(list)  # attributes
+        self._unnamed: dict[str, list[tuple[Variable, object]]] = defaultdict(list)  # by attribute
         name = getattr(formula, "__qualname__", "the formula")
         self._queue = deque([(Variable("self", name), formula)])
         while self._queue:
@@ -73,12 +76,17 @@ class Snapshot:
             self._states[variable].append(value if value == value else "NaN")
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
-            self._states[variable].append(_state_of(value))
             if isinstance(value, FunctionType):
+                self._states[variable].append(value.__code__)
                 self._visit_function(value)
+                self._visit_attributes(variable, vars(value))
+                return
+            if isinstance(value, type):
+                variable = Variable(value.__name__, variable.function)
+            self._states[variable].append(_state_of(value))
             if not isinstance(value, TracedArray | np.ndarray):
                 self._queue.extend((variable.part(key), item) for key, item in _items(value))
-                self._visit_attributes(variable, value)
+                self._visit_attributes(variable, _attributes(value))
 
     def _visit_function(self, function: FunctionType) -> None:
         code, found = function.__code__, _captured(function)
@@ -89,19 +97,19 @@ class Snapshot:
             found |= {n: sys.modules.get(n) for n in _modules_in(code)}
             self._names.update(names)
             for name in names:
-                self._queue.extend(self._unnamed.pop(name, []))
+                for owner, attribute in self._unnamed.pop(name, ()):
+                    self._queue.append((owner.part(f".{name}"), attribute))
         elif hasattr(function, "__wrapped__"):  # a library's decorator, whose state is its own
             return
         self._queue.extend((Variable(n, function.__qualname__), v) for n, v in found.items())
 
-    def _visit_attributes(self, variable: Variable, value: object) -> None:
-        if isinstance(value, type):
-            variable = Variable(value.__name__, variable.function)
-        for name, attribute in _attributes(value).items():
-            is_special_method = name.startswith("__") and callable(attribute)
-            is_used = name in self._names or is_special_method
-            waiting = self._queue if is_used else self._unnamed[name]
-            waiting.append((variable.part(f".{name}"), attribute))
+    def _visit_attributes(self, owner: Variable, attributes: Mapping[str, object]) -> None:
+        for name, attribute in attributes.items():
+            is_special = name.startswith("__") and callable(attribute)
+            if name in self._names or (is_special and name not in _NO_PART_OF_A_FORMULA):
+                self._queue.append((owner.part(f".{name}"), attribute))
+            else:
+                self._unnamed[name].append((owner, attribute))
 
 
 def _state_of(value: Any) -> object:
@@ -118,8 +126,6 @@ def _state_of(value: Any) -> object:
         return value.gi_frame and value.gi_frame.f_lasti
     if isinstance(value, Iterator):
         return operator.length_hint(value)
-    if isinstance(value, FunctionType):
-        return value.__code__
     return _generator_state(value)
 
 
