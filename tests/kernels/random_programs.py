@@ -65,8 +65,8 @@ VIEWS = [
     *["{a}.T", "{a}[{i}]", "{a}[{i}]", "{a}.copy()", "{a}.T.copy()", "{a}[{i}].copy()", "{a} * 1"],
     *["{a}.reshape(-1)", "{a}.reshape({side}, -1)", "{a}.reshape(-1, {side})", "{a}.flatten()"],
     *["np.hstack([{a}, {b}])", "np.vstack([{a}, {b}])", "np.hsplit({a}, [1])[1]"],
-    *["np.split({a}, [1])[1]", "np.stack([{a}, {b}], -1)", "{a}.squeeze()", "{a}.transpose(1, 0)"],
-    *["np.expand_dims({a}, 0)", "np.expand_dims({a}, -1)"],
+    *["np.split({a}, [1])[1]", "np.stack([{a}, {b}], -1)", "{a}.transpose(1, 0)"],
+    *["np.expand_dims({a}, 0)", "np.expand_dims({a}, -1)", "{a}.reshape(-1, 1).squeeze(1)"],
 ]
 ASSIGNMENTS = [
     *["{f}[:] = {n}", "{f}[{i}] = {n}", "{f} *= {n}", "{f} -= {n}", "{f}[{i}] += {n}"],

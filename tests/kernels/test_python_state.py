@@ -89,7 +89,7 @@ def test_an_optimizer_that_counts_is_refused_after_one_with_its_graph(monkeypatc
 
     MLP(optimizer="sgd", epochs=1).fit(np.eye(16), np.arange(16) % 2)
     monkeypatch.setitem(OPTIMIZERS, "sgd", decaying)
-    with pytest.raises(DigitlabError, match=r"decaying changes `steps\[0\]`"):
+    with pytest.raises(DigitlabError, match=r"(?s)def decaying.*decaying changes `steps\[0\]`"):
         MLP(optimizer="sgd", epochs=1).fit(np.eye(16), np.arange(16) % 2)
 
 

@@ -54,6 +54,7 @@ def assert_refused(run, line, remedy):
         (lambda x: x[np.arange(3), [0, 1, 0]], "arange", "(z * y).sum(axis=1)"),
         (lambda x: x.flatten("F"), "flatten", "x.T.reshape"),
         (lambda x: x.reshape(4, 3, order="F"), "reshape", "x.T.reshape"),
+        (lambda x: x[:1, :1].squeeze(), "squeeze", "x.sum()"),
         (lambda x: x.shpe, "shpe", "no attribute shpe. Did you mean shape?"),
         (lambda x: x.sum().item(), "item", "the array itself"),
         (lambda x: setattr(x, "shape", (4, 3)), "setattr", "x.reshape"),

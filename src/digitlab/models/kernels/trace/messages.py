@@ -62,6 +62,14 @@ class NeedsValues(Unsupported):
     """Python or a library asked for a traced array's values. `refusal` adds the advice."""
 
 
+class ChangesState(Unsupported):
+    """It is found after the call, so the refusal quotes the function and not a running line."""
+
+    def __init__(self, message: str, function: object) -> None:
+        super().__init__(message)
+        self.function = function
+
+
 def not_compiled(prefix: str, name: str) -> Unsupported:
     advice = (
         "Write it with the operations that docs/compiler.md lists, or add it as that page shows"
@@ -75,7 +83,8 @@ def refusal(formula: Callable[..., Any], error: Exception) -> str:
     """Name the last line of the user's own that was running, or else the formula's first."""
     frames = traceback.extract_tb(error.__traceback__)
     users = [each for each in frames if is_users_file(each.filename)]
-    if not users and (code := getattr(formula, "__code__", None)):
+    culprit = error.function if isinstance(error, ChangesState) else formula
+    if not users and (code := getattr(culprit, "__code__", None)):
         users = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
     what, line = "A formula", ""
     if users:

@@ -62,6 +62,9 @@ class Snapshot:
                 return variable._replace(function=self._assigner(variable))
         return None
 
+    def function_named(self, name: str) -> FunctionType | None:
+        return next((each for each in self._functions if each.__qualname__ == name), None)
+
     def _assigner(self, variable: Variable) -> str:
         """An attribute is often changed by another function than the one that led to it."""
         _, dot, attribute = variable.name.rpartition(".")

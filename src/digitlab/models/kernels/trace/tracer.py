@@ -9,7 +9,7 @@ from digitlab.models.kernels.memory import Panels
 from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.arrays import Temporary, as_traced
 from digitlab.models.kernels.trace.independence import IndependenceCheck, ingredients
-from digitlab.models.kernels.trace.messages import refusal
+from digitlab.models.kernels.trace.messages import ChangesState, refusal
 from digitlab.models.kernels.trace.nodes import Node
 from digitlab.models.kernels.trace.python_state import Snapshot, settings_of
 from digitlab.models.kernels.trace.recording import ACTIVE, Check, Recording, Unsupported, record
@@ -129,9 +129,10 @@ def _require_the_same_again(
     recording, before = Recording([_same_as(made)]), Snapshot(formula)
     again = _record(formula, signature, recording)
     if changed := Snapshot(formula).changed_since(before):
-        raise Unsupported(
+        raise ChangesState(
             f"{changed.function} changes `{changed.name}`, but compiled steps run no Python, so "
-            f"that would stand still. {_INSTEAD_OF_STATE}"
+            f"that would stand still. {_INSTEAD_OF_STATE}",
+            before.function_named(changed.function),
         )
     if len(recording.nodes) != len(made) or _numbers(again.results) != _numbers(graph.results):
         raise Unsupported(_CHANGES_BETWEEN_CALLS)

@@ -195,9 +195,10 @@ implements(np.hsplit)(lambda x, indices_or_sections: split(x, indices_or_section
 
 @implements(np.squeeze)
 def squeeze(x: TracedArray, axis: Any = None) -> Any:
-    _blank(x.shape).squeeze(axis)  # which rejects what NumPy rejects
+    if _blank(x.shape).squeeze(axis).ndim == 0:  # NumPy would give a view, where we have numbers
+        raise Unsupported("squeezing away all axes is not compiled. Use x.sum() for the one number")
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    return _slice(x, tuple(0 if n in axes and x.shape[n] == 1 else ALL for n in range(x.ndim)))
+    return x[tuple(0 if n in axes and x.shape[n] == 1 else ALL for n in range(x.ndim))]
 
 
 @implements(np.expand_dims)
