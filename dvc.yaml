@@ -80,8 +80,8 @@ stages:
       cmd: python -m stages.score ${key}
       # The validated file has the params of the task's models, which are stored with their scores.
       deps: ["data/models/${key}", "data/tasks/${key}", "data/validated/tasks/${key}.json",
-             stages/score.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
-             src/digitlab/training, src/digitlab/evaluation, src/digitlab/project]
+             stages/score.py, src/digitlab/core, src/digitlab/data, src/digitlab/evaluation,
+             src/digitlab/project]
       outs:
         - metrics/tasks/${key}.json: {cache: false}
         - data/points/${key}.json # of the ROC and training curves
@@ -90,8 +90,8 @@ stages:
     desc: Join the tasks' scores into the summary, the tables and the curves that DVC shows
     cmd: python -m stages.evaluate
     deps: [metrics/tasks, data/points, params.yaml,
-           stages/evaluate.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
-           src/digitlab/training, src/digitlab/evaluation, src/digitlab/project]
+           stages/evaluate.py, src/digitlab/core, src/digitlab/data, src/digitlab/evaluation,
+           src/digitlab/project]
     outs:
       - metrics/summary.json: {cache: false}
       - metrics/tables: {cache: false}
@@ -103,9 +103,8 @@ stages:
       desc: Draw a task's samples and curves, and each model's mistakes and weights
       cmd: python -m stages.plot ${key}
       deps: ["metrics/tasks/${key}.json", "data/models/${key}", "data/tasks/${key}",
-             stages/plot.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
-             src/digitlab/training, src/digitlab/evaluation, src/digitlab/reporting,
-             src/digitlab/project]
+             stages/plot.py, src/digitlab/core, src/digitlab/data, src/digitlab/evaluation,
+             src/digitlab/reporting, src/digitlab/project]
       outs:
         - plots/tasks/${key}: {persist: true} # the figures of an unchanged model are kept
 
@@ -113,9 +112,8 @@ stages:
     desc: Put all scores, figures and settings on one page
     cmd: python -m stages.report
     deps: [metrics/tasks, plots/tasks, params.yaml,
-           stages/report.py, src/digitlab/core, src/digitlab/data, src/digitlab/models,
-           src/digitlab/training, src/digitlab/evaluation, src/digitlab/reporting,
-           src/digitlab/project]
+           stages/report.py, src/digitlab/core, src/digitlab/data, src/digitlab/evaluation,
+           src/digitlab/reporting, src/digitlab/project]
     outs:
       - plots/report.html
       - plots/summary.md: {cache: false}

@@ -17,13 +17,13 @@ import numpy as np
 from digitlab import load_dataset
 from digitlab.core.seeds import stream
 from digitlab.data.extras import TEST
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset, shuffled_classes
 from digitlab.pictures.borrowing import borrow
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import read_params
 from digitlab.training import folds
-from digitlab.training.outcome import Outcome
 
 REPEATS = 1, 10, 50, 250
 SMALL = {"hidden": [128], "epochs": 5, "seeds": 2}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from digitlab.core.files import digest, new_folder, read_json, source_digest, write_text
 from digitlab.data.extras import TEST, TRAIN, open_extras, tested_on, used
+from digitlab.data.outcome import Outcome
 from digitlab.data.subset import Subset
 from digitlab.evaluation.scores import Record
 from digitlab.project import outputs
@@ -13,10 +14,9 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.reporting.figures import draw_extras, draw_model, draw_task
-from digitlab.training.outcome import Outcome
 
 _STAMP = "drawn_from.txt"
-_CODE = "core", "data", "models", "training", "evaluation", "reporting"  # that figures depend on
+_CODE = "core", "data", "evaluation", "reporting"  # that figures depend on
 
 
 def plot(_params: Params, task: str) -> None:

@@ -2,6 +2,7 @@
 
 from digitlab.core.files import read_json, write_json
 from digitlab.data.extras import TEST, open_extras, plain_name, used
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation import tables
@@ -12,7 +13,6 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
-from digitlab.training.outcome import Outcome
 
 
 def score(params: Params, task: str) -> None:

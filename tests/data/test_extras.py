@@ -18,6 +18,7 @@ import digitlab
 from digitlab import DigitlabError, load_model
 from digitlab.data.dataset import Dataset, Origins
 from digitlab.data.extras import open_extras, save_extras
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import evaluate_extra
@@ -27,7 +28,6 @@ from digitlab.pictures.lookalikes import lookalikes
 from digitlab.readers import Hints
 from digitlab.serving.predict import SavedModel
 from digitlab.training import folds
-from digitlab.training.outcome import Outcome
 
 FILTERS = Image.Resampling
 

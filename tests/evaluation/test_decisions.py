@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
+from digitlab.data.outcome import Outcome
 from digitlab.evaluation.decisions import coverage, thresholds
 from digitlab.evaluation.probability_effects import probability_effects
-from digitlab.training.outcome import Outcome
 
 SEEDS = st.integers(0, 10**6)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from digitlab.data.dataset import Dataset, Origins
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import evaluate_task, rounded
@@ -20,7 +21,6 @@ from digitlab.project.lineage import Lineage
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
 from digitlab.reporting.canvas import png
-from digitlab.training.outcome import Outcome
 
 ROWS = np.arange(3000)
 IMAGES = np.random.default_rng(0).integers(256, size=(len(ROWS), 3, 3), dtype=np.uint8)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from digitlab.data.dataset import Dataset, Origins
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import evaluate_task, rounded
@@ -17,7 +18,6 @@ from digitlab.experiments.revisions import Revision
 from digitlab.project.lineage import Lineage
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
-from digitlab.training.outcome import Outcome
 
 PARAMS = {"seed": 0, "headline": "net", "datasets": {}, "models": {"net": {"task": "some"}}}
 PARAMS["tasks"] = {"some": {"dataset": "digits"}}

@@ -16,12 +16,12 @@ from sweeping import fits
 
 from digitlab import load_model
 from digitlab.core.cache import cache_folder
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.models.registry import new_model
 from digitlab.training import job
 from digitlab.training.local import run_locally
-from digitlab.training.outcome import Outcome
 from digitlab.training.progress import Progress
 
 ROOT = Path(__file__).parents[2]

@@ -7,13 +7,13 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from digitlab import load_model
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset, SubsetSettings, write_subset
 from digitlab.readers import Hints
 from digitlab.serving import exports
 from digitlab.serving.predict import SavedModel
 from digitlab.training import folds
-from digitlab.training.outcome import Outcome
 
 MLP = {"kind": "mlp", "hidden": [20], "epochs": 4, "batch_size": 16, "label_smoothing": 0.3}
 SETTINGS = {

@@ -8,11 +8,11 @@ from project import MLP
 
 from digitlab import DigitlabError, load_model
 from digitlab.core.seeds import derive_seed
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset, SubsetSettings, write_subset
 from digitlab.evaluation.results import evaluate_task
 from digitlab.training import folds
-from digitlab.training.outcome import Outcome
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ def image_hashes(images: Array, rows: Array, threshold: float | None) -> Array:
     hashes, step = bytearray(), 1 + _PIXELS_AT_ONCE // max(1, images[:1].size)
     for start in range(0, len(rows), step):
         some = images[rows[start : start + step]]
-        seen = np.ascontiguousarray(some if threshold is None else unit_scale(some) > threshold)
+        seen = np.ascontiguousarray(some if threshold is None else _above(some, threshold))
         hashes += b"".join(sha256(image.data).digest()[:8] for image in seen)
     return np.frombuffer(hashes, "<u8")
 
@@ -41,3 +41,11 @@ def describe_copies(copies: int, across: int) -> str:
         return "none"
     shared = f"; {across:,} of the official test part are in the training part too" * bool(across)
     return f"{copies:,} {'images repeat' if copies > 1 else 'image repeats'} another{shared}"
+
+
+def _above(images: Array, threshold: float) -> Array:
+    """Bytes are compared as bytes, with the lowest grey level that is above the threshold."""
+    if images.dtype != np.uint8:
+        return unit_scale(images) > threshold
+    levels = np.arange(256, dtype=np.uint8)
+    return images >= np.count_nonzero(unit_scale(levels) <= threshold)

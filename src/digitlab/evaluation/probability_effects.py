@@ -6,7 +6,7 @@ These come from single rows' probabilities, which are in DVC's cache and never i
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.training.outcome import Outcome, log_losses
+from digitlab.data.outcome import Outcome, log_losses
 
 
 def probability_effects(

@@ -9,13 +9,13 @@ from digitlab.core.files import Array
 from digitlab.data import splits
 from digitlab.data.copies import originals
 from digitlab.data.extras import Extra
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import FITTED, Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation import decisions, scores
 from digitlab.evaluation.runs import Run, means_of, packed, spreads_of, stored
 from digitlab.evaluation.scores import COUNTS, Record
 from digitlab.evaluation.statistics import Evidence, compare_all, interval
-from digitlab.training.outcome import Outcome
 
 BASELINE = "majority class"
 _CONFIDENT_MISTAKES = 12

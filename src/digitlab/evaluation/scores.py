@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.training.outcome import log_losses
+from digitlab.data.outcome import log_losses
 
 Record = dict[str, Any]
 _CALIBRATION_BINS = 10

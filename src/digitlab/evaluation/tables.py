@@ -8,6 +8,7 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import write_records
 from digitlab.data.extras import TEST, tested_on
+from digitlab.data.outcome import Outcome
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import rounded
 from digitlab.evaluation.runs import Run, means_of, runs_of, spreads_of
@@ -19,7 +20,6 @@ from digitlab.evaluation.scores import (
     Record,
     pooled_curves,
 )
-from digitlab.training.outcome import Outcome
 
 Tasks = Mapping[str, Record]
 _MOST_POINTS = 100

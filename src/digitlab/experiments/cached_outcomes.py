@@ -9,11 +9,11 @@ from typing import cast
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import read_json
 from digitlab.data.extras import TEST
+from digitlab.data.outcome import Outcome
 from digitlab.data.subset import Subset
 from digitlab.experiments.revisions import Revision
 from digitlab.project.dvc_internals import DvcCache, open_dvc
 from digitlab.project.pipeline import paths
-from digitlab.training.outcome import Outcome
 
 
 def cached_outcome(revision: Revision, model: str) -> tuple[Outcome, Subset]:

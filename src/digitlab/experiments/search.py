@@ -11,12 +11,12 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
+from digitlab.data.outcome import LEAST_PROBABILITY
 from digitlab.evaluation.scores import advantage
 from digitlab.experiments.engine.sweep_runner import Finished, Point
 from digitlab.experiments.overrides import key_of, parsed, tasks_of, with_overrides
 from digitlab.experiments.sweep import MOST_EXPERIMENTS, Sweep, choices_of
 from digitlab.project.pipeline.params import Params
-from digitlab.training.outcome import LEAST_PROBABILITY
 
 # A trial is proposed from all but the latest three, whether or not those have finished. So four
 # can run at once, and the trials are the same on any number of cores.

@@ -1,25 +1,7 @@
-"""What a fitted model says to draw of itself."""
+"""What a fitted model's `exhibits()` may return for the report to draw."""
 
-from typing import NamedTuple
+from digitlab.data.outcome import Curves, Pictures
 
-from digitlab.core.files import Array
-
-
-class Curves(NamedTuple):
-    """One panel: a quantity after each step of the fit."""
-
-    quantity: str
-    step: str
-    lines: dict[str, Array]  # by legend entry
-    log_scale: bool = False
-
-
-class Pictures(NamedTuple):
-    """A sheet of signed images."""
-
-    what: str
-    images: Array
-    captions: list[str]  # one for each image, or none
-
+__all__ = ["Curves", "Exhibit", "Pictures"]
 
 Exhibit = Curves | Pictures

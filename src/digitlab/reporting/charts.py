@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.files import Array
+from digitlab.data.outcome import Curves
 from digitlab.evaluation.scores import Record, ratio
-from digitlab.models.exhibits import Curves
 from digitlab.reporting.canvas import log_scale, new_figure
 from digitlab.reporting.text import short
 

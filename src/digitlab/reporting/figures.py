@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from digitlab.data.extras import Extra
+from digitlab.data.outcome import Outcome
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
 from digitlab.evaluation.scores import Record, confusion, pooled_curves
 from digitlab.reporting import charts, sheets
 from digitlab.reporting.canvas import save
 from digitlab.reporting.text import short
-from digitlab.training.outcome import Outcome
 
 Drawings = Iterator[tuple[str, Callable[[], Any]]]
 

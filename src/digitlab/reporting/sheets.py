@@ -7,7 +7,7 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.core.seeds import stream
-from digitlab.models.exhibits import Pictures
+from digitlab.data.outcome import Pictures
 from digitlab.reporting.canvas import new_figure
 from digitlab.reporting.text import short
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, csv_text, write_text
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SCORED, Split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import mistakes_of
@@ -14,7 +15,6 @@ from digitlab.models.logistic.one_vs_all import OneVsAll
 from digitlab.models.storage import describe_model, load_model, members_of
 from digitlab.readers import Hints, is_picture
 from digitlab.serving.predict import SavedModel
-from digitlab.training.outcome import Outcome
 
 _LARGEST_MAT_VARIABLE = 2**31
 

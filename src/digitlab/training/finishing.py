@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.files import Array
+from digitlab.data.outcome import log_losses
 from digitlab.data.subset import Subset
 from digitlab.models.answers import Answers, DecisionRule, vote
 from digitlab.models.calibration import TrainingSample, temperature_for
@@ -18,7 +19,6 @@ from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
 from digitlab.models.weighting import row_weights
 from digitlab.training.job import Fit
-from digitlab.training.outcome import log_losses
 
 # Another library's model, such as an SVM, may predict as slowly as it learns. So its folds share a
 # smaller sample.

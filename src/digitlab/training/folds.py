@@ -15,6 +15,7 @@ from digitlab.core.machine import memory, usable_cores
 from digitlab.core.seeds import derive_seed
 from digitlab.core.settings import build
 from digitlab.data.extras import TEST, TRAIN, Extra, tested_on, used
+from digitlab.data.outcome import Outcome
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
 from digitlab.models.committee import Committee
@@ -28,7 +29,6 @@ from digitlab.training.finishing import FinishedModel, training_sample
 from digitlab.training.gradients import gradient_warnings
 from digitlab.training.job import Data, Fit, Job
 from digitlab.training.local import run_locally
-from digitlab.training.outcome import Outcome
 from digitlab.training.pool import ImagePool
 from digitlab.training.progress import Progress
 

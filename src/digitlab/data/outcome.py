@@ -1,13 +1,15 @@
-"""What training leaves for evaluation and figures, beside the saved model."""
+"""What training leaves beside the saved model: held-out predictions, curves and pictures.
+
+Scores and figures are made from this alone, so they do not depend on the learners' code.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from digitlab.core.files import Array, read_arrays, read_json, write_arrays, write_json
-from digitlab.models.exhibits import Curves, Pictures
 
 _COLUMNS = "row", "seed", "fold", "predicted", "probabilities", "ranking"
 _FACTS = "name", "warnings", "split", "scored_on", "is_random", "idle", "training_scores"
@@ -19,6 +21,23 @@ def log_losses(truth: Array, probabilities: Array) -> Array:
     """Each row's. `truth` has indices into the classes."""
     given = probabilities[np.arange(len(truth)), truth].astype(float)
     return np.asarray(np.log(1 / np.maximum(given, LEAST_PROBABILITY)))
+
+
+class Curves(NamedTuple):
+    """One panel: a quantity after each step of the fit."""
+
+    quantity: str
+    step: str
+    lines: dict[str, Array]  # by legend entry
+    log_scale: bool = False
+
+
+class Pictures(NamedTuple):
+    """A sheet of signed images."""
+
+    what: str
+    images: Array
+    captions: list[str]  # one for each image, or none
 
 
 @dataclass(frozen=True, eq=False)
