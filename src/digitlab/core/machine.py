@@ -103,3 +103,11 @@ def require_memory(size: float, remedy: str) -> None:
             f"this needs about {size / 1e9:,.1f} GB of memory, "
             f"and the machine has {memory() / 1e9:.1f} GB. {remedy}"
         )
+
+
+def kill_descendants(process: int | None) -> None:
+    """Such as the processes that an estimator with `n_jobs` has started."""
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(process).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()

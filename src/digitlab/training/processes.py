@@ -17,9 +17,8 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import psutil
-
 from digitlab.core.errors import DigitlabError
+from digitlab.core.machine import kill_descendants
 from digitlab.models.classifier import Classifier
 from digitlab.training.job import Data, Fit, Job, run
 from digitlab.training.progress import Progress
@@ -107,7 +106,7 @@ class _HelperProcess:
         return result
 
     def stop(self) -> None:
-        _kill_descendants(self._process.pid)
+        kill_descendants(self._process.pid)
         self._process.kill()
         self._process.join()
 
@@ -137,13 +136,5 @@ def _end_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()
-    _kill_descendants(os.getpid())
+    kill_descendants(os.getpid())
     os._exit(1)
-
-
-def _kill_descendants(process: int | None) -> None:
-    """An estimator with `n_jobs` may have started processes of its own."""
-    with suppress(psutil.NoSuchProcess):
-        for child in psutil.Process(process).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()

@@ -27,8 +27,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TextIO, cast
 
-import psutil
-
+from digitlab.core.machine import kill_descendants
 from digitlab.core.settings import checked
 from digitlab.data.splits import SplitSettings
 from digitlab.project.pipeline import paths
@@ -80,16 +79,9 @@ def _listen(orders: TextIO, jobs: SimpleQueue[dict[str, Any]], scratch: str) -> 
             else:
                 jobs.put(order)
     finally:
-        kill_children(os.getpid())
+        kill_descendants(os.getpid())
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)
-
-
-def kill_children(process: int) -> None:
-    with suppress(psutil.NoSuchProcess):
-        for child in psutil.Process(process).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
 
 
 def _run(

@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from operator import itemgetter
 
 from digitlab.core.errors import DigitlabError
-from digitlab.core.machine import usable_cores
+from digitlab.core.machine import kill_descendants, usable_cores
 from digitlab.experiments.engine.snapshot import Snapshot
-from digitlab.experiments.engine.worker_process import ended, kill_children
+from digitlab.experiments.engine.worker_process import ended
 from digitlab.experiments.engine.workspaces import Workspace
 from digitlab.project.programs import stage_environment
 
@@ -84,7 +84,7 @@ class Worker:
     def stop(self) -> None:
         with self.process:
             if self.process.poll() is None:
-                kill_children(self.process.pid)
+                kill_descendants(self.process.pid)
                 self.process.kill()
 
 
