@@ -305,3 +305,10 @@ def test_a_custom_folder_that_is_a_link_stays_one(project):
     project.commit()
     [name] = names_in(project.run("digitlab", "sweep", "models.pair_nb.alpha=2"))
     assert file_in(project, name, "custom") == "library"
+
+
+def test_a_system_without_fork_gets_the_same_point(project):
+    project.edit("src/digitlab/experiments/engine/worker_process.py", '== "linux"', '== "none"')
+    shutil.rmtree(project.folder / ".dvc/cache")  # so that every stage runs
+    [same] = names_in(project.run("digitlab", "sweep", "models.pair_nb.alpha=1.0"))
+    assert yaml_in(project, same, "metrics/summary.json") == project.json("metrics/summary.json")
