@@ -1,5 +1,6 @@
 """The `digitlab` command. Each command imports what it needs when it runs, so --help is instant."""
 
+import gc
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -42,6 +43,7 @@ app.add_typer(export_commands.app, name="export")
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports and parsing would set off collections that find nothing
     for stream in (sys.stdout, sys.stderr):  # on Windows, a file would get the locale's encoding
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     with exit_on_error():

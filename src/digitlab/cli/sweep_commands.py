@@ -53,7 +53,6 @@ def sweep(
       digitlab sweep 'models.ex3_ova.l2=tag(log,interval(0.1,100))' --trials 20
       digitlab sweep seed=1,2,3 --only ex3
     """
-    gc.set_threshold(100_000)  # imports would set off hundreds of collections that find nothing
     atexit.register(gc.freeze)
     from digitlab.experiments.engine.opening import open_runner
 
