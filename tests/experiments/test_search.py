@@ -63,7 +63,7 @@ def test_promote_claims_no_sealed_score_without_validation_and_refuses_other_inp
     project.run("dvc", "exp", "run", "--temp", "--name", "mine", "-S", "models.pair_nb.alpha=4")
     data = project.folder / "data/raw/cut.npz"
     code = project.folder / "src/digitlab/data/splits.py"
-    for file, changed in ((data, "data/raw/cut.npz"), (code, "src/digitlab")):
+    for file, changed in ((data, "data/raw/cut.npz"), (code, "src/digitlab/data")):
         original = file.read_bytes()
         file.write_bytes(original + b"\n")
         before = state_of(project)

@@ -118,12 +118,15 @@ class DvcRepository:
 
     def share_settings(self, copy: Path) -> None:
         """Give a copy of the project this one's cache, remotes and local settings."""
-        from dvc.config import Config
+        from configobj import ConfigObj
+        from dvc.config import _pack_named
 
-        theirs = Config(copy / os.path.relpath(self._repo.dvc_dir), validate=False)
-        with theirs.edit("local", validate=False) as settings:  # relative paths are adjusted
-            settings.update(self._repo.config.load_config_to_level())
-            settings["cache"]["dir"] = self._repo.cache.local_cache_dir
+        settings = self._repo.config.load_config_to_level()  # in which all paths are absolute
+        settings["cache"]["dir"] = self._repo.cache.local_cache_dir
+        # DVC's own writer of this file would fail on a path that is not ASCII.
+        file = ConfigObj(_pack_named(settings), encoding="utf-8")
+        file.filename = str(copy / os.path.relpath(self._repo.dvc_dir) / "config.local")
+        file.write()
 
 
 class DvcCache:

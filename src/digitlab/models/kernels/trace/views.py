@@ -120,7 +120,8 @@ def transpose(x: TracedArray, axes: Any = None) -> Any:
 @implements(operator.getitem)
 def getitem(x: TracedArray, index: Any) -> Any:
     view = _slice(x, index)
-    return view if view.ndim else copy(view)  # a single number is no view
+    # A single number is no view, and neither is an array that is made of one.
+    return view if view.ndim and x.ndim else copy(view)
 
 
 @implements(operator.setitem)
