@@ -58,7 +58,7 @@ stages:
       # also_train and also_test may name any dataset.
       deps: ["data/tasks/${key}/subset", data/datasets,
              stages/split.py, src/digitlab/core, src/digitlab/data, src/digitlab/pictures,
-             src/digitlab/project/pipeline]
+             src/digitlab/mixing, src/digitlab/project/pipeline]
       outs: ["data/tasks/${key}/split"]
 
   train:

@@ -20,7 +20,7 @@ from digitlab.data.extras import TEST
 from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset, shuffled_classes
-from digitlab.pictures.borrowing import borrow
+from digitlab.mixing.extra_rows import choose_extras
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import read_params
 from digitlab.training import folds
@@ -56,7 +56,7 @@ def main(scored, model, *sources):
         mine = np.concatenate([each[:5] for each in classes])
         theirs = np.concatenate([each[5:][int(tuning) :: 2] for each in classes])
         train, test = ({Path(source).stem: rows_of(data, part)} for part in (mine, theirs))
-        pairs.append(borrow(task, replace(rows, scored_on="test"), train, test))
+        pairs.append(choose_extras(task, replace(rows, scored_on="test"), train, test))
 
     print("| writers | images scored | repeats | their accuracy | MNIST's |\n|---|---|---|---|---|")
     mnist, *plain = accuracies(settings, task, rows, [test for _, test in pairs])

@@ -32,12 +32,12 @@ def split(params: Params, name: str) -> None:
 
 def _add_extras(task: TaskEntry, subset: Subset, folds: splits.Split, folder: Path) -> list[str]:
     """Save the rows that the task takes from other datasets, and return a note on each dataset."""
-    from digitlab.pictures.borrowing import borrow  # most tasks need not wait for SciPy
+    from digitlab.mixing.extra_rows import choose_extras  # most tasks need not wait for SciPy
 
     train = {name: Dataset.open(paths.DATASETS / name) for name in task.also_train}
     test = {name: Dataset.open(paths.DATASETS / name) for name in task.also_test}
     with under_key(f"tasks.{task.name}."):
-        extras = borrow(subset, folds, train, test)
+        extras = choose_extras(subset, folds, train, test)
     save_extras(extras, folder)
 
     lock = Lock.read()

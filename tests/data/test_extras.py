@@ -22,9 +22,9 @@ from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import evaluate_extra
+from digitlab.mixing.extra_rows import choose_extras
+from digitlab.mixing.near_duplicates import find_near_duplicates
 from digitlab.models.neural import epochs
-from digitlab.pictures.borrowing import borrow
-from digitlab.pictures.lookalikes import lookalikes
 from digitlab.readers import Hints
 from digitlab.serving.predict import SavedModel
 from digitlab.training import folds
@@ -51,7 +51,7 @@ def part(mnist, rows, is_test=False):
 
 
 def marked(images, known):
-    return lookalikes(images, np.arange(len(images)), known, np.arange(len(known)))
+    return find_near_duplicates(images, np.arange(len(images)), known, np.arange(len(known)))
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ def test_all_of_ex3_is_found_in_mnist_and_nothing_else(mnist, ex3):
 def test_no_image_is_on_both_sides_whatever_its_label(mnist, task, method, validation, a, b):
     rows = split(task.data, SplitSettings(method, folds=3, validation=validation), 0)
     mine = dataset(resized(mnist.images[a], 20), (mnist.labels[a] + 1) % 10)
-    trained, tested = borrow(task, rows, {"mine": mine}, {"theirs": part(mnist, b)})
+    trained, tested = choose_extras(task, rows, {"mine": mine}, {"theirs": part(mnist, b)})
     assert [a[i] for i in trained.subset.data.origins.row] == [
         row for row in a if row >= 1000 and row not in b
     ]
@@ -112,7 +112,7 @@ def test_what_is_left_out_is_counted_and_labels_match_by_name(mnist, task):
     labels = np.append(mnist.labels[990:1030], 1).astype(str)
     labels[10:13] = "x"
     both = {"both": dataset(images / np.float32(255), labels, np.isin(range(41), range(30, 40)))}
-    trained, tested = borrow(task, rows, both, both)
+    trained, tested = choose_extras(task, rows, both, both)
     assert trained.note == (
         "also_train takes 17 of the 41 images of both, 2 times each. Left out: 10 of its official "
         "test part; 3 of other classes; 1 blank; 10 copies of the task's own images."
@@ -120,16 +120,16 @@ def test_what_is_left_out_is_counted_and_labels_match_by_name(mnist, task):
     assert np.array_equal(trained.subset.data.images, mnist.images[1003:1020])
     assert np.array_equal(tested.subset.data.labels, mnist.labels[1020:1030])
 
-    [copies] = borrow(task, rows, {}, {"again": part(mnist, slice(20))})
+    [copies] = choose_extras(task, rows, {}, {"again": part(mnist, slice(20))})
     assert copies.note.startswith("warning: also_test takes 0 of the 20 images of again")
     with pytest.raises(DigitlabError, match=r"^also_train: letters has no image of the task's"):
-        borrow(task, rows, {"letters": dataset(images[:1], np.array(["a"]))}, {})
+        choose_extras(task, rows, {"letters": dataset(images[:1], np.array(["a"]))}, {})
 
 
 def trained(task, folder, settings, train, test, **how):
     rows = split(task.data, SplitSettings(**how), 0)
     (folder / "split").mkdir(parents=True)
-    save_extras(borrow(task, rows, train, test), folder / "split")
+    save_extras(choose_extras(task, rows, train, test), folder / "split")
     extras = open_extras(folder / "split")
     return folds.train("net", settings, 0, task, rows, folder, extras), rows, extras
 

@@ -1,7 +1,7 @@
 """The one error and the one warning that users meet."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -12,6 +12,12 @@ class DigitlabError(ValueError):
 
 class FitWarning(UserWarning):
     """A fit ended, but not as well as it should have."""
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    """Names for a message, of which a long list gives only the first few."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:

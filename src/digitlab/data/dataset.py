@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from digitlab.core.files import Array, read_arrays, read_json, write_arrays, write_json
 from digitlab.data.style import Style, style_of
@@ -15,6 +16,14 @@ _ROWS_AT_ONCE = 4096
 def unit_scale(images: Array) -> Array:
     """A Dataset's pixels as floats of 0..1."""
     return images / np.float32(255 if images.dtype == np.uint8 else 1)
+
+
+def as_type(images: Array, kind: DTypeLike) -> Array:
+    """Pixels as uint8 of 0..255 or as floats of 0..1, whichever of the two they are now."""
+    if images.dtype == kind:
+        return images
+    values = unit_scale(images)
+    return np.rint(255 * values.clip(0, 1)).astype(np.uint8) if kind == np.uint8 else values
 
 
 def invert(images: Array) -> None:

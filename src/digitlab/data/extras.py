@@ -4,11 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import DTypeLike
-
-from digitlab.core.files import Array, read_json, write_json
-from digitlab.data.dataset import unit_scale
+from digitlab.core.files import read_json, write_json
 from digitlab.data.subset import Subset
 
 TRAIN, TEST = "also_train", "also_test"
@@ -44,14 +40,6 @@ def plain_name(name: str) -> str:
 
 def used(extras: Sequence[Extra], key: str) -> list[Extra]:
     return [each for each in extras if each.key == key and len(each.subset.data)]
-
-
-def as_type(images: Array, kind: DTypeLike) -> Array:
-    """A Dataset's pixels as uint8 or as float32."""
-    if images.dtype == kind:
-        return images
-    values = unit_scale(images)
-    return np.rint(255 * values.clip(0, 1)).astype(np.uint8) if kind == np.uint8 else values
 
 
 def save_extras(extras: Sequence[Extra], folder: Path) -> None:

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from digitlab.core.errors import listed
 from digitlab.core.files import csv_text, digest
 from digitlab.evaluation.results import rounded
 from digitlab.evaluation.scores import HEADLINE, Record
@@ -86,7 +87,7 @@ def stale_notes(revisions: list[Revision]) -> Iterator[str]:
     for models, names in _names_by(revisions, lambda each: [", ".join(each.stale)]).items():
         if models:
             yield (
-                f"{text.listed(names)}: not shown, as their scores are stale or missing: "
+                f"{listed(names)}: not shown, as their scores are stale or missing: "
                 f"{models}. Run the whole pipeline there."
             )
 
@@ -153,12 +154,12 @@ def notes_on(group: Group) -> Iterator[str]:
     entries, metric = group.entries, group.metric
     kinds = _names_by(entries, lambda entry: [entry.task["scored_on"]])
     for kind, names in kinds.items():
-        note = f"{text.listed(names)}: " * (len(kinds) > 1) + _KINDS_OF_SCORE[kind]
+        note = f"{listed(names)}: " * (len(kinds) > 1) + _KINDS_OF_SCORE[kind]
         yield note
     yield from _on_sealed_rows([each for each in entries if each.task["scored_on"] == "validation"])
     for kind in ("code", "data"):
         if paths := _changed_inputs(group, kind):
-            yield f"The {kind} differs, not only the params: {text.listed(paths)}."
+            yield f"The {kind} differs, not only the params: {listed(paths)}."
     if any(len(entry.runs) > 1 for entry in entries):
         yield f"Scores are means over seeds. The spread is the standard deviation of the {metric}."
     if tests := sorted({entry.test["test"] for entry in entries if entry.test}):
@@ -175,15 +176,15 @@ def notes_on(group: Group) -> Iterator[str]:
         if single := [e.name for e in entries if text.is_single_fit(e.model, len(e.runs))]:
             yield text.single_fits(single)
     if len(rows := _names_by(entries, lambda entry: [entry.pairing(metric)])) > 1:
-        shared = "; ".join(text.listed(names) for names in rows.values() if len(names) > 1)
+        shared = "; ".join(listed(names) for names in rows.values() if len(names) > 1)
         paired = f"only these are paired: {shared}" if tests else "nothing is paired"
         same_rows = len({entry.task["scored_rows"] for entry in entries}) == 1
         yield f"The {'positive classes' if same_rows else 'scored rows'} differ, so {paired}."
     lacking = [entry for entry in entries if not entry.evidence(metric)]
     for obstacle, names in _names_by(lacking, lambda entry: [entry.obstacles[metric]]).items():
-        yield f"{text.listed(names)}: not tested. {obstacle}"
+        yield f"{listed(names)}: not tested. {obstacle}"
     for warning, names in _names_by(entries, lambda entry: entry.warnings).items():
-        yield f"warning: {text.listed(names)}: {warning}"
+        yield f"warning: {listed(names)}: {warning}"
 
 
 def _on_sealed_rows(entries: list[Entry]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from digitlab.core.errors import under_key
+from digitlab.core.errors import listed, under_key
 from digitlab.data.extras import plain_name
 from digitlab.evaluation.scores import HEADLINE, Record, advantage
 from digitlab.evaluation.statistics import Evidence, compare_all
@@ -150,11 +150,11 @@ def _check_classes(judged: Judgement, model: str, old: Entry, new: Entry) -> Non
 
 def _out_of_date(revision: Revision) -> Iterator[str]:
     if revision.stale:
-        models = text.listed(revision.stale)
+        models = listed(revision.stale)
         yield f"{revision.name} has stale or missing scores for {models}. Run `dvc repro` there."
     sources = [source for model in revision.results for source in revision.sources(model)]
     with under_key(f"{revision.name}: "):
         changes = stale_stages(sources, revision.commit, {source.stage for source in sources})
     if changes:
-        changed = text.listed(sorted({change.path for change in changes}))
+        changed = listed(sorted({change.path for change in changes}))
         yield f"{revision.name} was scored before {changed} changed. {remedy_for(changes)}"

@@ -8,13 +8,13 @@ import numpy as np
 from PIL import Image
 
 from digitlab.core.files import Array
-from digitlab.data.dataset import unit_scale
+from digitlab.data.dataset import as_type, unit_scale
 from digitlab.data.style import Style, border, has_dark_ink, have_style
 from digitlab.pictures.ink import find_ink
 from digitlab.pictures.layout import Layout, lay_out
 from digitlab.pictures.pieces import Piece, joined
 from digitlab.pictures.ruling import without_ruling
-from digitlab.pictures.styling import as_bytes, bare_paper, styled
+from digitlab.pictures.styling import bare_paper, styled
 from digitlab.pictures.touching import digits_of, is_legible
 
 WORKING_SIDE = 800  # a picture's shorter side needs no more pixels than this
@@ -61,7 +61,7 @@ def as_stored(picture: Image.Image, style: Style) -> Array | None:
     if picture.size[::-1] not in (style.shape, style.resized_from):
         return None
     grey = resized(picture, style.shape)
-    return grey if grey.dtype == np.uint8 else as_bytes(grey / 255)
+    return grey if grey.dtype == np.uint8 else as_type(grey / 255, np.uint8)
 
 
 def keep_styled(images: Array, style: Style) -> tuple[Array, Array]:
@@ -88,9 +88,9 @@ def to_style(images: Array, style: Style) -> Array:
     result = np.empty((len(images), *style.shape), np.uint8)
     for index, image in enumerate(plain):
         if kept[index]:
-            result[index] = as_bytes(unit_scale(image))
+            result[index] = as_type(image, np.uint8)
         else:
-            picture = Image.fromarray(as_bytes(unit_scale(image)))
+            picture = Image.fromarray(as_type(image, np.uint8))
             whole = find_writing(picture, style, dark=dark).whole
             result[index] = bare_paper(style) if whole is None else whole
     return result

@@ -5,6 +5,7 @@ import scipy
 from PIL import Image
 
 from digitlab.core.files import Array
+from digitlab.data.dataset import as_type
 from digitlab.data.style import VISIBLE, Style, centre_of_mass, cropped, stroke_width
 from digitlab.pictures.pieces import Piece, padded, spread
 
@@ -17,15 +18,11 @@ def styled(digit: Piece, style: Style) -> Array:
     restroked = _with_stroke_of(style, ink)
     if restroked.sum() < ink.sum():  # the width of a short, fat stroke is underestimated at first
         restroked = _with_stroke_of(style, restroked)
-    return as_bytes(style.paper + (style.ink - style.paper) * _fitted(restroked, style))
+    return as_type(style.paper + (style.ink - style.paper) * _fitted(restroked, style), np.uint8)
 
 
 def bare_paper(style: Style) -> Array:
-    return as_bytes(np.full(style.shape, style.paper))
-
-
-def as_bytes(grey: Array) -> Array:
-    return np.asarray(np.round(255 * grey.clip(0, 1)), np.uint8)
+    return as_type(np.full(style.shape, style.paper), np.uint8)
 
 
 def _at_side(digit: Piece, side: float) -> Array:

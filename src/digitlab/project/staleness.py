@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from digitlab.core.errors import listed
 from digitlab.evaluation.scores import Record
 from digitlab.project.contents import Content, HashedFile, new_md5, overlap
 from digitlab.project.dvc_internals import DvcRepository, StageState, open_dvc
@@ -17,7 +18,6 @@ from digitlab.project.lineage import Lineage, SourceDep
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params, Written
 from digitlab.project.programs import submodules, symbolic_links
-from digitlab.reporting.text import listed
 
 _MOST_FILES_TRIED = 1000  # the time grows with the square of their number
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, listed
 from digitlab.readers.access import File, damaged, reading, require_room, unpacked
-from digitlab.readers.parts import listed, split_of
+from digitlab.readers.parts import split_of
 
 _PICTURE = re.compile(r".*\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[bgpn]m)", re.I)
 ARCHIVE = re.compile(r".*\.(zip|tar|tgz|tar\.gz|tar\.bz2)", re.I)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError, under_key
+from digitlab.core.errors import DigitlabError, listed, under_key
 from digitlab.core.machine import cores
 from digitlab.data.style import mnist_style
 from digitlab.pictures.preparation import WORKING_SIDE, are_photos, prepare_picture, resized
@@ -19,7 +19,7 @@ from digitlab.readers.access import File, check_limits
 from digitlab.readers.finding import is_picture, start_of
 from digitlab.readers.hints import Hints
 from digitlab.readers.meaning import LABEL_NAMES, MISSING, canonical_labels
-from digitlab.readers.parts import Part, listed, split_of
+from digitlab.readers.parts import Part, split_of
 from digitlab.readers.picture_file import open_picture
 from digitlab.readers.text_tables import rows_of
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, listed
 from digitlab.core.files import Array
 from digitlab.data.dataset import Dataset, Origins, invert, unit_scale
 from digitlab.data.style import border, has_dark_ink
@@ -89,7 +89,7 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) 
         "read from": listed([part.name for part in parts]),
         "size": "{:,} images of {} x {} pixels".format(*images.shape),
         "label column": first.label_place,
-        "classes": f"{len(classes)}: {listed(classes)}" if given else "none",
+        "classes": f"{len(classes)}: {listed(classes, most=12)}" if given else "none",
         "pixel range": f"{low:g} to {high:g}, on a scale of {scale[0]:g}..{scale[1]:g}",
         "ink": "dark on light (pixel_range keeps it so)" if inverted else "as stored",
         "orientation": orientation,
@@ -107,10 +107,6 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) 
     facts |= {"left out": left_out and f"{left_out} (no labels)", "notes": " ".join(told)}
     data = Dataset(images, labels, is_test, _origins(parts), "ex3" if is_ex3 else "rows", told)
     return Reading(data, bool(given), {name: fact for name, fact in facts.items() if fact})
-
-
-def listed(items: list[str]) -> str:
-    return ", ".join(items[:12]) + ", ..." * (len(items) > 12)
 
 
 def _select(parts: list[Part], labelled: bool) -> tuple[list[Part], str]:

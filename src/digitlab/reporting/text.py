@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from digitlab.core.errors import listed
 from digitlab.evaluation.scores import HEADLINE, Record
 
 Rows = Sequence[Sequence[object]]
@@ -26,11 +27,6 @@ def span(bounds: Sequence[float] | None) -> str:
 
 def score_cells(model: Record) -> list[str]:
     return [*(number(model["scores"][name]) for name in HEADLINE), span(model["interval"])]
-
-
-def listed(names: Sequence[object], most: int = 5) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
 
 
 def show(value: Any) -> str:

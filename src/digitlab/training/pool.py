@@ -7,7 +7,8 @@ import numpy as np
 from digitlab.core.files import Array, digest
 from digitlab.core.machine import require_memory
 from digitlab.data.copies import image_hashes
-from digitlab.data.extras import TEST, TRAIN, Extra, as_type, used
+from digitlab.data.dataset import as_type
+from digitlab.data.extras import TEST, TRAIN, Extra, used
 from digitlab.data.splits import Split
 from digitlab.data.style import Style
 from digitlab.data.subset import Subset

@@ -17,7 +17,7 @@ _NUMBERS_AT_ONCE = 2**22
 Shrink = Callable[[int, int], Array]  # the matrix that takes a line of so many pixels to so many
 
 
-def lookalikes(images: Array, rows: Array, known: Array, known_rows: Array) -> Array:
+def find_near_duplicates(images: Array, rows: Array, known: Array, known_rows: Array) -> Array:
     """Mark those of `images[rows]` that are the same drawing as one of `known[known_rows]`."""
     found, common = np.zeros(len(rows), bool), np.minimum(images.shape[1:], known.shape[1:])
     if not len(rows) or not len(known_rows):

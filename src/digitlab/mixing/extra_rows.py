@@ -8,12 +8,12 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array, digest
 from digitlab.data.copies import image_hashes
-from digitlab.data.dataset import Dataset, Origins
-from digitlab.data.extras import TEST, TRAIN, Extra, as_type
+from digitlab.data.dataset import Dataset, Origins, as_type
+from digitlab.data.extras import TEST, TRAIN, Extra
 from digitlab.data.splits import Split
 from digitlab.data.style import Style
 from digitlab.data.subset import Subset
-from digitlab.pictures.lookalikes import lookalikes
+from digitlab.mixing.near_duplicates import find_near_duplicates
 from digitlab.pictures.preparation import to_style
 
 SHARE = 0.05  # a small dataset is repeated up to this share of the task's own training rows
@@ -21,7 +21,7 @@ MOST_REPEATS = 100
 _SEALED = "sealed by validation"
 
 
-def borrow(
+def choose_extras(
     task: Subset, split: Split, train: Mapping[str, Dataset], test: Mapping[str, Dataset]
 ) -> list[Extra]:
     """Where two datasets share an image, the task's own keeps it, or else the one for tests."""
@@ -74,7 +74,7 @@ class _Choice:
 
     def drop_copies(self, of: str, raw: Array, rows: Array, styled: Array) -> None:
         """Those that are the same drawing at their source, or the same image once binarized."""
-        same = lookalikes(self.raw, self.rows, raw, rows)
+        same = find_near_duplicates(self.raw, self.rows, raw, rows)
         for level in {self._task.threshold, (self._style.paper + self._style.ink) / 2}:
             theirs = image_hashes(styled, rows, level)
             same |= np.isin(image_hashes(self.styled, self.rows, level), theirs)
