@@ -25,8 +25,8 @@ from digitlab.models.kernels import vocabulary
 from digitlab.models.storage import probes_for
 from digitlab.models.user_code import import_named
 
-_LAYERS = "core", "data", "models", "training"
-_CODE_AT_IMPORT = source_digest(*_LAYERS)
+TRAINING_LAYERS = "core", "data", "models", "training"
+_CODE_AT_IMPORT = source_digest(*TRAINING_LAYERS)
 
 
 class Data(NamedTuple):
@@ -67,7 +67,7 @@ class Fit(NamedTuple):
 
 def code_of(model: Classifier) -> str:
     """A fingerprint of the code that fits this model, as imported and as it is on disk now."""
-    parts = [_CODE_AT_IMPORT, source_digest(*_LAYERS), np.__version__, llvmlite.__version__]
+    parts = [_CODE_AT_IMPORT, source_digest(*TRAINING_LAYERS), np.__version__, llvmlite.__version__]
     parts.append("compiled" if vocabulary.COMPILED else "plain")  # their last bits differ
     if isinstance(model, External):
         with suppress(TypeError, OSError):  # a compiled class has no source
