@@ -14,7 +14,7 @@ from digitlab.data.dataset import Dataset
 from digitlab.data.style import mnist_style
 from digitlab.pictures.preparation import WORKING_SIDE, prepare_picture
 from digitlab.readers import load_dataset
-from digitlab.readers.picture_file import open_picture
+from digitlab.readers.picture_file import as_viewed, open_picture
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +99,28 @@ def test_jpegs_of_108_and_200_megapixels(digits, tmp_path, size):
     small = photo(digits[0][4], (480, 480)).crop((0, 60, 480, 420))
     small.resize(size, Image.Resampling.NEAREST).save(tmp_path / "2/a.jpg")
     assert likeness(load_dataset(tmp_path).images, digits[0][4]) > 0.8
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "P", "I;16"])
+def test_as_viewed_gives_what_open_picture_does_and_leaves_its_argument(digits, tmp_path, mode):
+    (exif := Image.Exif())[0x0112] = 6
+    photo(digits[0][4], (30, 40)).convert(mode).save(tmp_path / "a.png", exif=exif)
+    with Image.open(tmp_path / "a.png") as picture:
+        viewed = as_viewed(picture)
+        assert (picture.size, picture.mode, picture.getexif()[0x0112]) == ((30, 40), mode, 6)
+    assert viewed.size == (40, 30) and viewed.mode in ("L", "RGB", "F")
+    np.testing.assert_array_equal(viewed, open_picture(tmp_path / "a.png"))
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_a_picture_of_fewer_than_16_bits_is_not_faint(digits, bits):
+    deep = np.rint(digits[0][4] / 255 * (2**bits - 1)).astype(np.uint16)
+    np.testing.assert_allclose(as_viewed(Image.fromarray(deep)), digits[0][4], atol=0.2)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif"])
+def test_several_pages_are_not_opened_as_one_picture(digits, tmp_path, name):
+    first, *others = map(Image.fromarray, digits[0][:3])
+    first.save(tmp_path / name, save_all=True, append_images=others)
+    with pytest.raises(DigitlabError, match=rf"{name}: it has several pages"):
+        open_picture(tmp_path / name)

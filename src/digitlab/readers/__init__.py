@@ -40,10 +40,10 @@ def read_source(
     parts = [part for file in chosen for part in _parts_of(file, beside, hints)]
     notes, preparation = list[str](), {}
     if not parts or parts[0].pictures:
-        from digitlab.readers import folders
+        from digitlab.readers import decoding, folders
 
         parts = parts or folders.parts_of(path, files, hints, notes)
-        preparation = folders.decode(parts, hints, notes)
+        preparation = decoding.decode(parts, hints, notes)
     with under_key(f"{path}: "):
         found = assemble(parts, hints, labelled, notes)
     return found._replace(dataset=replace(found.dataset, **preparation))

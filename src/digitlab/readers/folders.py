@@ -1,144 +1,191 @@
-"""Picture files, labelled by a folder for each class or by a table beside them."""
+"""Finding the label and the split of each picture in a folder.
 
-import math
+Labels come from a folder for each class, or from a table beside the pictures. `parts_of` finds them
+for a dataset, in which every picture needs one. `picture_labels` finds them for scoring the answers
+of `digitlab read` and `digitlab predict`. No picture is decoded here.
+"""
+
 import re
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from itertools import takewhile, zip_longest
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from digitlab.core.errors import DigitlabError, listed, under_key
-from digitlab.core.machine import cores
-from digitlab.data.style import mnist_style
-from digitlab.pictures.preparation import WORKING_SIDE, are_photos, prepare_picture, resized
-from digitlab.readers.access import File, check_limits
-from digitlab.readers.finding import is_picture, start_of
+from digitlab.readers.access import File
+from digitlab.readers.finding import files_under, is_picture, on_disk, start_of
 from digitlab.readers.hints import Hints
-from digitlab.readers.meaning import LABEL_NAMES, MISSING, canonical_labels
+from digitlab.readers.label_tables import LabelTable, possible_tables, read_label_table
+from digitlab.readers.meaning import MISSING, canonical_labels
 from digitlab.readers.parts import Part, split_of
-from digitlab.readers.picture_file import open_picture
-from digitlab.readers.text_tables import rows_of
 
-_SPLIT = re.compile(r"(.*[-_ ])?(train|test|val)(ing|id|idation)?([-_ ]?(set|data|images))?", re.I)
-_PNG_OR_JPEG = b"\x89PNG", b"\xff\xd8\xff"
-Routes = dict[str, list[str]]  # the folders that lead to each picture
+_SPLIT_FOLDER = re.compile(
+    r"(.*[-_ ])?(train|test|val)(ing|id|idation)?([-_ ]?(set|data|images))?", re.I
+)
+_PNG_OR_JPEG = b"\x89PNG", b"\xff\xd8\xff"  # how such a file starts, whatever its name
+
+
+class Location(NamedTuple):
+    """Where a picture lies. For digits/train/3/a.png, that is (["digits", "3"], "train")."""
+
+    folders: list[str]  # those that lead to it, without the split's
+    split: str  # the name of the split's folder, or ""
+
+
+class PictureLabels(NamedTuple):
+    """The true labels of those pictures of a folder that have one."""
+
+    labels: dict[Path, str]  # as written: "007" keeps its zeros, and "" means a blank picture
+    from_table: bool  # if not, they are the names of folders
+
+
+def picture_labels(folder: Path, pictures: list[Path], hints: Hints) -> PictureLabels:
+    """Find the true labels of `pictures`, whose paths start with `folder`.
+
+    A label table comes first. Without one, a picture's label is the name of the folder that holds
+    it, whatever that is, passing over folders such as train/. The name of `folder` itself counts
+    only if it is a number and has no pictures in folders below it.
+    """
+    paths = {picture.relative_to(folder).as_posix(): picture for picture in pictures}
+    locations = _locate(list(paths))
+    folder_labels = {name: place.folders[-1] for name, place in locations.items() if place.folders}
+    others = [path for path in files_under(folder) if not is_picture(path) and path.is_file()]
+    tables = _label_tables([on_disk(path, folder) for path in others], locations, hints)
+    if len(set(folder_labels.values())) > 1 and all(map(str.isdecimal, folder_labels.values())):
+        # Beside folders 0/ to 9/, a column without a label's title is more likely something else.
+        tables = [table for table in tables if table.is_titled]
+
+    table_labels = {paths[name]: label for table in tables for name, label in table.labels.items()}
+    if table_labels:
+        return PictureLabels(table_labels, from_table=True)
+    own_name = folder.absolute().name
+    if not folder_labels and own_name.isdecimal():
+        folder_labels = dict.fromkeys(paths, own_name)
+    return PictureLabels({paths[name]: label for name, label in folder_labels.items()}, False)
 
 
 def parts_of(path: Path, files: list[File], hints: Hints, notes: list[str]) -> list[Part]:
-    """A part for each split, with its pictures not yet decoded."""
-    found = {f.name: f for f in files if is_picture(f.path) or start_of(f).startswith(_PNG_OR_JPEG)}
-    routes = {name: name.split("/")[:-1] for name in found}
-    splits, written = _take_splits(routes), dict[str, str]()
-    strays = sorted((f for f in files if f.name not in found), key=lambda file: -file.size)
-    for table in strays[:10]:
-        split = split_of(table.name)
-        near = [name for name in found if not split or split_of(splits[name]) in (split, "")]
-        if entries := _entries(table, near, hints):
-            strays.remove(table)
-        written |= entries
-        if hints.label_column or len(set(map(tuple, routes.values()))) == 1:  # no class folders
-            splits |= {name: split for name in entries if not splits[name]}
-    parts, names = [], sorted(file.name for file in strays)
-    for split in dict.fromkeys(splits.values()):
-        own = {name: route for name, route in routes.items() if splits[name] == split}
+    """Make a Part for each split of a dataset of pictures, and add a note on any other files."""
+    pictures = {file.name: file for file in files if _is_picture_file(file)}
+    others = [file for file in files if file.name not in pictures]
+    locations = _locate(list(pictures))
+    tables = _label_tables(others, locations, hints)
+    passed_over = sorted({file.name for file in others} - {table.file.name for table in tables})
+    if passed_over:
+        notes.append(f"Files that are no pictures ({listed(passed_over)}) were passed over.")
+
+    table_labels = {name: label for table in tables for name, label in table.labels.items()}
+    expects_table = bool(tables) or any(name.endswith(".csv") for name in passed_over)
+    parts = []
+    for split, names in _group_by_split(locations, tables, hints).items():
         with under_key(f"{path}: "):
-            cells, place = _labels(own, written, any(n.endswith(".csv") for n in names), hints)
-            labels = canonical_labels(np.array(cells)) if cells else None
-        origin, members = (split or "the folder", split_of(split)), [found[name] for name in own]
-        parts.append(Part("pictures", *origin, np.empty(len(own)), labels, place, False, members))
-    if names:
-        notes.append(f"Files that are no pictures ({listed(names)}) were passed over.")
+            folders = {name: locations[name].folders for name in names}
+            texts, label_place = _dataset_labels(folders, table_labels, expects_table, hints)
+            labels = canonical_labels(np.array(texts)) if texts else None
+        part = Part(
+            format="pictures",
+            name=split or "the folder",
+            split=split_of(split),
+            images=np.empty(len(names)),
+            labels=labels,
+            label_place=label_place,
+            pictures=[pictures[name] for name in names],
+        )
+        parts.append(part)
     return parts
 
 
-def decode(parts: list[Part], hints: Hints, notes: list[str]) -> dict[str, Any]:
-    """Fill in the parts' images, and say for the Dataset how they were prepared or resized."""
-    files = [file for part in parts for file in part.pictures]
-    opened = partial(open_picture, enough=WORKING_SIDE)
-    sample = list(map(opened, files[:: 1 + len(files) // 20]))
-    size, photos = sample[0].size[::-1], are_photos(sample)
-    check_limits(len(files), math.prod(hints.shape or ((28, 28) if photos else size)))
-    alike = takewhile(lambda p: p.size[::-1] == size, map(opened, [] if photos else files))
-    images: list[Any] = [resized(picture, hints.shape) for picture in alike]
-    record: dict[str, Any] = {"resized_from": size if hints.shape not in (None, size) else None}
-    if len(images) < len(files):
-        record = {"prepared_to": (style := mnist_style(hints.shape or (28, 28)))}
-        notes.append("The pictures were prepared as photos, to MNIST's style.")
-        with ThreadPoolExecutor(cores()) as pool:
-            images = list(pool.map(lambda file: prepare_picture(opened(file), style), files))
-    if blank := [str(f.path) for f, image in zip(files, images, strict=True) if image is None]:
-        raise DigitlabError(f"{listed(blank)}: no ink stands out. Remove, or photograph again.")
-    for part in parts:
-        part.images, images = np.array(images[: len(part.pictures)]), images[len(part.pictures) :]
-    return record
+def _is_picture_file(file: File) -> bool:
+    return is_picture(file.path) or start_of(file).startswith(_PNG_OR_JPEG)
 
 
-def _shared(routes: Routes) -> list[str]:
-    """The folders that all routes start with: unpacking an archive often adds one."""
-    levels = map(set, zip(*routes.values(), strict=False))
+def _common_start(folder_lists: list[list[str]]) -> list[str]:
+    """Return the folders that all lists start with. Unpacking an archive often adds one."""
+    levels = map(set, zip(*folder_lists, strict=False))
     return [names.pop() for names in takewhile(lambda names: len(names) == 1, levels)]
 
 
-def _take_splits(routes: Routes) -> dict[str, str]:
-    """Take the split's folder out of each route. It lies above the class's folder, or below."""
-    shared = len(_shared(routes))
-    # A class may be called "train" too, but then it has no folders inside, and others beside it.
-    only_splits = all(_SPLIT.fullmatch(each[shared]) for each in routes.values() if each[shared:])
-    splits = {}
-    for name, route in routes.items():
-        near = route[shared : shared + 2] if only_splits or route[shared + 1 :] else []
-        split = next(filter(_SPLIT.fullmatch, near), "")
-        splits[name] = split and route.pop(route.index(split, shared))
-    return splits
+def _locate(pictures: list[str]) -> dict[str, Location]:
+    """Find each picture's Location. The split's folder may lie above the class's, or below."""
+    folder_lists = [name.split("/")[:-1] for name in pictures]
+    top = len(_common_start(folder_lists))  # the first depth at which the pictures' folders differ
+    top_folders = {folders[top] for folders in folder_lists if len(folders) > top}
+    top_has_only_splits = all(map(_SPLIT_FOLDER.fullmatch, top_folders))
+    locations = {}
+    for name, folders in zip(pictures, folder_lists, strict=True):
+        # A class may be called "train" too, but then it has no folders inside and others beside it.
+        may_have_split = top_has_only_splits or len(folders) > top + 1
+        candidates = folders[top : top + 2] if may_have_split else []
+        split = next(filter(_SPLIT_FOLDER.fullmatch, candidates), "")
+        if split:
+            del folders[folders.index(split, top)]
+        locations[name] = Location(folders, split)
+    return locations
 
 
-def _labels(
-    routes: Routes, written: dict[str, str], has_table: bool, hints: Hints
+def _label_tables(
+    files: list[File], locations: dict[str, Location], hints: Hints
+) -> list[LabelTable]:
+    """Read those of the files that name pictures. A train.csv cannot name one in test/."""
+    picture_splits = {name: split_of(place.split) for name, place in locations.items()}
+    tables = []
+    for file in possible_tables(files, hints):
+        split = split_of(file.name)
+        pictures = [name for name in locations if not split or picture_splits[name] in (split, "")]
+        if table := read_label_table(file, pictures, hints):
+            tables.append(table)
+    return tables
+
+
+def _group_by_split(
+    locations: dict[str, Location], tables: list[LabelTable], hints: Hints
+) -> dict[str, list[str]]:
+    """List each split's pictures. A picture outside any split's folder takes its table's split."""
+    has_class_folders = len({tuple(place.folders) for place in locations.values()}) > 1
+    table_splits: dict[str, str] = {}
+    if hints.label_column or not has_class_folders:
+        for table in tables:
+            if split := split_of(table.file.name):
+                table_splits = dict.fromkeys(table.pictures, split) | table_splits
+    groups: dict[str, list[str]] = {}
+    for name, place in locations.items():
+        groups.setdefault(place.split or table_splits.get(name, ""), []).append(name)
+    return groups
+
+
+def _dataset_labels(
+    folders: dict[str, list[str]], table_labels: dict[str, str], expects_table: bool, hints: Hints
 ) -> tuple[list[str], str]:
-    """Each picture's label, if they have any, and where those were found."""
-    shared = _shared(routes)
-    folders = [(route[len(shared) :] or [""])[0] for route in routes.values()]
-    cells, classes = [written.get(name, "") for name in routes], len(set(folders))
-    labels, place = folders, "the names of the folders"
-    if any(cells) and (classes == 1 or hints.label_column):
-        labels, place = cells, "the table beside the pictures"
-    elif all(cells) and len(set(zip(folders, cells, strict=True))) > classes:
+    """Return a label for each picture of one split, or no labels at all, and their source in words.
+
+    `folders` has the folders that lead to each picture. With `expects_table`, a single folder such
+    as images/ is not taken for a class.
+    """
+    common = _common_start(list(folders.values()))
+    by_folder = [next(iter(each[len(common) :]), "") for each in folders.values()]
+    by_table = [table_labels.get(name, "") for name in folders]
+    by_table = ["" if label in MISSING else label for label in by_table]
+    folder_count = len(set(by_folder))
+
+    if any(by_table) and (folder_count == 1 or hints.label_column):
+        _require_all(list(folders), by_table, fault="not labelled in the table")
+        return by_table, "the table beside the pictures"
+    if all(by_table) and len(set(zip(by_folder, by_table, strict=True))) > folder_count:
         raise DigitlabError(
             "the table beside the pictures labels them otherwise than their folders. "
             "Set label_column to its column, or to none for the folders."
         )
-    elif classes == 1:
-        is_class = shared and not (_SPLIT.fullmatch(shared[-1]) or has_table or written)
-        return ([shared[-1]] * len(routes), place) if is_class else ([], "none")
+    if folder_count == 1:
+        if not common or _SPLIT_FOLDER.fullmatch(common[-1]) or expects_table:
+            return [], "none"
+        by_folder = [common[-1]] * len(folders)
+    _require_all(list(folders), by_folder, fault="in no class folder")
+    return by_folder, "the names of the folders"
+
+
+def _require_all(pictures: list[str], labels: list[str], fault: str) -> None:
+    """Raise an error that names the first picture whose label is empty."""
     if not all(labels):
-        fault = "in no class folder" if labels is folders else "not labelled in the table"
-        name = list(routes)[labels.index("")]
+        name = pictures[labels.index("")]
         raise DigitlabError(f"{name} is {fault}. Correct that, or move it out of the dataset.")
-    return labels, place
-
-
-def _entries(table: File, pictures: list[str], hints: Hints) -> dict[str, str]:
-    """The label, if any, of each picture that a table names by its path, file name or stem."""
-    columns = []
-    if table.path.suffix.lower() in (".csv", ".tsv", ".txt") and hints.label_column != "none":
-        with suppress(DigitlabError):  # it may be any kind of notes
-            columns = list(zip_longest(*rows_of(table), fillvalue=""))
-    owners: dict[str, str] = {}
-    for name in pictures if columns else []:
-        owners |= {tail: "" if tail in owners else name for tail in _tails(name)}
-    named = [[next(filter(None, map(owners.get, _tails(c))), "") for c in each] for each in columns]
-    names = max(named, key=lambda column: len(set(column)), default=[])
-    others = [column for column, its in zip(columns, named, strict=True) if its is not names]
-    titled = [c for c in others if hints.label_column in c[:10]]  # title lines may come first
-    titled += [c for c in others if LABEL_NAMES & set(map(str.lower, c[:10])) or len(others) == 1]
-    pairs = zip_longest(names, titled[0] if titled else (), fillvalue="")
-    return {name: "" if label in MISSING else label for name, label in pairs if name}
-
-
-def _tails(name: str) -> list[str]:
-    steps = re.split(r"[/\\]", re.sub(r"\.[A-Za-z]+$", "", name))
-    return ["/".join(steps[start:]) for start in range(len(steps))]

@@ -20,7 +20,7 @@ from digitlab.readers.hints import Hints
 from digitlab.readers.meaning import LABEL_NAMES, MISSING, as_number, canonical_labels, label_text
 from digitlab.readers.parts import Part, split_of
 
-_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", None: "spaces"}
+DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", None: "spaces"}
 _MAX_LINE = 32 * MAX_PIXELS
 _NO_ROW = re.compile(r'[\s,;"]*$|%(?!\W+\d)')  # blank, as a spreadsheet writes it; ARFF's comment
 Line = tuple[int, str]  # its number and its text
@@ -34,7 +34,7 @@ class Table(NamedTuple):
     width: int
 
     def batches(self) -> Iterator[list[Line]]:
-        lines = _lines(self.file, self.first_line)
+        lines = lines_of(self.file, self.first_line)
         if self.delimiter != ",":
             lines = ((number, re.sub(r",(?=\d)", ".", text)) for number, text in lines)
         while batch := list(islice(lines, 200)):
@@ -44,7 +44,7 @@ class Table(NamedTuple):
     def cells(self, line: Line) -> list[str]:
         if line[1].count('"') % 2:
             raise DigitlabError(f"line {line[0]}: a quote is not closed. Correct the line.")
-        if len(cells := _cells(line[1], self.delimiter)) != self.width:
+        if len(cells := cells_of(line[1], self.delimiter)) != self.width:
             raise DigitlabError(
                 f"line {line[0]}: {len(cells)} cells, where other rows have {self.width}. "
                 "Correct or remove the line; if it is the last, the file may be cut off."
@@ -54,7 +54,7 @@ class Table(NamedTuple):
 
 def read(file: File, form: str, hints: Hints) -> list[Part]:
     table = _arff(file) if form == "ARFF" else _survey(file)
-    form += f" ({_DELIMITERS[table.delimiter]}, images from line {table.first_line})"
+    form += f" ({DELIMITERS[table.delimiter]}, images from line {table.first_line})"
     origin = form, file.name, split_of(file.name)
     count = sum(map(len, islice(table.batches(), 1 + math.prod(hints.shape or (32, 32)) // 100)))
     if not any(map(_is_word, table.header)) and meaning.in_columns(count, table.width, hints):
@@ -68,13 +68,13 @@ def read(file: File, form: str, hints: Hints) -> list[Part]:
 
 
 def rows_of(file: File) -> list[list[str]]:
-    texts = [text for _, text in _lines(file)]
-    return list(map(_cells, texts, repeat(_delimiter(texts[-1:]))))
+    texts = [text for _, text in lines_of(file)]
+    return list(map(cells_of, texts, repeat(_delimiter(texts[-1:]))))
 
 
 def labels_in(file: File, form: str) -> Array:
     """A label on each line, perhaps after a row name and under a header; or all on one line."""
-    if len(lines := list(_lines(file))) == 1:
+    if len(lines := list(lines_of(file))) == 1:
         return canonical_labels(np.array(rows_of(file), object))
     rows = [re.split(r"[,;\t]", text.strip().rstrip(",;")) for _, text in lines]
     named = len({row[0] for row in rows}) == len(rows)
@@ -89,7 +89,7 @@ def labels_in(file: File, form: str) -> Array:
     return canonical_labels(np.array(labels, object))
 
 
-def _lines(file: File, first: int = 1) -> Iterator[Line]:
+def lines_of(file: File, first: int = 1) -> Iterator[Line]:
     with unpacked(file) as content, io.TextIOWrapper(content, encoding="utf-8-sig") as stream:
         try:
             for number, text in enumerate(iter(lambda: stream.readline(_MAX_LINE), ""), 1):
@@ -101,7 +101,7 @@ def _lines(file: File, first: int = 1) -> Iterator[Line]:
             raise DigitlabError(f"this is not UTF-8 text ({error}). Save it as UTF-8.") from None
 
 
-def _cells(text: str, delimiter: str | None) -> list[str]:
+def cells_of(text: str, delimiter: str | None) -> list[str]:
     reader = csv.reader([text if delimiter else " ".join(text.split())], delimiter=delimiter or " ")
     return [cell.strip() for cell in next(reader)]
 
@@ -117,9 +117,9 @@ def _delimiter(lines: Iterable[str]) -> str | None:
 
 def _survey(file: File) -> Table:
     """Find the delimiter, the title and the header in the first lines."""
-    lines = dict(islice(_lines(file), 100))
+    lines = dict(islice(lines_of(file), 100))
     delimiter = _delimiter(lines.values())
-    rows = [_cells(text, delimiter) for text in lines.values()]
+    rows = [cells_of(text, delimiter) for text in lines.values()]
     widest = max(map(len, rows), default=0)
     rows = list(dropwhile(lambda r: 2 * sum(map(bool, r)) < widest and _mostly_words(r), rows))
     # A header has names, or the numbers 0, 1, 2 ... that pandas gives to columns.
@@ -151,7 +151,7 @@ def _arff(file: File) -> Table:
     """SciPy reads the header. The rows are a table, which it would parse cell by cell in Python."""
     from scipy.io.arff import loadarff
 
-    lines = _lines(file)
+    lines = lines_of(file)
     head = takewhile(lambda text: text.strip().lower() != "@data", (text for _, text in lines))
     names = loadarff(io.StringIO("\n".join([*head, "@data"])))[1].names()
     if not (first := next(lines, None)) or first[1].startswith("{"):

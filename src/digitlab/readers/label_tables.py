@@ -1,0 +1,162 @@
+"""Reading a table, such as labels.csv, that lies beside pictures and gives their labels.
+
+One column of such a table names the pictures, and another holds the labels. Neither needs a title.
+`folders` uses this both for datasets and for scoring what `read` and `predict` answer.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from digitlab.core.errors import DigitlabError
+from digitlab.readers.access import File
+from digitlab.readers.hints import Hints
+from digitlab.readers.meaning import LABEL_NAMES, MISSING, counts_up, label_text
+from digitlab.readers.text_tables import DELIMITERS, cells_of, lines_of
+
+# Titles that mark the label column only where no column has one of LABEL_NAMES.
+_OTHER_TITLES = {"truth", "text", "number", "value", "answer", "category", "transcription", "gt"}
+_HEADER_ROWS = 10  # title lines may stand above the header
+_MOST_TEXT_FILES = 10  # some datasets have a .txt file for each picture
+_EXTENSION = re.compile(r"\.[A-Za-z]+$")
+Column = tuple[str, ...]
+
+
+class LabelTable(NamedTuple):
+    """What one table says about the pictures, which go by their `File.name`."""
+
+    file: File
+    pictures: list[str]  # all that it names, with a label or not
+    labels: dict[str, str]  # as written; empty if the table has no label column
+    is_titled: bool  # whether a title, or the user, says that this column holds labels
+
+
+def possible_tables(files: Iterable[File], hints: Hints) -> list[File]:
+    """Choose the files that could be label tables, by their suffix. The largest come first."""
+    if hints.label_column == "none":
+        return []
+    largest_first = sorted(files, key=lambda file: -file.size)
+    tables = [file for file in largest_first if file.path.suffix.lower() in (".csv", ".tsv")]
+    texts = [file for file in largest_first if file.path.suffix.lower() == ".txt"]
+    return tables + texts[:_MOST_TEXT_FILES]
+
+
+def read_label_table(file: File, pictures: Sequence[str], hints: Hints) -> LabelTable | None:
+    """Read what a table says about these pictures. Return None if it names none of them."""
+    try:
+        lines = [text for _, text in lines_of(file)]
+    except DigitlabError:  # it may be any kind of notes
+        return None
+    index = _PictureIndex(pictures, table_folder=file.name.rpartition("/")[0])
+    columns = _split_into_columns(lines, index)
+    if not columns:
+        return None
+    name_column = max(columns, key=index.rank)
+    row_pictures = [index.find(cell) for cell in name_column]  # "" where a row names none
+    rows = [row for row, picture in enumerate(row_pictures) if picture]
+    if not rows:
+        return None
+    others = [column for column in columns if column is not name_column]
+    label_column, is_titled = _choose_label_column(others, rows, hints)
+    labels = _labels_by_picture(row_pictures, label_column)
+    return LabelTable(file, [row_pictures[row] for row in rows], labels, is_titled)
+
+
+class _PictureIndex:
+    """Finds the picture that a cell names by its path, its file name or its stem."""
+
+    def __init__(self, pictures: Sequence[str], table_folder: str) -> None:
+        # A name that fits several pictures means the one in the table's own folder.
+        nearby = [name for name in pictures if name.startswith(f"{table_folder}/")]
+        self._pictures = self._by_spelling(pictures) | self._by_spelling(nearby)
+
+    def find(self, cell: str) -> str:
+        """Return the picture's name, or "" if the cell names no picture or could mean several."""
+        matches = (self._pictures.get(spelling) for spelling in self._spellings(label_text(cell)))
+        return next(filter(None, matches), "")
+
+    def rank(self, column: Column) -> tuple[int, bool, bool]:
+        """Score a column as the one that names the pictures: the more it names, the higher.
+
+        If the pictures are 0.png, 1.png ..., row numbers name them all too. A tie therefore goes
+        to the column with file extensions, and then to the one that does not count up.
+        """
+        cells = [cell for cell in column if self.find(cell)]
+        has_extensions = any(map(_EXTENSION.search, cells))
+        return len(set(map(self.find, cells))), has_extensions, not counts_up(np.array(cells))
+
+    @classmethod
+    def _by_spelling(cls, pictures: Sequence[str]) -> dict[str, str]:
+        """Map each spelling to its picture, or to "" if it fits several."""
+        index: dict[str, str] = {}
+        for name in pictures:
+            for spelling in cls._spellings(name):
+                index[spelling] = name if index.get(spelling, name) == name else ""
+        return index
+
+    @staticmethod
+    def _spellings(path: str) -> list[str]:
+        """List the ways to name a path, longest first: a/b.png, a/b, b.png and b."""
+        steps = re.split(r"[/\\]", path)
+        endings = ["/".join(steps[start:]) for start in range(len(steps))]
+        return [each for ending in endings for each in (ending, _EXTENSION.sub("", ending))]
+
+
+def _split_into_columns(lines: list[str], index: _PictureIndex) -> list[Column]:
+    """Split the lines at the delimiter under which one column names the most pictures.
+
+    Counting delimiters would not do, as names and labels may hold spaces and commas.
+    """
+
+    def split(texts: list[str], delimiter: str | None) -> list[Column]:
+        return list(zip_longest(*(cells_of(text, delimiter) for text in texts), fillvalue=""))
+
+    def pictures_named(delimiter: str | None) -> tuple[int, bool]:
+        columns = split(lines[:: 1 + len(lines) // 200], delimiter)
+        return max((index.rank(column)[0] for column in columns), default=0), len(columns) > 1
+
+    return split(lines, max(DELIMITERS, key=pictures_named))
+
+
+def _choose_label_column(
+    columns: list[Column], rows: list[int], hints: Hints
+) -> tuple[Column, bool]:
+    """Return the label column, or an empty one, and whether it was chosen by its title.
+
+    `columns` are all but the one that names the pictures, and `rows` those that name one.
+    """
+
+    def titles(column: Column) -> list[str]:
+        return [label_text(cell) for cell in column[: min(rows[0], _HEADER_ROWS)]]
+
+    def titled(names: set[str]) -> list[Column]:
+        return [column for column in columns if names & set(map(str.lower, titles(column)))]
+
+    if chosen := [column for column in columns if hints.label_column in titles(column)]:
+        return chosen[0], True
+    if titled({"probability"}):  # digitlab's own answers, saved beside the pictures
+        return (), False
+    if chosen := titled(LABEL_NAMES - {"y"}) or titled({"y"}):  # y may also be a coordinate
+        return chosen[0], True
+    if len(chosen := titled(_OTHER_TITLES)) == 1:
+        return chosen[0], True
+    filled = [column for column in columns if any(column[row] for row in rows)]
+    if filled and hints.label_column in ("first", "last"):
+        return filled[0 if hints.label_column == "first" else -1], True
+    if len(filled) == 2 and counts_up(np.array(filled[0][rows[0] :])):  # the rows' numbers
+        filled = filled[1:]
+    return filled[0] if len(filled) == 1 else (), False
+
+
+def _labels_by_picture(row_pictures: list[str], label_column: Column) -> dict[str, str]:
+    """Pair pictures with labels. One marked NA, or given two different labels, gets none."""
+    written: dict[str, set[str]] = {}
+    for picture, cell in zip(row_pictures, label_column, strict=False):
+        if picture:
+            written.setdefault(picture, set()).add(label_text(cell))
+    unknown = MISSING - {"", "?"}  # these two are answers: a blank picture, and no digit
+    labels = {picture: cells.pop() for picture, cells in written.items() if len(cells) == 1}
+    return {picture: label for picture, label in labels.items() if label not in unknown}
