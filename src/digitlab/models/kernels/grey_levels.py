@@ -15,10 +15,10 @@ from digitlab.models.kernels.generate.builder import (
     FLOAT,
     FLOATS,
     INTS,
-    WORD,
     Builder,
     Source,
 )
+from digitlab.models.kernels.generate.words import WORD
 from digitlab.models.kernels.memory import LANES
 from digitlab.models.kernels.run.threads import run_on_threads, thread_count
 
@@ -67,7 +67,7 @@ def _transposed(columns: Array) -> Array:
 def build_conversion(dtype: str, divisor: int) -> Source:
     """Code that rounds `count` numbers to bytes, and sets the byte `verdict` if any was inexact."""
     code, numbers = Builder.of_function(4), ir.VectorType(_TYPES[dtype], LANES)
-    source, out, count, verdict = code.function.args
+    source, out, count, verdict = code.arguments
     inexact = code.variable(ir.VectorType(BIT, LANES)(None))
     with code.loop(0, count, LANES) as first:
         at = code.intrinsic("smin.i64", first, code.at(count, -LANES))  # the last vector overlaps

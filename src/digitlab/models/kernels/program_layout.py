@@ -1,14 +1,13 @@
 """The layout of a program in memory. It is defined here and nowhere else.
 
 A program is a table of 64-bit words. For each kernel it has a `Header`, and then the record of that
-kind of kernel. `run/encoding.py` writes these records, and `run/runner.py` and the generated code
-read them by the same field names, so a field can be added or moved here alone.
+kind of kernel. `run/encoding.py` writes these records, and the code of `generate/` reads them by
+the same field names, so a field can be added or moved here alone.
 
 All sizes and strides are in bytes, and `code` is the address of a generated function.
 """
 
 import struct
-from enum import IntEnum
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -23,22 +22,8 @@ SIGNALS_SIZE = STOP + WORD_SIZE
 _WORD = struct.Struct("q")
 
 
-class Opcode(IntEnum):
-    END = 0
-    LOOP = 1  # a LoopRecord
-    CALL = 2  # a CallRecord
-    CHAIN = 3  # a ChainRecord
-    READ = 4  # a ReadRecord
-    WRITE = 5  # a WriteRecord
-    SPARSE_TRANSPOSE = 6  # a SparseTransposeRecord
-    TRANSPOSE = 7  # this and the rest: a MatrixRecord
-    SUM = 8
-    MAX = 9
-    MIN = 10
-
-
 class Header(NamedTuple):
-    opcode: int
+    code: int  # of the kernel, which takes `KernelArguments`
     size: int  # from this header to the next
 
 
@@ -78,17 +63,12 @@ class LoopRecord(NamedTuple):
     product: ProductRecord
 
 
-class CallRecord(NamedTuple):
-    """Generated code that does a whole kernel. After it comes a `ViewRecord` for each operand."""
-
-    code: int
-
-
 class ChainRecord(NamedTuple):
-    """After it come its members, each a header and a `LoopRecord` or a `CallRecord`."""
+    """After it come its members, each with a header and a record like any other kernel."""
 
     images: int
     group: int
+    size: int  # of all the members
 
 
 class ReadRecord(NamedTuple):
@@ -143,7 +123,7 @@ def struct_format(record: Any) -> str:
 
 @cache
 def size_of(record: Any) -> int:
-    return WORD_SIZE * len(struct_format(record))
+    return WORD_SIZE * (1 if record in (int, float) else len(struct_format(record)))
 
 
 @lru_cache(maxsize=256)  # the same views and empty records come up again and again

@@ -13,9 +13,10 @@ from llvmlite import ir
 
 from digitlab.core.files import Array
 from digitlab.models.kernels.generate import native
-from digitlab.models.kernels.generate.builder import FLOAT, WORD, Source, Value
-from digitlab.models.kernels.generate.calls import begin_call
+from digitlab.models.kernels.generate.builder import FLOAT, Source, Value
+from digitlab.models.kernels.generate.calls import begin_image_kernel
 from digitlab.models.kernels.generate.products import Address, multiply
+from digitlab.models.kernels.generate.words import WORD
 from digitlab.models.kernels.memory import FLOAT_SIZE
 from digitlab.models.kernels.trace.nodes import ConvolutionPart
 from digitlab.models.kernels.winograd import ConvolutionPlan, row_size, transforms, transposed
@@ -44,7 +45,7 @@ def build_filters(part: ConvolutionPart, plan: ConvolutionPlan, strides: tuple[i
 class _ConvolutionWriter:
     def __init__(self, plan: ConvolutionPlan, strides: tuple[int, ...]) -> None:
         self.plan, self.strides = plan, strides
-        self.code, given, self.starts = begin_call(len(strides))
+        self.code, given, self.starts = begin_image_kernel(len(strides))
         self.scratch, self.images = given.scratch, given.images
 
 

@@ -10,7 +10,6 @@ from digitlab.models.kernels.generate.builder import (
     FLOATS,
     INT,
     INTS,
-    WORD,
     WORDS,
     Builder,
     Source,
@@ -18,6 +17,7 @@ from digitlab.models.kernels.generate.builder import (
 )
 from digitlab.models.kernels.generate.primitives import PRIMITIVES, minimum
 from digitlab.models.kernels.generate.vectors import Vector, where
+from digitlab.models.kernels.generate.words import WORD
 from digitlab.models.kernels.memory import ENTRY_SIZE, FLOAT_SIZE, LANES, PANEL
 from digitlab.models.kernels.program_layout import WORD_SIZE, ViewRecord, size_of
 from digitlab.models.kernels.schedule import instructions
@@ -41,7 +41,7 @@ class LoopArguments(NamedTuple):
 def build_loop(body: tuple[Instruction, ...], views: int, listed_rows: bool, width: int) -> Source:
     """With `listed_rows`, the last view's entries name the rows. A `width` of 0 serves for any."""
     code = Builder.of_function(len(LoopArguments._fields))
-    given = LoopArguments(*code.function.args)
+    given = LoopArguments(*code.arguments)
     records = [code.read_view(given.operands, n, given.group, given.thread) for n in range(views)]
     with code.upto(given.rows) as i, code.loop(0, width or given.width, LANES) as column:
         row = code.add(given.top, i)

@@ -1,7 +1,7 @@
 """From LLVM's language to machine code, through a cache that every checkout shares.
 
 The learners' source is no part of a kernel's name in the cache, so an edit to them compiles only
-the loops that it changed. A run that finds all its kernels there does not even import numba.
+the loops that it changed.
 """
 
 import ctypes

@@ -17,11 +17,11 @@ from digitlab.models.kernels.generate.builder import (
     FLOAT,
     FLOATS,
     INT,
-    WORD,
     Builder,
     Source,
     Value,
 )
+from digitlab.models.kernels.generate.words import WORD
 from digitlab.models.kernels.memory import COUNT_SIZE, ENTRY_SIZE, FLOAT_SIZE, LANES, PANEL
 from digitlab.models.kernels.program_layout import TILE_ROWS
 
@@ -47,7 +47,7 @@ class ProductArguments(NamedTuple):
 def build_product(sparse: bool, of_bytes: bool, width: int) -> Source:
     """The left factor may be sparse. The right one may be bytes, and has `width` columns."""
     code = Builder.of_function(len(ProductArguments._fields))
-    given = ProductArguments(*code.function.args)
+    given = ProductArguments(*code.arguments)
     item_size, stored = (1, ir.VectorType(BYTE, LANES)) if of_bytes else (FLOAT_SIZE, FLOATS)
 
     def tile(top: Value, height: int, column: Value, columns: int) -> None:

@@ -5,12 +5,12 @@ are the row strides of the source and of the result.
 """
 
 from digitlab.models.kernels.generate.builder import FLOATS, Source
-from digitlab.models.kernels.generate.calls import begin_call
+from digitlab.models.kernels.generate.calls import begin_image_kernel
 from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Shape
 
 
 def build_reshape(joins: bool, shape: Shape, strides: tuple[int, int]) -> Source:
-    code, given, starts = begin_call(views=2)
+    code, given, starts = begin_image_kernel(views=2)
     (rows, columns), tall, flat = shape, 0 if joins else 1, 1 if joins else 0
     with code.upto(given.images) as image, code.upto(rows) as i:
         row = code.at(starts[tall], code.at(i, image, rows), strides[tall])
@@ -21,7 +21,7 @@ def build_reshape(joins: bool, shape: Shape, strides: tuple[int, int]) -> Source
 
 
 def build_image_sums(shape: Shape, strides: tuple[int, int]) -> Source:
-    code, given, (source, out) = begin_call(views=2)
+    code, given, (source, out) = begin_image_kernel(views=2)
     rows, columns = shape
     with code.upto(given.images) as image, code.loop(0, columns, LANES) as column:
         total = code.variable(FLOATS(None))

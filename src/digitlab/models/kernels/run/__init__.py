@@ -4,8 +4,6 @@ batches     `in_turn` and `row_by_row`, which cut the caller's rows into batches
 program     one formula compiled for one size of batch: it calls the four stages
 encoding    writes the kernels as the table that `program_layout.py` defines
 linking     keeps such tables for later fits, and fills in each program's addresses
-runner      the native loop that goes through that table, with the kernels that never vary
-intrinsics  the few instructions that it needs and numba lacks
 threads     sharing work among threads, and stopping it on Ctrl-C
 storing     the compiled forms of `matrix`, `design` and `orthonormal`
 """

@@ -9,10 +9,15 @@ from typing import Any
 
 from digitlab.models.kernels import program_layout as layout
 from digitlab.models.kernels.generate.convolutions import build_convolution, build_filters
+from digitlab.models.kernels.generate.feeds import build_read, build_write
+from digitlab.models.kernels.generate.loop_blocks import build_loop_blocks
 from digitlab.models.kernels.generate.loops import build_loop
 from digitlab.models.kernels.generate.native import address_of
 from digitlab.models.kernels.generate.products import build_product
 from digitlab.models.kernels.generate.regrouping import build_image_sums, build_reshape
+from digitlab.models.kernels.generate.row_reductions import build_row_reduction
+from digitlab.models.kernels.generate.runner import build_chain
+from digitlab.models.kernels.generate.transposes import build_sparse_transpose, build_transpose
 from digitlab.models.kernels.memory import (
     FLOAT_SIZE,
     LANES,
@@ -23,7 +28,6 @@ from digitlab.models.kernels.memory import (
 )
 from digitlab.models.kernels.program_layout import (
     Header,
-    Opcode,
     SparseRecord,
     ViewRecord,
     packed,
@@ -35,46 +39,51 @@ from digitlab.models.kernels.schedule.kernels import Chain, FusedLoop, Kernel
 
 def encode(scheduled: list[Kernel], inputs: Sequence[int], results: Sequence[int]) -> bytes:
     """`inputs` and `results` are the addresses of their feed records."""
-    entries = [_kernel(kernel, inputs, results) for kernel in scheduled]
-    return b"".join([*entries, packed(Header(Opcode.END, 0))])
+    return b"".join(_kernel(kernel, inputs, results) for kernel in scheduled)
 
 
 def _kernel(kernel: Kernel, inputs: Sequence[int], results: Sequence[int]) -> bytes:
+    record: Any
     match kernel:
         case FusedLoop():
             return _loop(kernel)
         case Chain():
-            members = [
-                _loop(each, kernel) if isinstance(each, FusedLoop) else _call(each, kernel)
-                for each in kernel.members
-            ]
-            return _entry(Opcode.CHAIN, layout.ChainRecord(kernel.images, kernel.group), *members)
+            return _chain(kernel)
         case kernels.ReadKernel():
             dense = _view(kernel.dense) if kernel.dense else ViewRecord()
             sparse = _sparse(kernel.sparse) if kernel.sparse else SparseRecord()
-            return _entry(
-                Opcode.READ, layout.ReadRecord(inputs[kernel.index], *kernel.shape, dense, sparse)
-            )
+            code = address_of(build_read, bool(kernel.sparse))
+            record = layout.ReadRecord(inputs[kernel.index], *kernel.shape, dense, sparse)
         case kernels.WriteKernel(index, source):
-            return _entry(
-                Opcode.WRITE, layout.WriteRecord(results[index], *source.shape, _view(source))
-            )
+            code = address_of(build_write)
+            record = layout.WriteRecord(results[index], *source.shape, _view(source))
         case kernels.TransposeKernel(source, out):
-            return _entry(Opcode.TRANSPOSE, _matrices(source, out))
-        case kernels.RowReductionKernel(op, source, out):
-            return _entry(Opcode[op.upper()], _matrices(source, out))
+            code, record = address_of(build_transpose), _matrices(source, out)
+        case kernels.RowReductionKernel(source, out, op):
+            code, record = address_of(build_row_reduction, op), _matrices(source, out)
         case kernels.SparseTransposeKernel():
             shape = kernel.source.entries.shape[0], kernel.out.entries.shape[0]
-            record = layout.SparseTransposeRecord(
-                *shape, _sparse(kernel.source), _sparse(kernel.out)
-            )
-            return _entry(Opcode.SPARSE_TRANSPOSE, record)
-    return _call(kernel)
+            views = _sparse(kernel.source), _sparse(kernel.out)
+            code = address_of(build_sparse_transpose)
+            record = layout.SparseTransposeRecord(*shape, *views)
+        case _:
+            return _image_kernel(kernel)
+    return _entry(code, packed(record))
 
 
-def _entry(opcode: Opcode, record: Any, *rest: bytes) -> bytes:
-    body = b"".join([packed(record), *rest])
-    return packed(Header(opcode, size_of(Header) + len(body))) + body
+def _entry(code: int, *parts: bytes) -> bytes:
+    """A kernel's entry in the table: its header, and then these parts of its record."""
+    record = b"".join(parts)
+    return packed(Header(code, size_of(Header) + len(record))) + record
+
+
+def _chain(chain: Chain) -> bytes:
+    members = b"".join(
+        _loop(member, chain) if isinstance(member, FusedLoop) else _image_kernel(member, chain)
+        for member in chain.members
+    )
+    record = layout.ChainRecord(chain.images, chain.group, len(members))
+    return _entry(address_of(build_chain), packed(record), members)
 
 
 def _loop(loop: FusedLoop, chain: Chain | None = None) -> bytes:
@@ -96,7 +105,7 @@ def _loop(loop: FusedLoop, chain: Chain | None = None) -> bytes:
     record = layout.LoopRecord(rows, columns, code, last_code, row_count, product)
     operands = [packed(_view(view, _rows_per_group(view, chain))) for view in views]
     constants = struct.pack("f4x" * len(loop.constants), *loop.constants)  # each in a word
-    return _entry(Opcode.LOOP, record, *operands, constants)
+    return _entry(address_of(build_loop_blocks), packed(record), *operands, constants)
 
 
 def _product(factors: kernels.Factors, widths: tuple[int, int]) -> layout.ProductRecord:
@@ -113,7 +122,8 @@ def _product(factors: kernels.Factors, widths: tuple[int, int]) -> layout.Produc
     return layout.ProductRecord(factors.depth, code, last_code, left, column_stride, counts, right)
 
 
-def _call(kernel: Kernel, chain: Chain | None = None) -> bytes:
+def _image_kernel(kernel: Kernel, chain: Chain | None = None) -> bytes:
+    """The entry of a kernel whose code is made for its shapes, and whose record is its views."""
     strides = tuple(view.row_stride for view in kernel.views)
     rows = [_rows_per_group(view, chain) for view in kernel.views]
     match kernel:
@@ -124,7 +134,7 @@ def _call(kernel: Kernel, chain: Chain | None = None) -> bytes:
                 code = address_of(build_image_sums, image, strides)
             else:
                 code = address_of(build_reshape, flat == out.shape, image, strides)
-        case kernels.FilterKernel(part, plan):
+        case kernels.FilterKernel(part=part, plan=plan):
             code = address_of(build_filters, part, plan, strides)
         case kernels.ConvolutionKernel(part, plan):
             assert chain
@@ -136,7 +146,7 @@ def _call(kernel: Kernel, chain: Chain | None = None) -> bytes:
         case _:
             raise NotImplementedError(f"there is no encoding for {kernel}")
     operands = [packed(_view(*each)) for each in zip(kernel.views, rows, strict=True)]
-    return _entry(Opcode.CALL, layout.CallRecord(code), *operands)
+    return _entry(code, *operands)
 
 
 def _rows_per_group(view: BufferView, chain: Chain | None) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from digitlab.core.files import Array
 from digitlab.core.machine import most_threads
 from digitlab.models.kernels.generate import native
-from digitlab.models.kernels.generate.builder import Source
+from digitlab.models.kernels.generate.runner import RUNNER_ARGUMENTS, build_runner
 from digitlab.models.kernels.memory import CACHE_LINE, FLOAT_SIZE, PANEL, aligned_zeros, round_up
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats
 from digitlab.models.kernels.program_layout import BLOCK_ROWS, FeedRecord, size_of, struct_format
@@ -26,7 +26,6 @@ from digitlab.models.kernels.trace.tracer import Graph, Signature, trace
 # An ndarray's pointer to its numbers comes right after Python's own header. Its address is much
 # quicker to get than `array.ctypes.data`, which matters when a single image is predicted.
 _POINTER_OFFSET = object.__basicsize__
-_UNUSED_RESULT = ctypes.c_int64()
 
 
 class Program:
@@ -53,9 +52,11 @@ class Program:
 
         matrices = [panels.view.buffer.address for panels in graph.matrices]
         self._table = template.linked(self._buffers.ctypes.data, self._feeds.ctypes.data, matrices)
-        fixed = self._table.ctypes.data, self._scratch.ctypes.data, scratch_size
-        # run(steps, thread, threads, signals), which each of the threads calls.
-        self.run = partial(runner_function("run", 7), *map(ctypes.c_int64, fixed))
+        table = self._table.ctypes.data
+        fixed = table, table + self._table.nbytes, self._scratch.ctypes.data, scratch_size
+        runner = native.function(RUNNER_ARGUMENTS, build_runner)
+        # Each of the threads calls run(steps, thread, threads, signals).
+        self.run = partial(runner, *map(ctypes.c_int64, fixed))
 
     def feed(self, inputs: list[Pixels], results: list[Array]) -> None:
         """Say what the next run reads and fills. The caller keeps these arrays alive till then."""
@@ -69,18 +70,6 @@ class Program:
         for result in results:
             words += FeedRecord(id(result) + _POINTER_OFFSET, len(result))
         self._write_feeds(*words)
-
-
-def runner_function(name: str, arguments: int) -> Callable[..., Any]:
-    """A function of `runner`. numba's code first takes places for a result and for an error."""
-    compiled = native.function(2 + arguments, build_runner_function, name)
-    return partial(compiled, ctypes.c_int64(ctypes.addressof(_UNUSED_RESULT)), ctypes.c_int64(0))
-
-
-def build_runner_function(name: str) -> Source:
-    from digitlab.models.kernels.run import runner  # it imports numba, which is slow
-
-    return runner.source_of(getattr(runner, name))
 
 
 def _scratch_size(graph: Graph, signature: Signature) -> int:

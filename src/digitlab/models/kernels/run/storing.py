@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.models.kernels.memory import PANEL, Panels
+from digitlab.models.kernels.generate import native
+from digitlab.models.kernels.generate.gram_schmidt import build_gram_schmidt
+from digitlab.models.kernels.memory import LANES, PANEL, Panels
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats, as_pixels, take
-from digitlab.models.kernels.run.program import runner_function
 from digitlab.models.kernels.trace.arrays import (
     FLOAT,
     DesignMatrix,
@@ -46,6 +47,8 @@ def design(pixels: Pixels) -> Any:
 
 
 def orthonormal(vectors: Array) -> Array:
-    columns, scratch = np.array(vectors.T, np.float64, order="C"), np.empty(len(vectors))
-    runner_function("orthonormalise", 4)(columns.ctypes.data, *columns.shape, scratch.ctypes.data)
-    return columns.T
+    count, length = vectors.shape
+    columns, scratch = np.zeros((length, count + LANES)), np.empty(count + LANES)
+    columns[:, :count] = vectors.T
+    native.function(4, build_gram_schmidt)(columns.ctypes.data, length, count, scratch.ctypes.data)
+    return columns[:, :count].T

@@ -59,7 +59,9 @@ class WriteKernel(Kernel):
 
 
 @dataclass(eq=False)
-class TransposeKernel(Kernel):
+class UnaryKernel(Kernel):
+    """A kernel that reads one dense matrix and writes another."""
+
     source: BufferView
     out: BufferView
 
@@ -68,9 +70,36 @@ class TransposeKernel(Kernel):
         return [self.source, self.out]
 
 
+class TransposeKernel(UnaryKernel):
+    """Writes the transpose of a dense matrix."""
+
+
+@dataclass(eq=False)
+class RowReductionKernel(UnaryKernel):
+    """Writes a column with the sum, the maximum or the minimum of each row."""
+
+    op: Reduction
+
+
+@dataclass(eq=False)
+class RegroupKernel(UnaryKernel):
+    """Joins each image's rows into one, or cuts that row up again, as the two shapes say."""
+
+    sums: bool = False  # whether it adds an image's rows up instead
+    images: int = 0
+
+
+@dataclass(eq=False)
+class FilterKernel(UnaryKernel):
+    """Transforms a convolution's filters for Winograd's method (see `winograd.py`)."""
+
+    part: ConvolutionPart
+    plan: ConvolutionPlan
+
+
 @dataclass(eq=False)
 class SparseTransposeKernel(Kernel):
-    """It cannot be shared out, so each thread makes a copy of its own."""
+    """Transposes a sparse matrix. Each thread makes a whole copy of its own."""
 
     source: SparseView
     out: SparseView
@@ -78,45 +107,6 @@ class SparseTransposeKernel(Kernel):
     @property
     def views(self) -> list[BufferView]:
         return [*self.source, *self.out]
-
-
-@dataclass(eq=False)
-class RowReductionKernel(Kernel):
-    op: Reduction
-    source: BufferView
-    out: BufferView
-
-    @property
-    def views(self) -> list[BufferView]:
-        return [self.source, self.out]
-
-
-@dataclass(eq=False)
-class RegroupKernel(Kernel):
-    """Joins rows or cuts them, as the two shapes say. If `sums`, it adds them up."""
-
-    source: BufferView
-    out: BufferView
-    sums: bool = False
-    images: int = 0
-
-    @property
-    def views(self) -> list[BufferView]:
-        return [self.source, self.out]
-
-
-@dataclass(eq=False)
-class FilterKernel(Kernel):
-    """Takes filters to Winograd's points, for this part of a convolution."""
-
-    part: ConvolutionPart
-    plan: ConvolutionPlan
-    source: BufferView
-    out: BufferView
-
-    @property
-    def views(self) -> list[BufferView]:
-        return [self.source, self.out]
 
 
 @dataclass(eq=False)

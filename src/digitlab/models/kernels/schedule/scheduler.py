@@ -83,7 +83,7 @@ class _Scheduler:
                 self._assign(node)
             case nodes.RowReductionNode():
                 source, out = self._rows(node.operands[0]), self._new_view(node)
-                self._kernels.append(kernels.RowReductionKernel(node.op, source, out))
+                self._kernels.append(kernels.RowReductionKernel(source, out, node.op))
             case nodes.ReshapeNode() | nodes.ImageSumsNode():
                 self._regroup(node)
             case nodes.HStackNode():
@@ -192,7 +192,7 @@ class _Scheduler:
         if part != "filter_gradient" and not plan.direct:
             depth, columns = first.shape[1], node.shape[1]
             points = BufferView.new(plan.span**2, depth * row_size(columns) // FLOAT_SIZE)
-            self._kernels.append(kernels.FilterKernel(part, plan, second, points))
+            self._kernels.append(kernels.FilterKernel(second, points, part, plan))
             second = points
         out = self._new_view(node)
         self._kernels.append(
