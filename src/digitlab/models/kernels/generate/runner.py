@@ -23,7 +23,7 @@ from digitlab.models.kernels.program_layout import (
     size_of,
 )
 
-RUNNER_ARGUMENTS = 8
+RUNNER_ARGUMENTS = 9
 _SPINS_BEFORE_YIELDING = 4000
 _YIELD_CORE = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
@@ -31,13 +31,14 @@ _FLUSH_DENORMALS = 1 << 24 if _ARM else 0x8040  # bits of the CPU's floating-poi
 
 
 def build_runner() -> Source:
-    """The function that each thread calls, to take `steps` batches through the table."""
+    """The function with which each thread takes the batches `first` to `stop` - 1 through the table."""
     code = Builder.of_function(RUNNER_ARGUMENTS)
-    table, table_end, all_scratch, scratch_size, steps, thread, threads, signals = code.arguments
+    table, table_end, all_scratch, scratch_size, *of_this_run = code.arguments
+    first, stop, thread, threads, signals = of_this_run
     scratch = all_scratch + thread * scratch_size
     with (
         _flushing_denormals(code),
-        code.upto(steps) as step,
+        code.loop(first, stop) as step,
         _each_kernel(code, table, table_end, signals) as (function, record),
     ):
         no_chain = Word(code, WORD(0)), Word(code, WORD(1))
@@ -49,7 +50,7 @@ def build_runner() -> Source:
 
 
 def build_chain() -> Source:
-    """A chain's kernel, in which a thread takes each of its groups through all the members."""
+    """A chain's kernel, in which a thread takess each of its groups through all the members."""
     code, given, chain = begin_kernel(ChainRecord)
     groups = (chain.images + chain.group - 1) // chain.group
     members = given.record + size_of(ChainRecord)

@@ -1,8 +1,10 @@
 """The compiled forms of `in_turn` and `row_by_row`. `vocabulary.py` says what they must do.
 
-A formula is compiled for each `Signature` that it meets, when it first meets it.
+Both cut the caller's rows into batches, and run a `Program` on them. A formula is compiled for each
+`Signature` that it meets, when it first meets it.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -19,26 +21,32 @@ from digitlab.models.kernels.run.program import Program
 from digitlab.models.kernels.trace.tracer import BatchSpec, Signature
 
 _FEW_ROWS = 5  # fewer rows than this are predicted one by one, and are taken to be sparse
-_SMALL_BATCH = 10  # for more rows than that, which do not fill a whole batch
+_SMALL_BATCH = 10  # the batch size for more rows than that, if they do not fill a whole batch
 _SPARSE_BELOW = 0.4  # the fraction of nonzero pixels up to which skipping the others pays
+_CLAIMS_PER_THREAD = 16  # in `row_by_row`, so that a slow thread leaves work to the others
 
 
 def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """The steps depend on each other, so the threads share the work within each."""
+    """Compile `step` for batches that depend on each other. Threads divide each step's work."""
     program_for = cache(partial(Program, step))
 
     def run(*given: Pixels | Array, numbers: Sequence[Array] = ()) -> Any:
         inputs = [as_pixels(each) for each in given]
-        count = _row_count(inputs) if inputs else size * len(numbers[0]) if numbers else size
+        if inputs:
+            count = _row_count(inputs)
+        else:
+            count = size * (len(numbers[0]) if numbers else 1)
         if any(len(each) * size < count for each in numbers):
             raise DigitlabError(f"numbers: each needs an entry for all {-(-count // size)} steps.")
         specs, results = tuple(map(_spec, inputs)), []
         whole_batches, rest = divmod(count, size)
-        for done, steps, rows in ((0, whole_batches, size), (whole_batches, 1, rest)):
+        # A last, shorter batch has a program of its own.
+        for steps_done, steps, rows in ((0, whole_batches, size), (whole_batches, 1, rest)):
             if steps and rows:
                 program = program_for(Signature(rows, specs, len(numbers)))
-                feeds = [as_pixels(take(each, slice(done * size, None))) for each in inputs]
-                feeds += [as_pixels(np.array(numbers).T[done:])] if numbers else []
+                feeds = [take(each, slice(steps_done * size, None)) for each in inputs]
+                if numbers:
+                    feeds.append(as_pixels(np.array(numbers).T[steps_done:]))
                 results.append(_take_steps(program, steps, feeds))
         return stacked(results) if len(results) > 1 else results[0]
 
@@ -46,28 +54,36 @@ def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
 
 
 def _take_steps(program: Program, steps: int, inputs: list[Pixels]) -> Any:
+    """Run the program's steps in order, and return what the formula returned for all of them."""
     shapes = [node.shape for node in program.graph.results]
     results = [np.empty((steps * rows, columns), np.float32) for rows, columns in shapes]
     program.feed(inputs, results)
 
-    def share(thread: int, count: int, signals: int) -> object:
-        program.run(steps, thread, count, signals)
+    def run_part(first: int, stop: int, thread: int, count: int, signals: int) -> object:
+        program.run(first, stop, thread, count, signals)
         return inputs, results  # a thread that refers to them keeps them alive
 
-    work = steps * program.work
-    count = threads.thread_count(work, program.most_threads, work_per_step=program.work)
-    threads.run_on_threads(count, work, share)
+    most = threads.thread_count(steps * program.work, program.most_threads, program.work)
+    done = 0
+    while done < steps:
+        count, stretch = program.thread_choice.next_stretch(most, steps - done)
+        start = time.perf_counter()
+        part = partial(run_part, done, done + stretch)
+        threads.run_on_threads(count, stretch * program.work, part)
+        if most > 1:
+            program.thread_choice.record(count, stretch, time.perf_counter() - start)
+        done += stretch
     return _as_returned(program, results)
 
 
 def row_by_row(formula: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """The batches are independent, so each thread takes some through a program of its own.
+    """Compile `formula` for independent batches. Each thread runs a program of its own.
 
     A last batch that is too short is filled up with copies of its last row.
     """
     idle: dict[tuple[int, tuple[BatchSpec, ...]], list[Program]] = defaultdict(list)
 
-    def borrow(rows: int, specs: tuple[BatchSpec, ...]) -> Program:
+    def take_program(rows: int, specs: tuple[BatchSpec, ...]) -> Program:
         try:
             return idle[rows, specs].pop()
         except IndexError:
@@ -76,49 +92,52 @@ def row_by_row(formula: Callable[..., Any], size: int) -> Callable[..., Any]:
     def run(*given: Pixels | Array) -> Any:
         inputs = list(map(as_pixels, given))
         count, specs = _row_count(inputs), tuple(map(_spec, inputs))
-        rows = 1 if count < _FEW_ROWS else min(size, _SMALL_BATCH) if count < size else size
-        first, steps = borrow(rows, specs), -(-count // rows)
+        if count < _FEW_ROWS:
+            rows = 1
+        else:
+            rows = size if count >= size else min(size, _SMALL_BATCH)
+        first, steps = take_program(rows, specs), -(-count // rows)
         results = [np.empty((count, node.shape[1]), np.float32) for node in first.graph.results]
         programs, work = [first], steps * first.work
         if work < threads.WORTH_WAKING:  # as for a single image, where microseconds count
             first.feed(inputs, results)
-            first.run(steps, 0, 1, threads.NO_SIGNALS)
+            first.run(0, steps, 0, 1, threads.NO_SIGNALS)
         else:
-            programs += [borrow(rows, specs) for _ in range(threads.thread_count(work, steps) - 1)]
-            share = partial(_run_share, programs, rows, inputs, results)
-            threads.run_on_threads(len(programs), work, share)
+            helpers = threads.thread_count(work, steps) - 1
+            programs += [take_program(rows, specs) for _ in range(helpers)]
+            _run_side_by_side(programs, steps, inputs, results)
         idle[rows, specs] += programs
         return _as_returned(first, results)
 
     return run
 
 
-def _run_share(
-    programs: list[Program],
-    rows: int,
-    inputs: list[Pixels],
-    results: list[Array],
-    thread: int,
-    count: int,
-    signals: int,
+def _run_side_by_side(
+    programs: list[Program], steps: int, inputs: list[Pixels], results: list[Array]
 ) -> None:
-    steps = -(-len(inputs[0].rows) // rows)
-    first, last = steps * thread // count, steps * (thread + 1) // count
-    mine = slice(first * rows, last * rows)
-    my_inputs = [as_pixels(take(each, mine)) for each in inputs]
-    my_results = [each[mine] for each in results]
-    programs[thread].feed(my_inputs, my_results)
-    programs[thread].run(last - first, 0, 1, signals)
+    """Give each program a thread, which claims a few steps at a time until none are left."""
+    work = steps * programs[0].work
+    claims = min(_CLAIMS_PER_THREAD * len(programs), work / threads.WORTH_WAKING)
+    claim_size = -(-steps // max(1, int(claims)))
+    unclaimed = iter(range(0, steps, claim_size))
+
+    def run_claims(thread: int, _: int, signals: int) -> None:
+        programs[thread].feed(inputs, results)
+        for first in unclaimed:
+            programs[thread].run(first, min(first + claim_size, steps), 0, 1, signals)
+
+    threads.run_on_threads(len(programs), work, run_claims)
 
 
 def stacked(results: list[Any]) -> Any:
-    """What several steps returned, as if one had returned all their rows."""
+    """Join what several steps returned, as if one step had returned all their rows."""
     if isinstance(results[0], tuple):
-        return tuple(np.vstack(each) for each in zip(*results, strict=True))
+        return tuple(np.vstack(parts) for parts in zip(*results, strict=True))
     return None if results[0] is None else np.vstack(results)
 
 
 def _as_returned(program: Program, results: list[Array]) -> Any:
+    """The results in the form in which the formula returned them: a tuple, an array or None."""
     if program.graph.returns_tuple:
         return tuple(results)
     return results[0] if results else None
@@ -133,7 +152,7 @@ def _row_count(inputs: list[Pixels]) -> int:
 
 
 def _spec(pixels: Pixels) -> BatchSpec:
-    """A sample of the rows tells whether they are sparse. Both ways give the same bits."""
+    """An input's width, and whether a sample of its rows is sparse. That changes no result."""
     count, columns = len(pixels.rows), pixels.matrix.shape[1]
     if count < _FEW_ROWS or columns < 8:
         return _batch_spec(columns, columns >= PANEL)

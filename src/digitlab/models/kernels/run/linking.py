@@ -12,6 +12,7 @@ import numpy as np
 from digitlab.core.files import Array
 from digitlab.models.kernels.program_layout import FeedRecord, size_of
 from digitlab.models.kernels.run.encoding import encode
+from digitlab.models.kernels.run.thread_choice import ThreadChoice
 from digitlab.models.kernels.schedule.allocation import FEEDS, OFFSET_BITS, allocate, placeholder
 from digitlab.models.kernels.schedule.scheduler import schedule
 from digitlab.models.kernels.trace.tracer import Graph
@@ -22,7 +23,8 @@ _MOST_TEMPLATES = 256
 class Template(NamedTuple):
     table: Array  # of words, among which the negative ones are placeholders
     buffers_size: int
-    work: float  # of one step
+    work: float  # the multiply-adds of one step, roughly
+    thread_choice: ThreadChoice
 
     def linked(self, buffers: int, feeds: int, matrices: Sequence[int]) -> Array:
         """A copy of the table, for data at these addresses."""
@@ -44,7 +46,8 @@ def template_for(graph: Graph, inputs: int, threads: int) -> Template:
         count = inputs + len(graph.results)
         feeds = [placeholder(FEEDS) + n * size_of(FeedRecord) for n in range(count)]
         table = np.frombuffer(encode(kernels, feeds[:inputs], feeds[inputs:]), np.int64)
-        template = Template(table, buffers_size, sum(kernel.work for kernel in kernels))
+        work = sum(kernel.work for kernel in kernels)
+        template = Template(table, buffers_size, work, ThreadChoice(work))
         if len(_templates) >= _MOST_TEMPLATES:
             _templates.clear()
         _templates[key] = template

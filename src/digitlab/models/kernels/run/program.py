@@ -39,7 +39,7 @@ class Program:
         self.most_threads = most_threads()
         inputs = len(signature.inputs) + bool(signature.numbers)
         template = template_for(graph, inputs, self.most_threads)
-        self.work = template.work
+        self.work, self.thread_choice = template.work, template.thread_choice
 
         scratch_size = _scratch_size(graph, signature)
         self._scratch = aligned_zeros(scratch_size * self.most_threads)
@@ -55,7 +55,7 @@ class Program:
         table = self._table.ctypes.data
         fixed = table, table + self._table.nbytes, self._scratch.ctypes.data, scratch_size
         runner = native.function(RUNNER_ARGUMENTS, build_runner)
-        # Each of the threads calls run(steps, thread, threads, signals).
+        # Each of the threads calls run(first step, stop, thread, threads, signals).
         self.run = partial(runner, *map(ctypes.c_int64, fixed))
 
     def feed(self, inputs: list[Pixels], results: list[Array]) -> None:
