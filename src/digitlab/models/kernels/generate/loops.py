@@ -43,14 +43,15 @@ def build_loop(body: tuple[Instruction, ...], views: int, listed_rows: bool, wid
     code = Builder.of_function(len(LoopArguments._fields))
     given = LoopArguments(*code.arguments)
     records = [code.read_view(given.operands, n, given.group, given.thread) for n in range(views)]
-    with code.upto(given.rows) as i, code.loop(0, width or given.width, LANES) as column:
-        row = code.add(given.top, i)
+    with code.upto(given.rows) as i:
+        row = given.top + i
         if listed_rows:  # backwards, to begin with what the product has just left in the cache
-            entry = code.sub(code.add(given.top, code.at(given.rows, -1)), i)
-            row = code.zext(code.read(code.at(records[-1].address, entry, ENTRY_SIZE), INT), WORD)
-        writer = _BodyWriter(code, given, records, i, row, column)
-        for instruction in body:
-            writer.write(instruction)
+            entry = given.top + given.rows - 1 - i
+            row = code.read_word(records[-1].address + entry * ENTRY_SIZE, INT)
+        with code.loop(0, width or given.width, LANES) as column:
+            writer = _BodyWriter(code, given, records, i, row, column)
+            for instruction in body:
+                writer.write(instruction)
     return code.finished(unroll=bool(width))
 
 
