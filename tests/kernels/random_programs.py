@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 
 from digitlab import DigitlabError
-from digitlab.models.kernels.run import thread_choice, threads
+from digitlab.models.kernels.run import threads
 from digitlab.models.kernels.trace.elementwise import PRIMITIVE_UFUNCS
 from digitlab.models.kernels.vocabulary import erf, in_turn, matrix
 
@@ -103,8 +103,7 @@ class OutOfRange(Exception):
 @contextmanager
 def on_threads(count):
     with (
-        mock.patch.multiple(threads, WORTH_WAKING=1e-9, WORTH_WAITING=1e-9),
-        mock.patch.object(thread_choice, "LARGE_STEP", 0),
+        mock.patch.multiple(threads, WORTH_WAKING=1e-9, WORTH_WAITING=1e-9, LARGE_STEP=0),
         mock.patch.dict(os.environ, DIGITLAB_WORKERS=str(count)),
     ):
         yield

@@ -18,6 +18,7 @@ from digitlab.models.kernels.memory import PANEL
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_pixels, take
 from digitlab.models.kernels.run import threads
 from digitlab.models.kernels.run.program import Program
+from digitlab.models.kernels.run.thread_choice import ThreadChoice
 from digitlab.models.kernels.trace.tracer import BatchSpec, Signature
 
 _FEW_ROWS = 5  # fewer rows than this are predicted one by one, and are taken to be sparse
@@ -40,20 +41,22 @@ def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
             raise DigitlabError(f"numbers: each needs an entry for all {-(-count // size)} steps.")
         specs, results = tuple(map(_spec, inputs)), []
         whole_batches, rest = divmod(count, size)
-        # A last, shorter batch has a program of its own.
+        # A last, shorter batch has a program of its own. It uses the same threads as the others,
+        # because the weights lie in those threads' caches.
+        choice = program_for(Signature(min(size, count), specs, len(numbers))).thread_choice
         for steps_done, steps, rows in ((0, whole_batches, size), (whole_batches, 1, rest)):
             if steps and rows:
                 program = program_for(Signature(rows, specs, len(numbers)))
                 feeds = [take(each, slice(steps_done * size, None)) for each in inputs]
                 if numbers:
                     feeds.append(as_pixels(np.array(numbers).T[steps_done:]))
-                results.append(_take_steps(program, steps, feeds))
+                results.append(_take_steps(program, steps, feeds, choice))
         return stacked(results) if len(results) > 1 else results[0]
 
     return run
 
 
-def _take_steps(program: Program, steps: int, inputs: list[Pixels]) -> Any:
+def _take_steps(program: Program, steps: int, inputs: list[Pixels], choice: ThreadChoice) -> Any:
     """Run the program's steps in order, and return what the formula returned for all of them."""
     shapes = [node.shape for node in program.graph.results]
     results = [np.empty((steps * rows, columns), np.float32) for rows, columns in shapes]
@@ -64,15 +67,16 @@ def _take_steps(program: Program, steps: int, inputs: list[Pixels]) -> Any:
         return inputs, results  # a thread that refers to them keeps them alive
 
     most = threads.thread_count(steps * program.work, program.most_threads, program.work)
-    done = 0
-    while done < steps:
-        count, stretch = program.thread_choice.next_stretch(most, steps - done)
-        start = time.perf_counter()
-        part = partial(run_part, done, done + stretch)
-        threads.run_on_threads(count, stretch * program.work, part)
-        if most > 1:
-            program.thread_choice.record(count, stretch, time.perf_counter() - start)
-        done += stretch
+    if most == 1 or program.work >= threads.LARGE_STEP * most:
+        threads.run_on_threads(most, steps * program.work, partial(run_part, 0, steps))
+        return _as_returned(program, results)
+    first = 0
+    while first < steps:
+        count, length = choice.next_run(most, program.work, steps - first)
+        work, start = length * program.work, time.perf_counter()
+        threads.run_on_threads(count, work, partial(run_part, first, first + length))
+        choice.record(work, time.perf_counter() - start)
+        first += length
     return _as_returned(program, results)
 
 

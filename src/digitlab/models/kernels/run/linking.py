@@ -47,7 +47,7 @@ def template_for(graph: Graph, inputs: int, threads: int) -> Template:
         feeds = [placeholder(FEEDS) + n * size_of(FeedRecord) for n in range(count)]
         table = np.frombuffer(encode(kernels, feeds[:inputs], feeds[inputs:]), np.int64)
         work = sum(kernel.work for kernel in kernels)
-        template = Template(table, buffers_size, work, ThreadChoice(work))
+        template = Template(table, buffers_size, work, ThreadChoice())
         if len(_templates) >= _MOST_TEMPLATES:
             _templates.clear()
         _templates[key] = template

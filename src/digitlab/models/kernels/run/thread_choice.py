@@ -1,48 +1,56 @@
-"""Choosing, by measuring, whether a program's steps run on several threads or on one.
+"""Choosing, by measuring, whether the steps of `in_turn` run on several threads or on one.
 
 Threads wait for each other after every kernel. That costs little on idle cores that share a cache.
 If they share none, or another program takes one of them, a small step is quicker on one thread.
-Which holds can change from second to second. No result depends on the number of threads, so
-`in_turn` takes its steps in short stretches, times each, and picks the number for the next.
+Which holds can change from second to second, and no result depends on the number of threads.
+
+So the steps run in timed *rounds* of a few milliseconds. Most rounds use the number of threads that
+was last seen to be quicker. Now and then, a *trial* round uses the other.
 """
 
-_STRETCH_SECONDS = 0.01  # long enough to repay waking the threads
-_TRIAL_SECONDS = 0.002  # of a stretch that tries whether the slower choice has become the quicker
-_TRIAL_COST = 0.01  # the fraction of the time that such trials may waste
-_WORK_PER_SECOND = 4e10  # a first guess, in multiply-adds, until a stretch has been timed
-LARGE_STEP = 4e8  # with so many multiply-adds for each thread, waiting never matters
+import threading
+
+_ROUND_SECONDS = 0.01  # long enough to repay waking the threads
+_TRIAL_SECONDS = 0.002
+_TRIAL_COST = 0.01  # the fraction of the time that trials may waste
+_FIRST_GUESS = 4e10  # of a thread's speed, in multiply-adds per second
 
 
 class ThreadChoice:
-    """What has been measured for one kind of step. Later fits in the process go on from it."""
+    """The measurements for one kind of step. Later fits in the process go on from them."""
 
-    def __init__(self, work_per_step: float) -> None:
-        self._work = work_per_step
-        self._step_seconds: dict[int, float] = {}  # the latest time, by the number of threads
+    def __init__(self) -> None:
+        self._speeds: dict[bool, float] = {}  # multiply-adds per second, by `_in_parallel`
+        self._in_parallel, self._is_trial = True, True  # of the round under way
+        self._work, self._seconds = 0.0, 0.0  # what that round has done so far, and its time
         self._until_trial = 0.0  # in seconds of work
+        self._lock = threading.Lock()  # fits that run side by side may take the same kind of step
 
-    def next_stretch(self, most_threads: int, steps_left: int) -> tuple[int, int]:
-        """How many threads to use next, and for how many steps."""
-        if most_threads == 1 or self._work >= LARGE_STEP * most_threads:
-            return most_threads, steps_left
-        quicker, slower = sorted([most_threads, 1], key=self._seconds_on)
-        if most_threads not in self._step_seconds:
-            threads, steps = most_threads, _TRIAL_SECONDS * _WORK_PER_SECOND / self._work
-        elif self._until_trial > 0:
-            threads, steps = quicker, _STRETCH_SECONDS / self._seconds_on(quicker)
-        else:
-            expected = min(self._seconds_on(slower), most_threads * self._seconds_on(quicker))
-            threads, steps = slower, _TRIAL_SECONDS / expected
-        return threads, min(max(1, int(steps)), steps_left)
+    def next_run(self, most_threads: int, step_work: float, steps_left: int) -> tuple[int, int]:
+        """How many threads to use next, and for how many steps. `record` must follow that run."""
+        threads = most_threads if self._in_parallel else 1
+        speed = self._speeds.get(self._in_parallel, _FIRST_GUESS * threads)
+        steps = int((self._round_seconds() - self._seconds) * speed / step_work)
+        return threads, min(max(steps, 0) + 1, steps_left)
 
-    def record(self, threads: int, steps: int, seconds: float) -> None:
-        """Note how long a stretch took. After a trial, the next waits until its waste is repaid."""
-        was_trial = self._until_trial <= 0 and bool(self._step_seconds)
-        self._step_seconds[threads] = max(seconds, 1e-9) / steps
-        self._until_trial -= seconds
-        if was_trial:
-            wasted = seconds - steps * min(self._step_seconds.values())
+    def record(self, work: float, seconds: float) -> None:
+        """Count a run towards the round under way. If that is then over, begin the next."""
+        with self._lock:
+            self._work += work
+            self._seconds += seconds
+            if self._seconds >= self._round_seconds():
+                self._begin_next_round()
+
+    def _begin_next_round(self) -> None:
+        self._speeds[self._in_parallel] = self._work / self._seconds
+        parallel_is_quicker = self._speeds[True] > self._speeds.get(False, 0)
+        self._until_trial -= self._seconds
+        if self._is_trial and len(self._speeds) > 1:
+            wasted = self._seconds - self._work / self._speeds[parallel_is_quicker]
             self._until_trial = max(wasted, _TRIAL_SECONDS / 4) / _TRIAL_COST
+        self._is_trial = self._until_trial <= 0
+        self._in_parallel = not parallel_is_quicker if self._is_trial else parallel_is_quicker
+        self._work, self._seconds = 0.0, 0.0
 
-    def _seconds_on(self, threads: int) -> float:
-        return self._step_seconds.get(threads, float("inf"))
+    def _round_seconds(self) -> float:
+        return _TRIAL_SECONDS if self._is_trial else _ROUND_SECONDS

@@ -21,6 +21,7 @@ from digitlab.models.kernels.program_layout import SIGNALS_SIZE, STOP
 # Work is counted in multiply-adds.
 WORTH_WAKING = 4e6  # what a thread must get in all, to repay waking it
 WORTH_WAITING = 4e5  # and in each step, to repay its waiting for the others
+LARGE_STEP = 4e8  # with so much for each thread in a step, their waiting never matters
 LONG_WORK = 4e9  # about a tenth of a second, and under one even for costly operations
 _POLL_SECONDS = 0.1
 _NEVER_RAISED = np.zeros(SIGNALS_SIZE, np.uint8)
