@@ -19,6 +19,8 @@ PANEL = 64  # the columns of a panel
 FLOAT_SIZE = 4
 ENTRY_SIZE, COUNT_SIZE = 8, 4  # see SparseView
 CACHE_LINE = 64
+# Left after a thread's own memory. A CPU reads ahead, and would take the next thread's cache lines.
+THREAD_GAP = 4096
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -5,8 +5,6 @@ be chosen from all over that array. The kernels after this one get them as float
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -23,7 +21,7 @@ from digitlab.models.kernels.generate.builder import (
     Source,
     Value,
 )
-from digitlab.models.kernels.generate.calls import KernelArguments, begin_kernel
+from digitlab.models.kernels.generate.calls import begin_kernel
 from digitlab.models.kernels.generate.vectors import Vector
 from digitlab.models.kernels.generate.words import WORD, Word
 from digitlab.models.kernels.memory import (
@@ -42,20 +40,33 @@ _ROWS_AHEAD = 3  # a row is fetched into the cache so many rows before it is rea
 def build_read(lists_nonzero: bool) -> Source:
     """Convert this step's rows of an input to floats, and list the nonzero ones if asked to."""
     code, given, read = begin_kernel(ReadRecord)
-    feed = code.read_record(read.feed, FeedRecord)
-    with _each_input_row(code, given, read, feed) as (i, row):
+    feed, (entries, counts) = code.read_record(read.feed, FeedRecord), read.sparse
+    values, chosen = code.read_word(feed.values), code.read_word(feed.chosen)
+    row_size = read.columns * feed.item_size
+
+    def address_of_row(i: Word) -> Word:
+        """Where row i of the batch is in the caller's array. Its last row fills up a last batch."""
+        position = (given.step * read.rows + i).at_most(feed.rows - 1)
+        row = code.read_word(chosen + position * WORD_SIZE)
+        return values + row.at_least(0).at_most(feed.stored_rows - 1) * row_size
+
+    with code.loop(*given.my_range(read.rows)) as i:
+        _prefetch(code, address_of_row(i + _ROWS_AHEAD), row_size)  # shuffled rows lie anywhere
+        row = address_of_row(i)
+        readable = values + feed.stored_rows * row_size - row
         stored_row = read.dense.address + i * read.dense.row_stride
         floats = code.choose(read.dense.address != 0, stored_row, given.scratch)
         with code.if_else(feed.item_size == 1) as (of_bytes, of_floats):
             with of_bytes:
-                _convert(code, feed, BYTE, row, read.columns, floats)
+                _convert(code, feed, BYTE, row, readable, read.columns, floats)
             with of_floats:
-                _convert(code, feed, FLOAT, row, read.columns, floats)
+                _convert(code, feed, FLOAT, row, readable, read.columns, floats)
         if lists_nonzero:
-            entries, counts = read.sparse
-            count = list_nonzero(
-                code, floats, read.columns, entries.address + i * entries.row_stride
-            )
+            out = entries.address + i * entries.row_stride
+            with code.if_then(given.parts > 1):  # other threads have the next row's old entries
+                usual_size = read.columns * ENTRY_SIZE // 4
+                _prefetch(code, out + entries.row_stride, usual_size, to_write=True)
+            count = _list_nonzero(code, floats, read.columns, out)
             code.write(counts.address + i * COUNT_SIZE, code.trunc(count, INT))
     return code.finished(unroll=False)
 
@@ -71,35 +82,26 @@ def build_write() -> Source:
     return code.finished(unroll=False)
 
 
-@contextmanager
-def _each_input_row(
-    code: Builder, given: KernelArguments, read: Any, feed: Any
-) -> Iterator[tuple[Word, Word]]:
-    """Loop over this thread's rows of the batch. Yield each one's number there, and its address."""
-    values, chosen = code.read_word(feed.values), code.read_word(feed.chosen)
-    row_size = read.columns * feed.item_size
-
-    def address_of(i: Word) -> Word:
-        position = (given.step * read.rows + i).at_most(feed.rows - 1)  # the last row is repeated
-        row = code.read_word(chosen + position * WORD_SIZE)
-        return values + row.at_least(0).at_most(feed.stored_rows - 1) * row_size
-
-    with code.loop(*given.my_range(read.rows)) as i:
-        upcoming = address_of(i + _ROWS_AHEAD)  # the CPU cannot guess where shuffled rows lie
-        with code.loop(upcoming, upcoming + row_size, CACHE_LINE) as line:
-            to_read, into_second_cache, as_data = INT(0), INT(2), INT(1)
-            pointer = code.inttoptr(line, BYTE.as_pointer())
-            code.intrinsic("prefetch.p0", pointer, to_read, into_second_cache, as_data, result=VOID)
-        yield i, address_of(i)
+def _prefetch(code: Builder, start: Word, size: Word, to_write: bool = False) -> None:
+    """Ask the CPU to bring this many bytes into its cache, without waiting for them."""
+    with code.loop(start, start + size, CACHE_LINE) as line:
+        access, into_second_cache, as_data = INT(int(to_write)), INT(2), INT(1)
+        pointer = code.inttoptr(line, BYTE.as_pointer())
+        code.intrinsic("prefetch.p0", pointer, access, into_second_cache, as_data, result=VOID)
 
 
-def _convert(code: Builder, feed: Any, kind: Value, row: Word, columns: Word, out: Word) -> None:
-    """Write a row of numbers of this type as floats, scaled and thresholded as `Pixels` says."""
+def _convert(
+    code: Builder, feed: Any, kind: Value, row: Word, readable: Word, columns: Word, out: Word
+) -> None:
+    """Write a row of numbers of this type as floats, scaled and thresholded as `Pixels` says.
+
+    The caller's array ends `readable` bytes after the row's start. Where a last vector would pass
+    that end, the numbers are read one by one.
+    """
     item_size = 1 if kind == BYTE else FLOAT_SIZE
     divides = code.fcmp_ordered("!=", feed.full, FLOAT(1))
     has_threshold = code.fcmp_ordered(">", feed.threshold, FLOAT(-math.inf))
-    # The row's end is read number by number, because the caller's memory may end there.
-    in_vectors = columns // LANES * LANES
+    in_vectors = columns.at_most(readable // item_size // LANES * LANES)
     for start, stop, lanes in ((0, in_vectors, LANES), (in_vectors, columns, 1)):
         with code.loop(start, stop, lanes) as j:
             numbers = code.read(row + j * item_size, ir.VectorType(kind, lanes))
@@ -111,7 +113,7 @@ def _convert(code: Builder, feed: Any, kind: Value, row: Word, columns: Word, ou
             code.write(out + j * FLOAT_SIZE, code.select(has_threshold, binary.value, scaled))
 
 
-def list_nonzero(code: Builder, row: Word, columns: Word, entries: Word) -> Word:
+def _list_nonzero(code: Builder, row: Word, columns: Word, entries: Word) -> Word:
     """Write an entry (see `SparseView`) for each float of a row that is not 0. Return how many."""
     end = code.variable(entries)
     lanes = LANES if native.has_avx512() else PANEL

@@ -31,7 +31,7 @@ _FLUSH_DENORMALS = 1 << 24 if _ARM else 0x8040  # bits of the CPU's floating-poi
 
 
 def build_runner() -> Source:
-    """The function with which each thread takes the batches `first` to `stop` - 1 through the table."""
+    """The function that each thread calls, to take the steps in range(first, stop)."""
     code = Builder.of_function(RUNNER_ARGUMENTS)
     table, table_end, all_scratch, scratch_size, *of_this_run = code.arguments
     first, stop, thread, threads, signals = of_this_run

@@ -33,10 +33,8 @@ def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
 
     def run(*given: Pixels | Array, numbers: Sequence[Array] = ()) -> Any:
         inputs = [as_pixels(each) for each in given]
-        if inputs:
-            count = _row_count(inputs)
-        else:
-            count = size * (len(numbers[0]) if numbers else 1)
+        steps_without_inputs = len(numbers[0]) if numbers else 1
+        count = _row_count(inputs) if inputs else size * steps_without_inputs
         if any(len(each) * size < count for each in numbers):
             raise DigitlabError(f"numbers: each needs an entry for all {-(-count // size)} steps.")
         specs, results = tuple(map(_spec, inputs)), []
@@ -96,10 +94,9 @@ def row_by_row(formula: Callable[..., Any], size: int) -> Callable[..., Any]:
     def run(*given: Pixels | Array) -> Any:
         inputs = list(map(as_pixels, given))
         count, specs = _row_count(inputs), tuple(map(_spec, inputs))
+        rows = size if count >= size else min(size, _SMALL_BATCH)
         if count < _FEW_ROWS:
             rows = 1
-        else:
-            rows = size if count >= size else min(size, _SMALL_BATCH)
         first, steps = take_program(rows, specs), -(-count // rows)
         results = [np.empty((count, node.shape[1]), np.float32) for node in first.graph.results]
         programs, work = [first], steps * first.work

@@ -14,7 +14,14 @@ from digitlab.core.files import Array
 from digitlab.core.machine import most_threads
 from digitlab.models.kernels.generate import native
 from digitlab.models.kernels.generate.runner import RUNNER_ARGUMENTS, build_runner
-from digitlab.models.kernels.memory import CACHE_LINE, FLOAT_SIZE, PANEL, aligned_zeros, round_up
+from digitlab.models.kernels.memory import (
+    CACHE_LINE,
+    FLOAT_SIZE,
+    PANEL,
+    THREAD_GAP,
+    aligned_zeros,
+    round_up,
+)
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_floats
 from digitlab.models.kernels.program_layout import BLOCK_ROWS, FeedRecord, size_of, struct_format
 from digitlab.models.kernels.run.linking import template_for
@@ -76,7 +83,7 @@ def _scratch_size(graph: Graph, signature: Signature) -> int:
     """A thread's working memory holds a block of a product, a row of an input, or some tiles."""
     floats = [BLOCK_ROWS * PANEL, *(each.columns + PANEL for each in signature.inputs)]
     tiles = [node.plan.scratch_size for node in graph.nodes if isinstance(node, ConvolutionNode)]
-    return round_up(max([FLOAT_SIZE * max(floats), *tiles]), CACHE_LINE)
+    return round_up(max([FLOAT_SIZE * max(floats), *tiles]), CACHE_LINE) + THREAD_GAP
 
 
 @cache

@@ -114,7 +114,7 @@ class _Scheduler:
                 nonzero = self._sparse_view(left.operands[0])
                 self._homes[node][0].outer_product = kernels.OuterProduct(value, nonzero)
             return
-        right_view, transposed = self._view(right), False
+        right_view, transposed = self._view(right, in_panels=True), False
         left_view: BufferView | SparseView
         if is_sparse(left) and (right.shape[1] > LANES or left.shape[0] < _FEW_ROWS):
             left_view = self._sparse_view(left)
@@ -256,8 +256,11 @@ class _Scheduler:
 
     # Where nodes are in memory, for any kernel that is added from now on.
 
-    def _view(self, node: Node) -> BufferView:
-        """See to it that the node is complete in memory, and say where."""
+    def _view(self, node: Node, in_panels: bool = False) -> BufferView:
+        """Make sure that the node is complete in memory, and return where it is.
+
+        `in_panels` is how the reader would like it stored, if it has no place yet.
+        """
         match node:
             case nodes.InputNode():
                 reader = self._reader(node)
@@ -274,7 +277,9 @@ class _Scheduler:
         if node in self._homes:
             home, value = self._homes[node]
             if node not in self._views:
-                home.store(value, self._new_view(node))
+                new = BufferView.new_in_panels if in_panels else BufferView.new
+                self._views[node] = new(*node.shape)
+                home.store(value, self._views[node])
             if home is self._open:
                 self._close()
         elif node not in self._views:  # it is uniform
