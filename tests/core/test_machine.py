@@ -12,7 +12,7 @@ def test_fits_divide_the_cores_that_other_programs_leave(monkeypatch):
     monkeypatch.setattr(machine, "_machine_cores", lambda: 8)
     monkeypatch.setattr(machine, "_spare_seconds", lambda: clock["spare"])
     monkeypatch.setattr(machine.time, "monotonic", lambda: clock["now"])
-    monkeypatch.setattr(machine, "_load", machine._Load())
+    monkeypatch.setattr(machine, "_meter", machine._FreeCoreMeter())
 
     def after(seconds, free_cores):
         clock["now"] += seconds

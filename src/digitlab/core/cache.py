@@ -1,4 +1,7 @@
-"""Files that only save time. One that is damaged, or cannot be written, is simply not there."""
+"""The cache on disk, which holds compiled kernels and checkpoints. Its files only save time.
+
+Each file begins with a checksum. One that is damaged, or could not be written, counts as missing.
+"""
 
 import hashlib
 import os
@@ -12,24 +15,27 @@ import platformdirs
 
 from digitlab.core.files import is_old, replacing
 
-_OURS = re.compile(r"[0-9a-f]{20}([.-].*)?")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{20}([.-].*)?")  # other files in the folder are left alone
+_CHECKSUM_SIZE = 32
 
 
 def cache_folder(name: str) -> Path:
-    """A folder that every checkout and queued experiment of this user shares."""
+    """The cache's subfolder of this name. All of a user's checkouts and experiments share it."""
     return Path(os.environ.get("DIGITLAB_CACHE") or platformdirs.user_cache_dir("digitlab"), name)
 
 
 def recall(file: Path) -> bytes | None:
+    """The content that `keep` stored in this file, or None if it is missing or damaged."""
     with suppress(OSError):
         stored = file.read_bytes()
-        if stored[:32] == _checksum(file, stored[32:]):
-            return stored[32:]
+        checksum, content = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+        if checksum == _checksum(file, content):
+            return content
     return None
 
 
 def keep(file: Path, content: bytes) -> None:
-    """`file` is named by a `digest`."""
+    """Store the content, if that is possible. The file's name must begin with a `digest`."""
     with suppress(OSError):
         with replacing(file) as draft:
             draft.write_bytes(_checksum(file, content) + content)
@@ -37,6 +43,7 @@ def keep(file: Path, content: bytes) -> None:
 
 
 def forget(file: Path) -> None:
+    """Delete the file, if it is there."""
     with suppress(OSError):
         file.unlink()
 
@@ -47,7 +54,9 @@ def _checksum(file: Path, content: bytes) -> bytes:
 
 @cache
 def _prune(folder: Path) -> None:
+    """Delete the folder's cache entries that are over 30 days old. It runs once in a process."""
     for entry in folder.iterdir():
         with suppress(OSError):
-            if _OURS.fullmatch(entry.name) and is_old(entry):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            if _ENTRY_NAME.fullmatch(entry.name) and is_old(entry):
+                remove = shutil.rmtree if entry.is_dir() else os.unlink
+                remove(entry)

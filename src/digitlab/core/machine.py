@@ -1,6 +1,7 @@
-"""What this machine can spare: cores and memory. None of it changes results.
+"""How many cores and how much memory this process may use. No result depends on either.
 
-One rule shares out the cores: this process's fits divide those that other programs leave free.
+Training, the compiler and the readers all ask here. The fits that run in this process divide among
+themselves the cores that other programs leave free.
 """
 
 import os
@@ -15,8 +16,8 @@ import psutil
 from digitlab.core.errors import DigitlabError
 
 _CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-_LOOK_SECONDS = 0.2  # long against the ticks, of up to 16 ms, in which CPU time is counted
-_fits: list[None] = []
+_MEASURE_SECONDS = 0.2  # long against the ticks, of up to 16 ms, in which CPU time is counted
+_running_fits: list[None] = []  # an item for each. Unlike a counter, a list needs no lock
 
 
 def usable_cores() -> int:
@@ -30,59 +31,65 @@ def usable_cores() -> int:
 
 
 def most_threads() -> int:
-    """No call of `threads` will ask for more."""
+    """An upper limit for all that `threads` may return, by which working memory is sized."""
     return max(os.cpu_count() or 1, usable_cores() if os.environ.get("DIGITLAB_WORKERS") else 1)
 
 
 def cores() -> int:
-    """DIGITLAB_WORKERS if it is set, or else the cores that other programs have lately left."""
+    """DIGITLAB_WORKERS if it is set, or else how many cores other programs have left free."""
     if os.environ.get("DIGITLAB_WORKERS"):
         return usable_cores()
-    return max(1, min(usable_cores(), _load.free_cores()))
+    return max(1, min(usable_cores(), _meter.free_cores()))
 
 
 def threads() -> int:
     """How many threads the calling fit may use just now."""
-    return max(1, cores() // max(1, len(_fits)))
+    return max(1, cores() // max(1, len(_running_fits)))
 
 
 @contextmanager
 def sharing_cores() -> Iterator[None]:
-    """Count the caller among this process's fits."""
-    _fits.append(None)
+    """Within this block, count the caller as one of the fits that divide the cores."""
+    _running_fits.append(None)
     try:
         yield
     finally:
-        _fits.pop()
+        _running_fits.pop()
 
 
 def _spare_seconds() -> float:
-    """The time that our cores have spent idle, or on this process."""
+    """The total time that this process's cores have so far spent idle, or on this process."""
     times = psutil.cpu_times(percpu=True)
-    ours = getattr(os, "sched_getaffinity", lambda _: range(len(times)))(0)
-    idle = (each.idle + getattr(each, "iowait", 0) for n, each in enumerate(times) if n in ours)
-    return float(sum(idle) + time.process_time())
+    has_affinity = hasattr(os, "sched_getaffinity")  # only Linux has it
+    our_cores = os.sched_getaffinity(0) if has_affinity else range(len(times))
+    our_times = [core_times for core, core_times in enumerate(times) if core in our_cores]
+    idle = sum(core_times.idle + getattr(core_times, "iowait", 0) for core_times in our_times)
+    return float(idle + time.process_time())
 
 
-class _Load:
+class _FreeCoreMeter:
+    """Measures how many cores are free, from how quickly `_spare_seconds` grows."""
+
     def __init__(self) -> None:
         self._last = time.monotonic(), _spare_seconds(), os.cpu_count() or 1
 
     def free_cores(self) -> int:
-        then, spare, free = self._last
-        if (now := time.monotonic()) > then + _LOOK_SECONDS:
-            latest = _spare_seconds()
-            free = int((latest - spare) / (now - then) + 0.4)
-            self._last = now, latest, free
+        """The latest measurement. It is renewed if `_MEASURE_SECONDS` have passed."""
+        then, spare_then, free = self._last
+        now = time.monotonic()
+        if now > then + _MEASURE_SECONDS:
+            spare_now = _spare_seconds()
+            free = int((spare_now - spare_then) / (now - then) + 0.4)  # 60% of a core counts as one
+            self._last = now, spare_now, free
         return free
 
 
-_load = _Load()
+_meter = _FreeCoreMeter()
 
 
 @cache
 def _machine_cores() -> int:
-    from joblib import cpu_count  # heeds CPU affinity and a container's quota
+    from joblib import cpu_count  # it respects CPU affinity and a container's quota
 
     return int(cpu_count())
 
@@ -98,6 +105,7 @@ def memory() -> int:
 
 
 def require_memory(size: float, remedy: str) -> None:
+    """Refuse work that needs more bytes than the machine has. `remedy` ends the message."""
     if size > memory():
         raise DigitlabError(
             f"this needs about {size / 1e9:,.1f} GB of memory, "
@@ -106,7 +114,10 @@ def require_memory(size: float, remedy: str) -> None:
 
 
 def kill_descendants(process: int | None) -> None:
-    """Such as the processes that an estimator with `n_jobs` has started."""
+    """Kill all that a process has started, such as the workers of an estimator with `n_jobs`.
+
+    With None, that process is the present one.
+    """
     with suppress(psutil.NoSuchProcess):
         for child in psutil.Process(process).children(recursive=True):
             with suppress(psutil.NoSuchProcess):

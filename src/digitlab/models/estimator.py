@@ -1,8 +1,12 @@
-"""The base of our own learners: each gives `_learn`, and a formula from weights to logits."""
+"""`Learner`, the base class of our own learners.
+
+A learner supplies `_learn`, which finds the weights, and `_formula`, which computes logits from
+them. `Learner` adds all the rest: checking the input, calibration, prediction and pickling.
+"""
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,8 +22,9 @@ from digitlab.models.answers import (
     scores_of,
     winners,
 )
-from digitlab.models.calibration import TrainingSample, temperature_for
+from digitlab.models.calibration import temperature_for
 from digitlab.models.classifier import Classifier, Monitor
+from digitlab.models.examples import Examples
 from digitlab.models.exhibits import Exhibit, Pictures
 from digitlab.models.inputs import InputSpec, as_labels, thresholded
 from digitlab.models.kernels.pixels import Pixels, as_floats, take
@@ -37,68 +42,34 @@ __all__ = ["Classifier", "Examples", "Formula", "History", "Learner", "Monitor",
 
 Weights = list[Array]  # (1 + inputs, outputs) matrices with the biases in row 0, then any others
 History = dict[str, Array]  # by name, one value or row per epoch or iteration
-MOST_PICTURES = 50
-
-
-@dataclass(frozen=True)
-class Examples:
-    """What a learner learns from."""
-
-    pixels: Pixels  # the images, without a copy
-    labels: Array  # 0 .. classes - 1
-    classes: int
-    shape: Shape
-    sample_weight: Array | None = None  # of each image, times its class's. None if all are 1
-    watched: "Examples | None" = None
-
-    @cached_property
-    def images(self) -> Array:
-        """(n, height, width) floats of 0..1."""
-        return as_floats(self.pixels).reshape(-1, *self.shape)
-
-    @property
-    def outputs(self) -> int:
-        """Two classes need only one output, which stands for the second."""
-        return 1 if self.classes == 2 else self.classes
-
-    def subset(self, rows: Array) -> "Examples":
-        pixels, labels = take(self.pixels, rows), self.labels[rows]
-        weights = None if self.sample_weight is None else self.sample_weight[rows]
-        return replace(self, pixels=pixels, labels=labels, sample_weight=weights)
-
-    def sample(self) -> TrainingSample:
-        return TrainingSample.of(self.pixels.rows, self.labels, self.sample_weight)
-
-    def targets(self, smoothing: float = 0) -> Pixels:
-        """What each image's outputs should be. A fraction may be spread over all the classes."""
-        by_class = (1 - smoothing) * np.eye(self.classes) + smoothing / self.classes
-        return Pixels(by_class[:, -self.outputs :].astype(np.float32), self.labels)
+MOST_PICTURES = 50  # of weights, in a model's exhibits
 
 
 @dataclass(kw_only=True, eq=False)
 class Learner(Classifier):
     """A classifier whose whole fitted state is a list of matrices, so that it can be saved.
 
-    A subclass gives `_learn`. Unless its weights are one linear layer, it also gives either
+    A subclass defines `_learn`. Unless its weights are one linear layer, it also defines either
     `_formula`, which is compiled, or a method `_logits(weights, images)`, which may be any Python
     on plain (n, height, width) images.
 
     binarize: if set, a pixel counts as 1 above this fraction of full ink and as 0 otherwise.
     class_weight: "balanced", or a weight for some of the classes, as in scikit-learn.
-    decision_threshold: of two classes, the second is answered above this probability.
+    decision_threshold: with two classes, the second is predicted above this probability.
     """
 
     binarize: Share | None = None
     class_weight: ClassWeight = None
     decision_threshold: Threshold = LIKELIEST
-    uses_sample_weight: ClassVar[bool] = False  # whether `_learn` heeds `examples.sample_weight`
-    images_at_once: ClassVar[int | None] = None  # in prediction. None chooses by the weights
+    uses_sample_weight: ClassVar[bool] = False  # whether `_learn` uses `examples.sample_weight`
+    images_at_once: ClassVar[int | None] = None  # the batch size in prediction. None chooses one
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
+        """Fit the examples, and return the weights and the history of the fit."""
         raise NotImplementedError
 
     def _formula(self, weights: Weights, shape: Shape) -> Formula:
-        """From unrolled images to their (n, outputs) logits. By default it is linear."""
+        """A function from (n, pixels) images to (n, outputs) logits. By default it is linear."""
         rows = 1 + shape[0] * shape[1]
         if [np.shape(layer)[:-1] for layer in weights] != [(rows,)]:
             raise DigitlabError(
@@ -109,26 +80,29 @@ class Learner(Classifier):
         return lambda x: x @ W + b
 
     def _preparation(self, shape: Shape) -> Formula | None:
-        """What is done to the images before `_formula`. `prepared` shows its result."""
+        """A function that is applied to the images before `_formula`, such as deskewing."""
         return None
 
     def has_formula(self) -> bool:
+        """Whether the logits come from `_formula`, and can thus be compiled and exported."""
         return not hasattr(self, "_logits")
 
     def predictor(self, weights: Weights, shape: Shape) -> Predictor:
+        """The function from images of this shape to their logits, with these weights."""
         if hasattr(self, "_logits"):
             return plain_predictor(partial(self._logits, weights), shape)
         formula = self._formula(weights, shape)
-        # Many images repay reading a wide layer. For a narrow one, few stay in the cache.
-        at_once = self.images_at_once or min(max(20, np.shape(weights[0])[-1]), 240)
-        return compiled_predictor(formula, self._preparation(shape), shape, at_once)
+        # A large batch repays reading a wide layer's weights. A small one stays in the cache.
+        first_layer_units = np.shape(weights[0])[-1]
+        batch_size = self.images_at_once or min(max(20, first_layer_units), 240)
+        return compiled_predictor(formula, self._preparation(shape), shape, batch_size)
 
     def outputs_compete(self) -> bool:
         """True if the outputs are one softmax, False if each is a sigmoid of its own."""
         return True
 
     def calibrates(self) -> bool:
-        """Whether a fit ends by choosing a temperature."""
+        """Whether a fit ends by choosing a temperature for the probabilities."""
         return False
 
     def fit(
@@ -140,31 +114,34 @@ class Learner(Classifier):
         rows: Array | None = None,
         monitor: Monitor | None = None,
     ) -> Self:
-        settings, monitor = self.validated(), monitor or Monitor()
+        settings = self.validated()
+        monitor = monitor or Monitor()
         classes, spec, examples = settings.examples_of(X, y, rows, sample_weight, monitor.watched)
         settings.check_memory(len(examples.labels), spec.shape, len(classes))
-        self.restore(classes, spec, *settings._learn(examples, monitor))
+        weights, history = settings._learn(examples, monitor)
+        self.restore(classes, spec, weights, history)
         if not monitor.finishes:
             self._finish(examples)
         return self
 
     def _finish(self, examples: Examples) -> None:
-        """Calibrate, and warn if the fit has collapsed. One pass over some rows serves both."""
+        """Calibrate the fitted model, and warn if it gives all its training rows one class."""
         if self.settings_.calibrates():
             sample = examples.sample()
             logits = self._logits_of(examples.pixels._replace(rows=sample.rows))
-            self.rule_ = self.rule_._replace(
-                temperature=temperature_for(self._scores_of(logits), sample)
-            )
-        else:  # one image from each of a few classes usually settles it
-            few = [np.argmax(examples.labels == n) for n in range(min(examples.classes, 4))]
-            logits = self._logits_of(take(examples.pixels, np.array(few)))
-        first = self._labels_of(logits[:1])
-        if (self._labels_of(logits) != first).any():
+            temperature = temperature_for(self._scores_of(logits), sample)
+            self.rule_ = self.rule_._replace(temperature=temperature)
+        else:
+            few_classes = range(min(examples.classes, 4))
+            first_of_class = [np.argmax(examples.labels == label) for label in few_classes]
+            logits = self._logits_of(take(examples.pixels, np.array(first_of_class)))
+        # Those rows nearly always get two different labels, which spares predicting all the rest.
+        first_label = self._labels_of(logits[:1])[0]
+        if (self._labels_of(logits) != first_label).any():
             return
-        if (self._labels_of(self._logits_of(examples.pixels)) == first).all():
+        if (self._labels_of(self._logits_of(examples.pixels)) == first_label).all():
             message = (
-                f"it predicts one class only ({first[0]}) on its own training rows: "
+                f"it predicts one class only ({first_label}) on its own training rows: "
                 "it has not learned the task."
             )
             warnings.warn(message, FitWarning, stacklevel=3)
@@ -177,17 +154,21 @@ class Learner(Classifier):
         sample_weight: Any = None,
         watched: Array | None = None,
     ) -> tuple[Array, InputSpec, Examples]:
-        """Check what `fit` is given. Return its classes, its form, and what there is to learn."""
+        """Check the arguments of `fit`. Return the classes, the input spec and the examples.
+
+        `watched` are rows of X that are scored after each epoch, and not trained on.
+        """
         spec, pixels = InputSpec.of(X, rows)
         if sample_weight is not None:
             sample_weight = as_sample_weight(sample_weight, len(pixels.matrix))
-            counted = pixels.rows[sample_weight[pixels.rows] > 0]
-            if not len(counted):
+            weighted_rows = pixels.rows[sample_weight[pixels.rows] > 0]
+            if not len(weighted_rows):
                 raise DigitlabError("sample_weight: every weight is zero, so no class is left.")
-            if len(counted) < len(pixels.rows):  # the others leave no trace, even on the scale
-                spec, pixels = InputSpec.of(X, counted)
-            sample_weight = sample_weight[counted]
-        y, pixels = as_labels(y, len(pixels.matrix)), thresholded(pixels, self.binarize)
+            if len(weighted_rows) < len(pixels.rows):  # rows of weight 0 must not set the scale
+                spec, pixels = InputSpec.of(X, weighted_rows)
+            sample_weight = sample_weight[weighted_rows]
+        y = as_labels(y, len(pixels.matrix))
+        pixels = thresholded(pixels, self.binarize)
         classes, labels = np.unique(y[pixels.rows], return_inverse=True)
         if len(classes) < 2:
             raise DigitlabError("the labels hold one class only. A classifier needs two or more.")
@@ -205,22 +186,18 @@ class Learner(Classifier):
             )
         examples = Examples(pixels, labels, len(classes), spec.shape, weights)
         if watched is not None:
-            truth = np.searchsorted(classes, y[watched])
-            scored = Examples(pixels._replace(rows=watched), truth, len(classes), spec.shape)
-            if weights is not None:  # so that their loss can be compared with the training loss
-                by_class = np.bincount(labels, weights) / np.bincount(labels)
-                scored = replace(scored, sample_weight=by_class[truth])
-            examples = replace(examples, watched=scored)
+            examples = examples.with_watched(watched, np.searchsorted(classes, y[watched]))
         return classes, spec, examples
 
     def restore(self, classes: Array, spec: InputSpec, weights: Weights, history: History) -> Self:
-        """Become fitted, with these results."""
-        settings = replace(self)  # a later set_params is for the next fit
+        """Make this a fitted model with these weights, after a fit or from a saved model."""
+        settings = replace(self)  # a copy, so that a later set_params leaves this fit alone
         self._run = settings.predictor(weights, spec.shape)
         self.settings_, self.weights_, self.history_ = settings, weights, history
         return self._fitted_to(classes, spec, settings.decision_threshold)
 
     def __getstate__(self) -> dict[str, Any]:
+        """What is pickled. Compiled code cannot be, so `__setstate__` makes it again."""
         return {name: value for name, value in vars(self).items() if name != "_run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -253,8 +230,11 @@ class Learner(Classifier):
         return self._logits_of(self._pixels_of(X, rows))
 
     def _logits_of(self, pixels: Pixels) -> Array:
-        logits, count, classes = self._run(pixels), len(pixels.rows), len(self.classes_)
-        if logits.shape != (count, classes) and (*logits.shape, classes) != (count, 1, 2):
+        """The logits of images that are already checked and scaled."""
+        logits = self._run(pixels)
+        count, classes = len(pixels.rows), len(self.classes_)
+        is_single_logit = classes == 2 and logits.shape == (count, 1)
+        if logits.shape != (count, classes) and not is_single_logit:
             raise DigitlabError(
                 f"{type(self).__name__} gives logits of {logits.shape} for {count} images of "
                 f"{classes} classes. Its last weights need a column for each class."
@@ -262,6 +242,7 @@ class Learner(Classifier):
         return logits
 
     def _pixels_of(self, X: Any, rows: Array | None) -> Pixels:
+        """Check images that are to be predicted, and scale them as the fit scaled its own."""
         self._require_fit()
         pixels = self.input_spec_.pixels_of(X, rows, type(self).__name__)
         return thresholded(pixels, self.settings_.binarize)
@@ -273,22 +254,25 @@ class Learner(Classifier):
         return self._answers_of(self.logits(X, rows), ranked)
 
     def _labels_of(self, logits: Array) -> Array:
-        if self.rule_.threshold == LIKELIEST:  # which takes no probabilities
+        """The predicted label for each row of logits."""
+        if self.rule_.threshold == LIKELIEST:  # then no probabilities are needed
             return self.classes_.take(winners(logits))
         return self._answers_of(logits, ranked=False).labels
 
     def _answers_of(self, logits: Array, ranked: bool) -> Answers:
+        """The labels and the calibrated probabilities for these logits."""
         likeliest = self.classes_.take(winners(logits))
         return self.rule_.answers(self.classes_, likeliest, self._scores_of(logits), ranked)
 
     def _scores_of(self, logits: Array) -> Array:
+        """A score for each class, whose softmax is the uncalibrated probabilities."""
         return scores_of(logits.astype(float), self.settings_.outputs_compete())
 
     def classify(self, X: Any) -> tuple[Array, Any]:
         return self.answer(X, ranked=False)[:2]
 
     def exhibits(self) -> list[Exhibit]:
-        """The first layer's weights, if it has one for each pixel."""
+        """Pictures of the first layer's weights, if that layer has a weight for each pixel."""
         if not self.weights_ or np.shape(self.weights_[0])[:-1] != (1 + self.n_features_in_,):
             return []
         images = self.coef_[:MOST_PICTURES].reshape(-1, *self.image_shape_)
@@ -297,11 +281,12 @@ class Learner(Classifier):
         return [Pictures("weights", images, self._output_names(len(self.coef_))[:MOST_PICTURES])]
 
     def _output_names(self, outputs: int) -> list[str]:
+        """The class that each of this many outputs stands for, as text."""
         return [str(label) for label in self.classes_[-outputs:]]
 
 
 def numbered(matrices: Weights) -> dict[str, Array]:
-    """Each matrix as W1 and b1, W2 and b2, and so on."""
+    """Split each matrix into its weights and its biases, named W1, b1, W2, b2 and so on."""
     arrays: dict[str, Array] = {}
     for number, layer in enumerate(matrices, 1):
         arrays |= {f"W{number}": layer[1:], f"b{number}": layer[:1]}
@@ -309,4 +294,5 @@ def numbered(matrices: Weights) -> dict[str, Array]:
 
 
 def _any_nonzero(pixels: Pixels) -> bool:
+    """Whether any image has a pixel that is not 0. It stops at the first that has."""
     return any(as_floats(take(pixels, slice(n, n + 1))).any() for n in range(len(pixels.rows)))

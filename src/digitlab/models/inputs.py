@@ -1,8 +1,11 @@
-"""Checking what users pass to an estimator, and bringing its pixels to the scale 0..1.
+"""Checking the X and y that users pass to an estimator, and bringing the pixels to the scale 0..1.
 
-A fit chooses the scale from its own rows. From then on the scale depends only on the type of the
-numbers, and never on their values, so that no image's answer depends on the rest of its batch.
-Values that do not fit the scale are an error. Plain arrays get by without importing scikit-learn.
+A fit chooses the scale from its own rows, and keeps it in an `InputSpec`. From then on the scale
+depends only on the type of the numbers and never on their values, so that no image's answer depends
+on the rest of its batch. Values that do not fit the scale are an error. *Full ink* is the value of
+a pixel that is fully drawn, such as 255 or 1.
+
+scikit-learn is slow to import, so it is used only for input that is not a plain array.
 """
 
 import math
@@ -15,136 +18,144 @@ from digitlab.core.files import Array
 from digitlab.models.kernels.grey_levels import as_grey_levels
 from digitlab.models.kernels.pixels import Pixels, as_floats, take
 
-_ROWS_AT_ONCE = 256
-_FEW_LEVELS = 32  # whole numbers that stay below this have a scale of their own, such as 0..16
-_ABOUT_ONE = 1.5
+_ROWS_AT_ONCE = 256  # that are scanned together, and about the size of a sample
+_FEW_LEVELS = 32  # integers that stay below this have a scale of their own, such as 0..16
+_UNIT_SCALE_LIMIT = 1.5  # pixels that stay below this count as being on the scale 0..1
+_CENTRED_FRACTION = 0.25  # images with more clearly negative pixels than this are centred on 0
 _BYTE = np.dtype(np.uint8)
 _KINDS = {"b": "booleans", "u": "integers", "i": "integers", "f": "floats"}
-FAINTEST = 1 / 8  # a batch that stays below this fraction of the fit's ink is on another scale
+FAINTEST = 1 / 8  # images whose peak is below this fraction of the fit's are on another scale
 
 
-class Batch(NamedTuple):
-    """The images that a user has passed, not yet scaled."""
+class GivenImages(NamedTuple):
+    """The images that a user has passed, not yet scaled, and the range of their values."""
 
     shape: tuple[int, ...]  # of one image, as it was given
     pixels: Pixels
     kind: str  # "integers", "floats" or "booleans"
     are_bytes: bool  # whether they are integers of 0..255
-    top: float  # the largest magnitude. Bytes that are not of few levels count as reaching 255
-    low: float  # the smallest value, or 0 if none is negative
+    peak: float  # the largest magnitude. Bytes that reach _FEW_LEVELS count as reaching 255
+    lowest: float  # the smallest value, or 0 if none is negative
 
 
 class InputSpec(NamedTuple):
-    """What a fit learns of its input's form, and later inputs are held to."""
+    """The shape and the scale of the images that a model was fitted on. Later ones must agree."""
 
-    shape: tuple[int, int]
+    shape: tuple[int, int]  # an image's height and width
     full: float  # what the pixels were divided by
-    integers: bool | None  # whether they were integers. Formats 1 and 2 do not say
+    integers: bool | None  # whether they were integers. Model formats 1 and 2 do not say
     brightest: float  # their largest magnitude after the division
-    faintest: float  # the least that a later batch must reach, unless it is blank
-    columns: list[str] | None  # a DataFrame's
-    centred: bool | None  # whether blank paper is well below 0, as in -1..1, if that is clear
+    faintest: float  # the least peak of a later batch on that scale, unless it is blank
+    columns: list[str] | None  # the column names, if X was a DataFrame
+    centred: bool | None  # whether the background is well below 0, as in -1..1. None if unclear
 
     @classmethod
     def of(cls, X: Any, rows: Array | None) -> tuple["InputSpec", Pixels]:
-        batch = _read(X, rows)
-        full, area = _full_ink(batch), math.prod(batch.shape)
-        side = math.isqrt(area)
-        unrolled = (side, side) if side * side == area else (1, area)
-        negative = _negative_fraction(batch.pixels) if batch.low < 0 else 0
-        is_clear = side >= 8 and (negative > 0.25 or not negative)
+        """The spec of a fit's images, which are X or these rows of it, and those images scaled."""
+        given = _inspected(X, rows)
+        full = _full_ink(given)
         spec = cls(
-            shape=(batch.shape[0], batch.shape[1]) if len(batch.shape) == 2 else unrolled,
+            shape=_image_shape(given.shape),
             full=full,
-            integers=batch.kind != "floats",
-            brightest=batch.top / full,
-            faintest=FAINTEST * batch.top / full,
-            columns=_names(X),
-            centred=bool(negative) if is_clear else None,
+            integers=given.kind != "floats",
+            brightest=given.peak / full,
+            faintest=FAINTEST * given.peak / full,
+            columns=_column_names(X),
+            centred=_is_centred(given),
         )
-        return spec, _divided(batch.pixels, full)
+        return spec, _divided(given.pixels, full)
 
     def pixels_of(self, X: Any, rows: Array | None, model: str) -> Pixels:
-        """Later images on the fit's scale, or an error that says how to convert them."""
-        if self.columns and (names := _names(X)) and names != self.columns:
+        """Scale images to be predicted as the fit's were, or refuse them and say what to do.
+
+        `model` is the name of the model's class, for the message.
+        """
+        if self.columns and _column_names(X) not in (None, self.columns):
             raise DigitlabError(
                 "The feature names should match those that were passed during fit, in the same "
                 "order. Pass X[model.feature_names_in_]."
             )
-        batch = _read(X, rows)
-        if batch.shape != self.shape:
-            self._check_shape(batch.shape, model)
-        if batch.are_bytes and batch.top == self.full == 255 and not self.centred:
-            return _divided(batch.pixels, self.full)  # the usual case, which passes every check
-        self._check_centring(batch)
-        divisor = self._divisor_of(batch)
-        too_faint = self._is_too_faint(batch, divisor)
+        given = _inspected(X, rows)
+        if given.shape != self.shape:
+            self._check_shape(given.shape, model)
+        if given.are_bytes and given.peak == self.full == 255 and not self.centred:
+            return _divided(given.pixels, self.full)  # the usual case, which passes every check
+        self._check_centring(given)
+        divisor = self._divisor_of(given)
+        too_faint = self._is_too_faint(given, divisor)
         if too_faint and rows is not None:  # the rest of X may show that the scale is right
             return take(self.pixels_of(X, None, model), rows)
-        if too_faint or self._is_too_bright(batch, divisor):
+        if too_faint or self._is_too_bright(given, divisor):
             raise DigitlabError(
                 f"the model was fitted on pixels up to {self.brightest * self.full:g} and takes "
-                f"{batch.kind} up to {self.brightest * divisor:g}, but these reach {batch.top:g}. "
-                + self._conversion(batch.top)
+                f"{given.kind} up to {self.brightest * divisor:g}, but these reach {given.peak:g}. "
+                + self._conversion_advice(given.peak)
             )
-        return _divided(batch.pixels, divisor)
+        return _divided(given.pixels, divisor)
 
     def converted(self, images: Array) -> Array:
-        """A dataset's images, which are bytes of 0..255 or floats of 0..1, on the model's scale."""
+        """Convert a dataset's images, bytes of 0..255 or floats of 0..1, for `pixels_of`."""
         kind, full = ("integers", 255) if images.dtype == np.uint8 else ("floats", 1)
-        is_known = self.integers is not None and self.brightest < _ABOUT_ONE
-        if not is_known or self._divisor(kind, self.integers) == full:
+        fitted_on_unit_scale = self.integers is not None and self.brightest < _UNIT_SCALE_LIMIT
+        if not fitted_on_unit_scale or self._divisor(kind, self.integers) == full:
             return images
         return images / np.float32(full) * np.float32(self._divisor("floats", self.integers))
 
     def _divisor(self, kind: str, fitted_on_integers: bool | None) -> float:
-        """What numbers of this kind are divided by. docs/library.md has this as a table."""
+        """What later numbers of this kind are divided by. docs/library.md has the table."""
         if kind == "booleans" or (kind == "floats" and fitted_on_integers):
             return 1.0
         fitted_on_unit_floats = (
-            not fitted_on_integers and self.full == 1 and self.brightest < _ABOUT_ONE
+            not fitted_on_integers and self.full == 1 and self.brightest < _UNIT_SCALE_LIMIT
         )
         return 255.0 if kind == "integers" and fitted_on_unit_floats else self.full
 
-    def _divisor_of(self, batch: Batch) -> float:
+    def _divisor_of(self, given: GivenImages) -> float:
+        """What these images are divided by, to bring them to the fit's scale."""
         if self.integers is not None:
-            return self._divisor(batch.kind, self.integers)
-        # A model of format 1 or 2 must take its own training rows, whichever type they had. Where
-        # that leaves two scales, each image shows its own, and a batch may not hold both.
-        small, large = sorted(self._divisor(batch.kind, integers) for integers in (False, True))
-        if small == large or batch.top < _ABOUT_ONE:
+            return self._divisor(given.kind, self.integers)
+        # A model of format 1 or 2 does not say whether it was fitted on integers, and must still
+        # take its own training rows. If that leaves two divisors, the images' values decide.
+        small, large = sorted(self._divisor(given.kind, integers) for integers in (False, True))
+        if small == large or given.peak < _UNIT_SCALE_LIMIT:
             return small
-        tops = batch.pixels.matrix.max(axis=1)[batch.pixels.rows] / batch.pixels.full
-        if ((tops > 0) & (tops < _ABOUT_ONE)).any():
+        peaks = given.pixels.matrix.max(axis=1)[given.pixels.rows] / given.pixels.full
+        if ((peaks > 0) & (peaks < _UNIT_SCALE_LIMIT)).any():
             raise DigitlabError(
-                f"some of these images stay within 0..1 and others reach {batch.top:g}, so their "
+                f"some of these images stay within 0..1 and others reach {given.peak:g}, so their "
                 f"scale is not clear. Pass them all as floats of 0..1, such as X / {large:g}."
             )
         return large
 
-    def _is_too_faint(self, batch: Batch, divisor: float) -> bool:
-        least = min(self.faintest, _ABOUT_ONE)
-        if batch.low < 0 and divisor == 1 and self.centred is not False:
-            return False  # a scaler's output may all lie near its mean
-        if batch.kind == "floats" and divisor == 1 and self.brightest < _ABOUT_ONE:
-            least /= 16  # floats of 0..1 are the way to pass faint images; but not X / 255 / 255
-        return 0 < batch.top / divisor < least
+    def _is_too_faint(self, given: GivenImages, divisor: float) -> bool:
+        """Whether the images, once divided, are so faint that their scale must be wrong."""
+        least = min(self.faintest, _UNIT_SCALE_LIMIT)
+        if given.lowest < 0 and divisor == 1 and self.centred is not False:
+            return False  # after a StandardScaler, all the values may lie near 0
+        if given.kind == "floats" and divisor == 1 and self.brightest < _UNIT_SCALE_LIMIT:
+            least /= 16  # faint images may come as floats of 0..1, but X / 255 / 255 is refused
+        return 0 < given.peak / divisor < least
 
-    def _is_too_bright(self, batch: Batch, divisor: float) -> bool:
-        if self.integers and divisor == 1 and self.brightest < _ABOUT_ONE:
-            return batch.top > _ABOUT_ONE
-        if not batch.top / divisor > 8 * self.brightest > 4:
+    def _is_too_bright(self, given: GivenImages, divisor: float) -> bool:
+        """Whether the images, once divided, are so bright that their scale must be wrong."""
+        if self.integers and divisor == 1 and self.brightest < _UNIT_SCALE_LIMIT:
+            return given.peak > _UNIT_SCALE_LIMIT
+        far_above_the_fit = given.peak / divisor > 8 * self.brightest and self.brightest > 0.5
+        if not far_above_the_fit:
             return False
-        # A scaler in front of the model can blow up a rare pixel, and that is no mistake.
-        return bool(np.mean(_sample(batch.pixels) / divisor > 2 * self.brightest) > 0.02)
+        # A scaler in front of the model can blow up a rare pixel, so many must be too bright.
+        too_bright = _sample_of(given.pixels) / divisor > 2 * self.brightest
+        return bool(np.mean(too_bright) > 0.02)
 
-    def _conversion(self, top: float) -> str:
-        ink = 1 if 0.5 < self.brightest < _ABOUT_ONE else self.brightest
+    def _conversion_advice(self, peak: float) -> str:
+        """A sentence that says how to convert images with this peak to the fit's scale."""
+        ink = 1 if 0.5 < self.brightest < _UNIT_SCALE_LIMIT else self.brightest
         ink *= self._divisor("floats", self.integers is not False)
-        formula = f"X / {top:g}" if ink == 1 else f"X / {top:g} * {ink:g}"
-        return f"Pass floats of 0..{ink:g}: {formula}, if their full ink is {top:g}."
+        formula = f"X / {peak:g}" if ink == 1 else f"X / {peak:g} * {ink:g}"
+        return f"Pass floats of 0..{ink:g}: {formula}, if their full ink is {peak:g}."
 
     def _check_shape(self, shape: tuple[int, ...], model: str) -> None:
+        """Refuse another shape than the fit's, unless one of the two is flat and they fit."""
         height, width = self.shape
         if math.prod(shape) != height * width:
             raise DigitlabError(
@@ -157,12 +168,13 @@ class InputSpec(NamedTuple):
                 f"{height}x{width}. Transpose or resize them."
             )
 
-    def _check_centring(self, batch: Batch) -> None:
+    def _check_centring(self, given: GivenImages) -> None:
+        """Refuse images that are centred on 0 if the fit's were not, and the other way round."""
         if self.centred:
-            differs = batch.low == 0 < batch.top
+            differs = given.lowest == 0 and given.peak > 0
         else:
-            may_differ = self.centred is False and batch.low < 0
-            differs = may_differ and _negative_fraction(batch.pixels) > 0.25
+            may_differ = self.centred is False and given.lowest < 0
+            differs = may_differ and _negative_fraction(given.pixels) > _CENTRED_FRACTION
         if differs:
             raise DigitlabError(
                 "of these pixels and those that the model was fitted on, one kind is centred on 0 "
@@ -170,90 +182,128 @@ class InputSpec(NamedTuple):
             )
 
 
-def _full_ink(batch: Batch) -> float:
-    """What a fit divides its pixels by: 1, unless they are grey levels."""
-    if batch.are_bytes:
-        return max(batch.top, 1.0)
-    if batch.top <= 127:
+def _full_ink(given: GivenImages) -> float:
+    """What a fit divides its pixels by: the value of full ink for grey levels, and otherwise 1."""
+    if given.are_bytes:
+        return max(given.peak, 1.0)
+    if given.peak <= 127:
         return 1.0
-    sample = _sample(batch.pixels)  # of grey levels, or of a scaler's output with a rare outlier?
-    if np.mean(sample > batch.top / 5) <= 0.02 or sample.min() <= -batch.top / 4:
+    # Large values are grey levels, or else a scaler's output with a rare outlier.
+    sample = _sample_of(given.pixels)
+    large_values_are_rare = np.mean(sample > given.peak / 5) <= 0.02
+    if large_values_are_rare or sample.min() <= -given.peak / 4:
         return 1.0
-    if batch.top < 320:
+    if given.peak < 320:  # resampling can overshoot 255 a little
         return 255.0
-    return 1.0 if (sample % 1).any() else batch.top
+    are_whole_numbers = not (sample % 1).any()
+    return given.peak if are_whole_numbers else 1.0
+
+
+def _image_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """An image's height and width. A flat image is taken for a square if it can be one."""
+    if len(shape) == 2:
+        return shape[0], shape[1]
+    side = math.isqrt(shape[0])
+    return (side, side) if side * side == shape[0] else (1, shape[0])
+
+
+def _is_centred(given: GivenImages) -> bool | None:
+    """Whether the background is well below 0. None if the images are too small or it is unclear."""
+    negative_fraction = _negative_fraction(given.pixels) if given.lowest < 0 else 0
+    if math.prod(given.shape) < 8 * 8 or 0 < negative_fraction <= _CENTRED_FRACTION:
+        return None
+    return negative_fraction > 0
 
 
 def _divided(pixels: Pixels, by: float) -> Pixels:
+    """The same pixels, to be divided by this number as well when they are read."""
     return Pixels(pixels.matrix, pixels.rows, pixels.full * by)
 
 
 def _negative_fraction(pixels: Pixels) -> float:
-    return float(np.mean(_sample(pixels) < -0.2))
+    """The fraction of the pixels that are clearly below 0, in a sample of the rows."""
+    return float(np.mean(_sample_of(pixels) < -0.2))
 
 
 def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
+    """The same pixels, to be read as 1 above the threshold and as 0 otherwise, if there is one."""
     return pixels if threshold is None else pixels._replace(threshold=float(threshold))
 
 
-def _read(X: Any, rows: Array | None) -> Batch:
-    X = X if _is_plain(X) else _as_plain(X)
+def _inspected(X: Any, rows: Array | None) -> GivenImages:
+    """Check that X holds finite numbers, and find the range of its values in these rows."""
+    X = X if _is_numeric_array(X) else _as_numeric_array(X)
     kind = _KINDS[X.dtype.kind]
-    values, unit = (X, 1) if X.dtype == _BYTE else _narrowed(X, kind, rows)
+    values, encoding_divisor = (X, 1) if X.dtype == _BYTE else _narrowed(X, kind, rows)
     matrix = np.ascontiguousarray(values).reshape(len(X), -1)
     chosen = np.arange(len(X)) if rows is None else np.arange(len(X))[rows]
     are_bytes = kind != "floats" and matrix.itemsize == 1
-    top, low = 0.0, 0.0
-    for first in range(0, len(chosen), _ROWS_AT_ONCE):
+    peak, lowest = _value_range(matrix, None if rows is None else chosen, are_bytes)
+    pixels = Pixels(matrix, chosen, encoding_divisor)
+    return GivenImages(X.shape[1:], pixels, kind, are_bytes, peak / encoding_divisor, lowest)
+
+
+def _value_range(matrix: Array, rows: Array | None, are_bytes: bool) -> tuple[float, float]:
+    """The `peak` and the `lowest` of `GivenImages` in these rows. NaN and infinity are refused."""
+    peak, lowest = 0.0, 0.0
+    for first in range(0, len(matrix if rows is None else rows), _ROWS_AT_ONCE):
         last = first + _ROWS_AT_ONCE
-        block = matrix[first:last] if rows is None else matrix[chosen[first:last]]
+        block = matrix[first:last] if rows is None else matrix[rows[first:last]]
         largest = block.item(block.argmax())  # on one image, argmax is quicker than max
         if matrix.itemsize > 1:
-            low = min(low, block.item(block.argmin()))
-            if not math.isfinite(largest - low):
+            lowest = min(lowest, block.item(block.argmin()))
+            if not math.isfinite(largest - lowest):
                 raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
         elif largest >= (_FEW_LEVELS if are_bytes else 255):
-            top = 255.0
-            break
-        top = max(top, float(largest), -low)
-    return Batch(X.shape[1:], Pixels(matrix, chosen, unit), kind, are_bytes, top / unit, low)
+            return 255.0, 0.0  # no later row can change that
+        peak = max(peak, float(largest), -lowest)
+    return peak, lowest
 
 
 def _narrowed(X: Array, kind: str, rows: Array | None) -> tuple[Array, int]:
-    """X as bytes if that loses nothing, or else as float32, and what to divide that by."""
-    if rows is None and (grey_levels := as_grey_levels(X)):
+    """X as bytes if that loses nothing, or else as float32, and the divisor that gives X back."""
+    grey_levels = as_grey_levels(X) if rows is None else None
+    if grey_levels:
         return grey_levels
     if kind == "booleans" or (kind == "integers" and X.min() >= 0 and X.max() < 256):
         return np.ascontiguousarray(X, np.uint8), 1
     return np.ascontiguousarray(X, np.float32), 1
 
 
-def _is_plain(X: Any) -> bool:
+def _is_numeric_array(X: Any) -> bool:
+    """Whether X is a NumPy array of images that needs no conversion before it is checked."""
     return isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size > 0
 
 
-def _as_plain(X: Any) -> Array:
+def _as_numeric_array(X: Any) -> Array:
+    """Convert a DataFrame, a list or the like to an array, or raise scikit-learn's error."""
     if hasattr(X, "iloc") and X.ndim == 2:
-        X = X.sort_index(axis=1) if X.columns.dtype.kind == "i" else X
-        if _is_plain(values := X.to_numpy()):
+        if X.columns.dtype.kind == "i":  # numbered columns are pixels, in their numbers' order
+            X = X.sort_index(axis=1)
+        values = X.to_numpy()
+        if _is_numeric_array(values):
             return values
     from sklearn.utils import check_array
 
-    if (values := check_array(X, allow_nd=True)).ndim > 3:
+    values = check_array(X, allow_nd=True)
+    if values.ndim > 3:
         raise DigitlabError(f"X has shape {values.shape}. Pass (n, pixels) or (n, height, width).")
     return values
 
 
-def _sample(pixels: Pixels) -> Array:
+def _sample_of(pixels: Pixels) -> Array:
+    """A few hundred evenly spaced rows, as floats."""
     return as_floats(take(pixels, slice(None, None, 1 + len(pixels.rows) // _ROWS_AT_ONCE)))
 
 
-def _names(X: Any) -> list[str] | None:
+def _column_names(X: Any) -> list[str] | None:
+    """A DataFrame's column names if they are all strings, and otherwise None."""
     names = list(getattr(X, "columns", ()))
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def as_labels(y: Any, count: int) -> Array:
+    """Check that y is `count` class labels, and return them as an array with one axis."""
     if y is None:
         raise DigitlabError("fit requires y to be passed, but the target y is None.")
     labels = np.asarray(y)

@@ -14,5 +14,6 @@ convolution is cut up.
 
 The learners import only `vocabulary`, `pixels` and `grey_levels`.
 
-Every number is computed by one thread, in an order that no register width or thread count changes.
+Each number is computed by one thread, and its terms are added in a fixed order. So results have the
+same bits on any CPU and with any number of threads.
 """

@@ -1,6 +1,7 @@
-"""Noticing that an array of wide numbers holds only grey levels, and getting back their bytes.
+"""Noticing that an array of floats or int64 holds only grey levels, and converting it to bytes.
 
-Images often arrive as floats or int64. As bytes they take a fraction of the memory and the time.
+Images often arrive as X / 255 or from a DataFrame. As bytes they take a fraction of the memory and
+the time. `models/inputs.py` tries this on what users pass.
 """
 
 import numpy as np
@@ -23,41 +24,46 @@ from digitlab.models.kernels.memory import LANES
 from digitlab.models.kernels.run.threads import run_on_threads, thread_count
 
 _TYPES = {"float32": FLOAT, "float64": DOUBLE, "int64": WORD}
-_WORTH_TRYING = 2**14  # numbers
-_WORK_PER_NUMBER = 16
-_ROWS_AT_ONCE = 528  # whose columns fit the cache, and do not all meet in a part of it
+_WORTH_TRYING = 2**14  # the fewest numbers for which bytes pay, and the size of a first sample
+_WORK_PER_NUMBER = 16  # in multiply-adds
+_ROWS_AT_ONCE = 528  # not a power of two, or the columns would compete for the same cache sets
 
 
 def as_grey_levels(X: Array) -> tuple[Array, int] | None:
-    """Bytes, and the 1 or 255 to divide them by to get exactly X in float32, if there are such."""
+    """X as bytes, and the divisor, 1 or 255, that gives X back exactly in float32.
+
+    It is None if there are no such bytes, or if X is too small for them to pay.
+    """
     if X.size < _WORTH_TRYING or str(X.dtype) not in _TYPES:
         return None
     sample = np.resize(X[:: 1 + len(X) // 16], _WORTH_TRYING)
     for divisor in (1, 255):
         if _exact_bytes(sample, divisor) is not None:
             by_column = X.ndim == 2 and X.strides[0] < X.strides[1]  # as in a DataFrame
-            found = _exact_bytes(np.ascontiguousarray(X.T if by_column else X), divisor)
-            if found is not None:
-                return _transposed(found) if by_column else found, divisor
+            levels = _exact_bytes(np.ascontiguousarray(X.T if by_column else X), divisor)
+            if levels is not None:
+                return _transposed(levels) if by_column else levels, divisor
     return None
 
 
 def _exact_bytes(X: Array, divisor: int) -> Array | None:
+    """X * divisor as bytes, or None if any of its numbers is not exactly a byte / divisor."""
     work = _WORK_PER_NUMBER * X.size
     count = thread_count(work, X.size // LANES)
     out, inexact = np.empty(X.shape, np.uint8), np.zeros(count, np.uint8)
     convert = native.function(4, build_conversion, str(X.dtype), divisor)
 
-    def share(thread: int, *_: int) -> None:
+    def convert_part(thread: int, *_: int) -> None:
         first, last = (X.size * n // count for n in (thread, thread + 1))
-        source, target = (each.ctypes.data + first * each.itemsize for each in (X, out))
+        source, target = (array.ctypes.data + first * array.itemsize for array in (X, out))
         convert(source, target, last - first, inexact.ctypes.data + thread)
 
-    run_on_threads(count, work, share)
+    run_on_threads(count, work, convert_part)
     return None if inexact.any() else out
 
 
 def _transposed(columns: Array) -> Array:
+    """A contiguous transpose of a matrix of bytes, made in blocks that fit the cache."""
     out = np.empty(columns.shape[::-1], np.uint8)
     for top in range(0, len(out), _ROWS_AT_ONCE):
         out[top : top + _ROWS_AT_ONCE] = columns[:, top : top + _ROWS_AT_ONCE].copy().T
@@ -65,9 +71,9 @@ def _transposed(columns: Array) -> Array:
 
 
 def build_conversion(dtype: str, divisor: int) -> Source:
-    """Code that rounds `count` numbers to bytes, and sets the byte `verdict` if any was inexact."""
+    """Code that rounds `count` numbers to bytes, and sets a flag if that changed any."""
     code, numbers = Builder.of_function(4), ir.VectorType(_TYPES[dtype], LANES)
-    source, out, count, verdict = code.arguments
+    source, out, count, inexact_flag = code.arguments
     inexact = code.variable(ir.VectorType(BIT, LANES)(None))
     with code.loop(0, count, LANES) as first:
         at = code.intrinsic("smin.i64", first, code.at(count, -LANES))  # the last vector overlaps
@@ -83,5 +89,5 @@ def build_conversion(dtype: str, divisor: int) -> Source:
         code.write(code.at(out, at), code.trunc(levels, ir.VectorType(BYTE, LANES)))
         code.store(code.or_(code.load(inexact), differs), inexact)
     any_lane = code.intrinsic("vector.reduce.or.v16i1", code.load(inexact), result=BIT)
-    code.write(verdict, code.zext(any_lane, BYTE))
+    code.write(inexact_flag, code.zext(any_lane, BYTE))
     return code.finished()

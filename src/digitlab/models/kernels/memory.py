@@ -28,14 +28,17 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def aligned_zeros(size: int) -> Array:
-    """Bytes that start on a cache line. A read of a whole panel may safely pass their end."""
+    """An array of `size` zero bytes that starts on a cache line.
+
+    It has spare room after its end, so that a kernel may read a whole panel there.
+    """
     raw = np.zeros(size + 2 * FLOAT_SIZE * PANEL, np.uint8)
     return raw[-raw.ctypes.data % CACHE_LINE :][:size]
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A temporary buffer lasts for a part of one step, and gets its address after scheduling."""
+    """A piece of memory. A temporary one lasts for a part of a step, and gets its address later."""
 
     size: int
     address: int = 0
@@ -44,7 +47,10 @@ class Buffer:
 
 
 class BufferView(NamedTuple):
-    """Cell (i, j) lies at offset + i * row_stride + j // 64 * panel_stride + j % 64 * 4."""
+    """Where a matrix lies in a buffer.
+
+    Cell (i, j) is at offset + i * row_stride + j // 64 * panel_stride + j % 64 * 4.
+    """
 
     buffer: Buffer
     shape: Shape
@@ -73,7 +79,7 @@ class BufferView(NamedTuple):
         return self.shape[1] <= PANEL or self.panel_stride == FLOAT_SIZE * PANEL
 
     def columns(self, start: int, count: int) -> "BufferView":
-        """Some columns of a view that has whole rows."""
+        """A view of `count` columns from `start` on. This view must have whole rows."""
         offset = self.offset + FLOAT_SIZE * start
         return BufferView(self.buffer, (self.shape[0], count), self.row_stride, offset=offset)
 
@@ -86,13 +92,19 @@ class SparseView(NamedTuple):
 
     @classmethod
     def new(cls, rows: int, columns: int) -> "SparseView":
-        """Entries are written a vector at a time, so a row has room for one vector more."""
+        """A temporary sparse matrix.
+
+        Entries are written a vector at a time, so each row has room for one vector more.
+        """
         counts = BufferView(Buffer(round_up(COUNT_SIZE * rows, CACHE_LINE)), (1, rows), 0)
         return cls(BufferView.new(rows, columns + LANES, ENTRY_SIZE), counts)
 
 
 class Panels:
-    """A matrix that outlasts a step. It is stored panel by panel, so a thread's share is whole."""
+    """The memory of a matrix that outlasts a step, such as weights.
+
+    It is stored panel by panel, so that the columns that one thread computes lie together.
+    """
 
     def __init__(self, rows: int, columns: int, dtype: Any = np.float32) -> None:
         self.shape = rows, columns
@@ -105,16 +117,19 @@ class Panels:
 
     @classmethod
     def of(cls, values: Array) -> "Panels":
+        """A new matrix with a copy of these values."""
         panels = cls(*values.shape)
         panels.write(values)
         return panels
 
     def write(self, values: Array, top: int = 0, first_panel: int = 0) -> None:
+        """Copy values into the matrix, with their first cell in row `top` of this panel."""
         for panel, left in enumerate(range(0, values.shape[1], PANEL), first_panel):
             part = values[:, left : left + PANEL]
             self.cells[panel, top : top + len(part), : part.shape[1]] = part
 
     def read(self) -> Array:
+        """A copy of the matrix as a plain array."""
         rows, columns = self.shape
         return np.hstack(list(self.cells[:, :rows]))[:, :columns]
 

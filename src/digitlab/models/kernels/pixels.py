@@ -1,4 +1,8 @@
-"""A learner's examples: chosen rows of a shared array, converted only as they are read."""
+"""`Pixels`, the form in which learners get their images: some rows of a larger array, not copied.
+
+The folds of a cross-validation thus share one array of bytes. Compiled code turns each row into
+floats only when it reads it.
+"""
 
 from typing import NamedTuple
 
@@ -11,7 +15,7 @@ NO_THRESHOLD = -np.inf
 
 
 class Pixels(NamedTuple):
-    """`matrix[rows] / full`, of uint8 or float32."""
+    """The images `matrix[rows] / full`, where `matrix` has a row of uint8 or float32 for each."""
 
     matrix: Array
     rows: Array
@@ -20,11 +24,12 @@ class Pixels(NamedTuple):
 
 
 def take(pixels: Pixels, positions: Array | slice) -> Pixels:
-    return Pixels(pixels.matrix, pixels.rows[positions], *pixels[2:])
+    """The images at these positions among `pixels`, without copying them."""
+    return Pixels(pixels.matrix, pixels.rows[positions], pixels.full, pixels.threshold)
 
 
 def as_floats(pixels: Pixels) -> Array:
-    """A float32 copy of the chosen rows."""
+    """A float32 copy of the images, divided and thresholded."""
     values: Array = pixels.matrix[pixels.rows] / np.float32(pixels.full)
     if pixels.threshold > NO_THRESHOLD:
         return (values > np.float32(pixels.threshold)).astype(np.float32)
@@ -32,12 +37,13 @@ def as_floats(pixels: Pixels) -> Array:
 
 
 def as_pixels(given: Pixels | Array) -> Pixels:
-    """In the one layout that kernels read."""
+    """An array or `Pixels` in the form that kernels read: contiguous, and uint8 or float32."""
     pixels = given if isinstance(given, Pixels) else Pixels(given, np.arange(len(given)))
-    matrix = np.ascontiguousarray(pixels.matrix, None if pixels.matrix.dtype.char == "B" else "f4")
+    dtype = None if pixels.matrix.dtype.char == "B" else np.float32  # "B" is uint8
+    matrix = np.ascontiguousarray(pixels.matrix, dtype)
     rows = np.ascontiguousarray(pixels.rows, np.intp)
     if matrix.ndim != 2 or rows.ndim != 1 or not (matrix.size and rows.size):
         raise DigitlabError(f"expected some rows of numbers, not {rows.shape} of {matrix.shape}.")
-    return (
-        pixels if matrix is pixels[0] and rows is pixels[1] else Pixels(matrix, rows, *pixels[2:])
-    )
+    if matrix is pixels.matrix and rows is pixels.rows:
+        return pixels
+    return Pixels(matrix, rows, pixels.full, pixels.threshold)

@@ -12,8 +12,10 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 WORD_SIZE = 8
-BLOCK_ROWS = 40  # so few rows of a product stay in the fastest cache until they are used
-TILE_ROWS = 5  # so many rows of a product's sums fit in the registers
+BLOCK_ROWS = (
+    40  # of a product, computed at once. They stay in the fastest cache until they are used
+)
+TILE_ROWS = 5  # of a product, whose sums fit in the registers together
 
 # The counters that a run's threads share, by their offsets. Each has a cache line to itself.
 ARRIVED, BARRIERS_PASSED, STOP = 0, 128, 256
@@ -23,12 +25,14 @@ _WORD = struct.Struct("q")
 
 
 class Header(NamedTuple):
+    """What comes before each kernel's record in the table."""
+
     code: int  # of the kernel, which takes `KernelArguments`
     size: int  # from this header to the next
 
 
 class ViewRecord(NamedTuple):
-    """A matrix begins at address + group * group_stride + thread * thread_stride."""
+    """Where a matrix is. It begins at address + group * group_stride + thread * thread_stride."""
 
     address: int = 0
     row_stride: int = 0
@@ -38,12 +42,16 @@ class ViewRecord(NamedTuple):
 
 
 class SparseRecord(NamedTuple):
+    """Where the two parts of a `SparseView` are."""
+
     entries: ViewRecord = ViewRecord()
     counts: ViewRecord = ViewRecord()
 
 
 class ProductRecord(NamedTuple):
-    depth: int = 0  # with 0 there is no product
+    """The matrix product left @ right of a fused loop."""
+
+    depth: int = 0  # the number of terms in each sum. With 0 there is no product
     code: int = 0  # for a whole panel
     last_code: int = 0  # for the last panel, which may be narrower
     left: ViewRecord = ViewRecord()  # if it is sparse, its entries
@@ -53,33 +61,37 @@ class ProductRecord(NamedTuple):
 
 
 class LoopRecord(NamedTuple):
-    """After it come a `ViewRecord` for each operand, and then a word for each constant."""
+    """A fused loop. It is followed by a `ViewRecord` for each operand and a word per constant."""
 
     rows: int  # in a chain, those of one image
     columns: int
-    code: int
-    last_code: int
+    code: int  # of its instructions, for a whole panel
+    last_code: int  # and for the last panel
     row_count: int  # if only listed rows are visited, the address of their number
     product: ProductRecord
 
 
 class ChainRecord(NamedTuple):
-    """After it come its members, each with a header and a record like any other kernel."""
+    """A chain. It is followed by its members, each with a header like any other kernel."""
 
     images: int
-    group: int
+    group: int  # how many images a thread takes through the members at once
     size: int  # of all the members
 
 
 class ReadRecord(NamedTuple):
+    """Reading a batch of an input."""
+
     feed: int  # the address of a FeedRecord
     rows: int
     columns: int
-    dense: ViewRecord  # this or the next may have the address 0, and is then not wanted
+    dense: ViewRecord  # its address is 0 if only the sparse form is wanted
     sparse: SparseRecord
 
 
 class WriteRecord(NamedTuple):
+    """Writing a batch of a result to the caller's array."""
+
     feed: int
     rows: int
     columns: int
@@ -87,6 +99,8 @@ class WriteRecord(NamedTuple):
 
 
 class MatrixRecord(NamedTuple):
+    """A kernel from one dense matrix to another: a transpose, or a reduction of each row."""
+
     rows: int  # of the source
     columns: int
     source: ViewRecord
@@ -101,7 +115,10 @@ class SparseTransposeRecord(NamedTuple):
 
 
 class FeedRecord(NamedTuple):
-    """The caller's array for one input or result. These lie apart, and change with each call."""
+    """The caller's array for one input or result.
+
+    These records are not in the table, because they change with each call.
+    """
 
     values: int  # the address of the pointer to its first number
     rows: int  # how many to read or write
@@ -123,14 +140,18 @@ def struct_format(record: Any) -> str:
 
 @cache
 def size_of(record: Any) -> int:
+    """The bytes that a type of record takes, or a field of type int or float."""
     return WORD_SIZE * (1 if record in (int, float) else len(struct_format(record)))
 
 
 @lru_cache(maxsize=256)  # the same views and empty records come up again and again
 def packed(record: Any) -> bytes:
-    """The record's bytes. Those of a record within it stand in its field's place."""
+    """The record as bytes. The fields of a record within it take that record's place."""
     kind = record.__class__
-    if len(words := struct_format(kind)) == len(record):  # it has none within it
+    words = struct_format(kind)
+    if len(words) == len(record):  # all its fields are numbers
         return struct.pack(words, *record)
     fields = zip(record, kind.__annotations__.values(), strict=True)
-    return b"".join([_WORD.pack(each) if field is int else packed(each) for each, field in fields])
+    return b"".join(
+        [_WORD.pack(value) if field is int else packed(value) for value, field in fields]
+    )

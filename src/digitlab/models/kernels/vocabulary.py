@@ -1,8 +1,8 @@
-"""The operations that the learners use besides NumPy's own. Each body here is the definition.
+"""The operations that the learners use besides NumPy's own, each defined here in plain NumPy.
 
 A function given to `in_turn` or `row_by_row` is ordinary NumPy on float32 matrices, and is compiled
 as a whole. docs/compiler.md lists what compiles. With NUMBA_DISABLE_JIT=1 nothing is compiled, and
-these bodies run.
+the definitions here run. The tests hold the compiled forms to them.
 """
 
 import os
@@ -27,7 +27,7 @@ COMPILED = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
 
 
 def _compiled_as(compiled: Callable[..., Any]) -> Callable[[F], F]:
-    """Call `compiled` in place of the definition, unless compiling is off."""
+    """A decorator that calls `compiled` in place of the definition, unless compiling is off."""
 
     def decorate(definition: F) -> F:
         @wraps(definition)
@@ -40,7 +40,7 @@ def _compiled_as(compiled: Callable[..., Any]) -> Callable[[F], F]:
 
 
 def _traced(*arrays: Any) -> bool:
-    """Whether a formula is being traced, and any of these has no values yet."""
+    """Whether a formula is being traced, and any of these arrays is a traced one."""
     return bool(ACTIVE.get()) and any(isinstance(each, TracedArray) for each in arrays)
 
 
@@ -52,7 +52,7 @@ def matrix(values: Array) -> Array:
 
 @_compiled_as(storing.design)
 def design(pixels: Pixels) -> Array:
-    """The images as rows, each after a 1."""
+    """The design matrix of a linear model: a row for each image, with a 1 before its pixels."""
     return np.insert(as_floats(pixels), 0, 1, axis=1)
 
 
@@ -77,6 +77,7 @@ def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
 
 
 def _copied(returned: Any) -> Any:
+    """A float32 copy of what a step returned, which is an array, a tuple of them or None."""
     if isinstance(returned, tuple):
         return tuple(map(_copied, returned))
     return None if returned is None else np.array(returned, np.float32, ndmin=2)
@@ -84,13 +85,17 @@ def _copied(returned: Any) -> Any:
 
 @_compiled_as(batches.row_by_row)
 def row_by_row(formula: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """Like `in_turn`, for a formula that changes nothing and treats each row on its own."""
+    """A function that applies `formula` to batches of its inputs' rows, as in prediction.
+
+    Unlike the step of `in_turn`, the formula must change no matrix and treat each row on its own.
+    The batches can then run in any order, and have any size up to `size`.
+    """
     return in_turn(formula, size)
 
 
 @_compiled_as(storing.orthonormal)
 def orthonormal(vectors: Array) -> Array:
-    """Rows of length 1, each at right angles to those before it. Any beyond the rank are 0."""
+    """Make the rows orthonormal, as Gram-Schmidt does. Rows beyond the rank become 0."""
     q, r = np.linalg.qr(np.pad(vectors, ((0, 0), (0, len(vectors)))).T.astype(float))
     lengths = r.diagonal()
     return (q * np.sign(lengths) * (abs(lengths) > 1e-5 * abs(lengths).max())).T[:, : -len(vectors)]
@@ -106,7 +111,10 @@ def erf(x: Array) -> Array:
 
 
 def neighbours(rows: Array, places: Array) -> list[Array]:
-    """rows[i, p] and rows[i, p + 1], for each whole number p in places[i]."""
+    """Two arrays, of rows[i, p] and of rows[i, p + 1], for each column number p in places[i].
+
+    A p outside the row is moved to its nearer end. Interpolation between pixels is built on this.
+    """
     if _traced(rows, places):
         return images.neighbours(rows, places)
     first = np.clip(np.nan_to_num(places), 0, rows.shape[1] - 2).astype(int)
@@ -114,9 +122,10 @@ def neighbours(rows: Array, places: Array) -> list[Array]:
 
 
 def patches(x: Array, window: Window) -> Any:
-    """A row for each place of the window, with all that it covers: down, across, then by channel.
+    """The matrix with a row for each position of a sliding window, also known as im2col.
 
-    Here and below, images have a row for each pixel and a column for each channel.
+    x has a row for each pixel of each image, and a column for each channel. A row of the result has
+    all that the window covers, ordered by line, then by column, then by channel.
     """
     if _traced(x):
         return images.patches(x, window)
@@ -127,7 +136,10 @@ def patches(x: Array, window: Window) -> Any:
 
 
 def overlaid(rows: Array, window: Window) -> Any:
-    """The way back from `patches`: each pixel gets the sum of its entries in all of them."""
+    """Add rows like those of `patches` back into images, which is also known as col2im.
+
+    Each pixel gets the sum of its entries in all the patches that cover it.
+    """
     if _traced(rows):
         return images.overlaid(rows, window)
     taps = rows.reshape(-1, *window.places, window.kernel**2, rows.shape[1] // window.kernel**2)
@@ -140,19 +152,23 @@ def overlaid(rows: Array, window: Window) -> Any:
 
 
 def _under(window: Window, padded: Array) -> list[Array]:
+    """For each cell of the window, a view of the pixels that it covers as the window slides."""
     (height, width), k = window.places, window.kernel
     return [padded[:, i : i + height, j : j + width] for i, j in np.ndindex(k, k)]
 
 
 def corners(x: Array, shape: Shape) -> list[Any]:
-    """The four pixels of each 2x2 square, in reading order. An odd last line is left out."""
+    """Four matrices, with the four pixels of each 2x2 square of the images, in reading order.
+
+    x has a row for each pixel of images of this shape. An odd last row or column is left out.
+    """
     if _traced(x):
         return images.corners(x, shape)
     return [each.copy().reshape(-1, x.shape[1]) for each in _squares(x, shape)]
 
 
 def from_corners(parts: list[Any], shape: Shape) -> Any:
-    """The way back from `corners`. An odd last line is 0."""
+    """Put the four matrices of `corners` together as images. An odd last row or column is 0."""
     if _traced(*parts):
         return images.from_corners(parts, shape)
     count = len(parts[0]) // (shape[0] // 2 * (shape[1] // 2))
@@ -163,12 +179,13 @@ def from_corners(parts: list[Any], shape: Shape) -> Any:
 
 
 def _squares(x: Array, shape: Shape) -> list[Array]:
+    """Four views of the images, one for each corner of their 2x2 squares."""
     even = x.reshape(-1, *shape, x.shape[1])[:, : shape[0] // 2 * 2, : shape[1] // 2 * 2]
     return [even[:, i::2, j::2] for i, j in np.ndindex(2, 2)]
 
 
 def uniform(shape: tuple[int, ...], seed: int, t: Array) -> Array:
-    """Random numbers of 0..1, which are others in each step t."""
+    """Uniform random numbers of 0..1, which differ for each seed and each step number t."""
     fixed = np.random.default_rng(seed).random(shape, np.float32)
     if _traced(t):
         return elementwise.primitive("scramble", fixed, t)

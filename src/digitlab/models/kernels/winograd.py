@@ -19,7 +19,10 @@ _TRANSFORM_COST = 12  # in multiply-adds, for each number transformed
 
 
 class ConvolutionPlan(NamedTuple):
-    """One layer's convolution. Nothing in it depends on the machine, so no result does."""
+    """The sizes of one layer's convolution, and how it is cut into tiles.
+
+    Nothing in it depends on the machine, so no result does.
+    """
 
     shape: Shape  # of an image before it
     places: Shape  # and after it
@@ -32,7 +35,7 @@ class ConvolutionPlan(NamedTuple):
 
     @property
     def direct(self) -> bool:
-        """Whether it takes the plain sums, which are quicker for an image of one channel."""
+        """Whether it uses plain sums and no tiles, which is quicker for one channel."""
         return self.side == 0
 
     @property
@@ -47,7 +50,7 @@ class ConvolutionPlan(NamedTuple):
 
     @property
     def point_size(self) -> int:
-        """The bytes for one point's matrix. An odd number of lines spreads them over the cache."""
+        """The bytes of one point's matrix, in an odd number of cache lines to avoid conflicts."""
         rows = max(self.group * self.tiles[0] * self.tiles[1], self.channels)
         return rows * row_size(max(self.channels, self.filters)) | CACHE_LINE
 
@@ -63,12 +66,12 @@ class ConvolutionPlan(NamedTuple):
         """Roughly the multiply-adds for an image."""
         if self.direct:
             return self.places[0] * self.places[1] * self.kernel**2 * self.filters
-        each = self.channels * self.filters + _TRANSFORM_COST * (self.channels + self.filters)
-        return self.tiles[0] * self.tiles[1] * self.span**2 * each
+        per_point = self.channels * self.filters + _TRANSFORM_COST * (self.channels + self.filters)
+        return self.tiles[0] * self.tiles[1] * self.span**2 * per_point
 
 
 def row_size(columns: int) -> int:
-    """The bytes of so many floats, in whole vectors."""
+    """The bytes of a row of this many floats, padded to whole vectors."""
     return FLOAT_SIZE * round_up(columns, LANES)
 
 
@@ -83,7 +86,7 @@ def with_cheapest_tiles(layer: ConvolutionPlan, images: int) -> ConvolutionPlan:
 
 @cache
 def transforms(side: int, kernel: int) -> tuple[list[Array], ...]:
-    """A, B and G, each as factors to apply in turn. A tile of one output needs no trick."""
+    """Winograd's matrices A, B and G for tiles with this side, each as factors to apply in turn."""
     if side == 1:
         return [np.ones((kernel, 1))], [np.eye(kernel)], [np.eye(kernel)]
     n = side + kernel - 1
@@ -100,4 +103,5 @@ def transforms(side: int, kernel: int) -> tuple[list[Array], ...]:
 
 
 def transposed(factors: list[Array]) -> list[Array]:
+    """The factors of the transpose of a matrix that is given as factors."""
     return [factor.T for factor in reversed(factors)]

@@ -1,4 +1,7 @@
-"""The training loop of a network: epochs, their scores, stopping early, and checkpoints."""
+"""The training loop of a network: epochs, their scores, early stopping and checkpoints.
+
+`Network._learn` in `network.py` supplies the step that learns from one batch, and runs this loop.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,15 +29,17 @@ _CONSTANT_LOSS = (
 )
 
 
-class Trainee(NamedTuple):
-    """What the loop needs of the network that it trains."""
+class TrainableNetwork(NamedTuple):
+    """What the training loop needs of a network.
 
-    step: (
-        Formula  # (images, targets, t, rate, bias rate, any row weights) -> logits. Changes `state`
-    )
+    `step(images, targets, t, rate, bias_rate, row_weights=None)` learns from one batch by changing
+    `state`, and returns the batch's logits.
+    """
+
+    step: Formula
     state: list[Array]  # the layers' arrays and the optimizer's
-    parameters: list[Array]  # the part of `state` that follows the gradients
-    weights: Callable[[], Weights]  # a copy of the layers' arrays, as they are now
+    parameters: list[Array]  # the part of `state` that is trained by gradient descent
+    weights: Callable[[], Weights]  # gives a copy of the layers' arrays, as they are now
     predictor: Callable[[Weights], Predictor]
 
 
@@ -42,12 +47,20 @@ class DivergenceError(DigitlabError):
     """The loss or the weights have grown without bound."""
 
 
-class Training:
+class TrainingLoop:
+    """One fit of a network. `run` trains it, from a checkpoint if the monitor has one."""
+
     def __init__(
-        self, settings: TrainingSettings, trainee: Trainee, examples: Examples, monitor: Monitor
+        self,
+        settings: TrainingSettings,
+        network: TrainableNetwork,
+        examples: Examples,
+        monitor: Monitor,
     ) -> None:
-        self.settings, self.trainee, self.monitor = settings, trainee, monitor
-        # Rows that are scored and not trained on, by the start of their names in the history.
+        self.settings = settings
+        self.network = network
+        self.monitor = monitor
+        # Rows that are scored and not trained on, by the prefix of their scores in the history.
         self.held_out: dict[str, Examples] = {}
         if settings.early_stopping:
             examples, self.held_out["validation_"] = set_aside(
@@ -55,18 +68,21 @@ class Training:
             )
         if examples.watched:
             self.held_out["watched_"] = examples.watched
-        self.examples, self.minibatches = examples, Minibatches(settings, examples)
+        self.examples = examples
+        self.minibatches = Minibatches(settings, examples)
         self.targets = examples.targets(settings.label_smoothing)
-        self.row_weights, step = None, trainee.step
+        self.row_weights = None
+        step = network.step
         if examples.sample_weight is not None:
             self.row_weights = with_mean_one(examples.sample_weight)[:, None]
-            step = partial(_weighted_step, trainee.step)
+            step = partial(_weighted_step, network.step)
         self.take_steps = in_turn(step, self.minibatches.size)
-        self.measure = row_by_row(partial(_loss_and_error, settings.loss), _SCORED_AT_ONCE)
+        self.row_losses = row_by_row(partial(_loss_and_error, settings.loss), _SCORED_AT_ONCE)
         self.history: dict[str, list[float]] = {"loss": [], "error_sum": [], "accuracy": []}
-        self.best: Weights = []
+        self.best_weights: Weights = []
 
     def run(self) -> tuple[Weights, History]:
+        """Train until finished. Return the weights, the best if stopping early, and the history."""
         settings = self.settings
         self._resume()
         if self._ignores_the_logit():
@@ -77,23 +93,27 @@ class Training:
             for name, value in (scores | self._score_held_out()).items():
                 self.history.setdefault(name, []).append(value)
             if settings.early_stopping and self._epochs_since_best() == 0:
-                self.best = self.trainee.weights()
+                self.best_weights = self.network.weights()
             if self.epochs_done % settings.checkpoint_every == 0 and not self._finished():
                 self._save_checkpoint()
-            done = self.epochs_done / settings.epochs
-            self.monitor.progress(done, loss=scores["loss"], accuracy=scores["accuracy"])
-        if not self.best:  # no loss has been taken since the last step
-            size = sum(np.abs(np.array(each)).mean() for each in self.trainee.parameters)
-            self._refuse_divergence(size, self.epochs_done)
+            fraction = self.epochs_done / settings.epochs
+            self.monitor.progress(fraction, loss=scores["loss"], accuracy=scores["accuracy"])
+        if not self.best_weights:  # no loss has been computed since the very last update
+            magnitude = sum(np.abs(np.array(w)).mean() for w in self.network.parameters)
+            self._refuse_divergence(magnitude, self.epochs_done)
         history = {name: np.array(values) for name, values in self.history.items()}
-        return self.best or self.trainee.weights(), history
+        return self.best_weights or self.network.weights(), history
 
     @property
     def epochs_done(self) -> int:
         return len(self.history["loss"])
 
     def _train_epoch(self) -> dict[str, float]:
-        """Each row is scored by the logits that it had in its own step."""
+        """Take one epoch's steps, and return its scores on the training rows.
+
+        Each row is scored by the logits that it got in its own step, so scoring needs no more
+        passes.
+        """
         rows, logits = [], []
         for chunk in self.minibatches.of_epoch(self.epochs_done):
             inputs = [chunk.images, take(self.targets, chunk.rows)]
@@ -109,11 +129,12 @@ class Training:
         settings, per_epoch = self.settings, self.minibatches.per_epoch
         count = StepCount(steps, epoch=1 + steps // per_epoch, steps=per_epoch * settings.epochs)
         rates = settings.learning_rate * SCHEDULES[settings.schedule](count)
-        return rates, np.full(len(steps), settings.bias_rate) if settings.bias_rate else rates
+        bias_rates = np.full(len(steps), settings.bias_rate) if settings.bias_rate else rates
+        return rates, bias_rates
 
     def _scores(self, logits: Array, examples: Examples) -> dict[str, float]:
-        """Each row counts by its weight."""
-        losses, errors = self.measure(logits, examples.targets(self.settings.label_smoothing))
+        """The mean loss, the sum of |output - target| and the accuracy, with rows weighted."""
+        losses, errors = self.row_losses(logits, examples.targets(self.settings.label_smoothing))
         weights = examples.sample_weight
         total = len(logits) if weights is None else weights.sum()
         return {
@@ -123,17 +144,20 @@ class Training:
         }
 
     def _score_held_out(self) -> dict[str, float]:
-        found: dict[str, float] = {}
+        """The current loss and accuracy on each set of held-out rows, by their history names."""
+        held_out_scores: dict[str, float] = {}
         for prefix, examples in self.held_out.items():
-            logits = self.trainee.predictor(self.trainee.weights())(examples.pixels)
+            logits = self.network.predictor(self.network.weights())(examples.pixels)
             scores = self._scores(logits, examples)
-            found |= {prefix + name: scores[name] for name in ("loss", "accuracy")}
-        return found
+            held_out_scores |= {prefix + name: scores[name] for name in ("loss", "accuracy")}
+        return held_out_scores
 
     def _epochs_since_best(self) -> int:
+        """How many epochs have passed since the one with the lowest validation loss."""
         return self.epochs_done - 1 - int(np.argmin(self.history["validation_loss"]))
 
     def _finished(self) -> bool:
+        """Whether the epochs are used up, the error is small enough, or patience has run out."""
         settings = self.settings
         if not self.epochs_done:
             return False
@@ -143,43 +167,47 @@ class Training:
             or (settings.early_stopping and self._epochs_since_best() >= settings.patience)
         )
 
-    def _refuse_divergence(self, size: float, epoch: int) -> None:
-        if not size < 1e6:
+    def _refuse_divergence(self, magnitude: float, epoch: int) -> None:
+        """Raise if `magnitude`, which is a loss or the size of the weights, is huge or NaN."""
+        if not magnitude < 1e6:
             raise DivergenceError(
                 f"learning_rate: the fit diverged in epoch {epoch} at a rate of "
                 f"{self.settings.learning_rate:g}. Lower it."
             )
 
     def _ignores_the_logit(self) -> bool:
-        """Whether there is one output, and the loss is the same for either sign of its logit."""
+        """Whether the network has one logit, and the loss is the same for either sign of it."""
         if self.targets.matrix.shape[1] > 1:
             return False
         targets = take(self.targets, slice(_SCORED_AT_ONCE))
         logits = np.linspace(1, 2, len(targets.rows), dtype=np.float32)[:, None]
-        return np.array_equal(self.measure(logits, targets)[0], self.measure(-logits, targets)[0])
+        losses, _ = self.row_losses(logits, targets)
+        losses_if_negated, _ = self.row_losses(-logits, targets)
+        return np.array_equal(losses, losses_if_negated)
 
     def _save_checkpoint(self) -> None:
-        arrays = {f"state{n}": np.array(each) for n, each in enumerate(self.trainee.state)}
-        arrays |= {f"best{n}": each for n, each in enumerate(self.best)}
+        arrays = {f"state{n}": np.array(array) for n, array in enumerate(self.network.state)}
+        arrays |= {f"best{n}": matrix for n, matrix in enumerate(self.best_weights)}
         arrays |= {name: np.array(values) for name, values in self.history.items()}
         self.monitor.save_checkpoint(arrays)
 
     def _resume(self) -> None:
+        """Restore the state, the best weights and the history from a checkpoint, if any."""
         for name, saved in (self.monitor.load_checkpoint() or {}).items():
             if name.startswith("state"):
-                self.trainee.state[int(name.removeprefix("state"))][:] = saved
+                self.network.state[int(name.removeprefix("state"))][:] = saved
             elif name.startswith("best"):
-                self.best.append(saved)
+                self.best_weights.append(saved)
             else:
                 self.history[name] = saved.tolist()
 
 
 def _weighted_step(step: Formula, x: Array, y: Array, row_weights: Array, *numbers: Array) -> Array:
-    """`in_turn` gives all that has rows before the numbers."""
+    """Call `step` with the row weights last. `in_turn` passes them before the step's numbers."""
     return step(x, y, *numbers, row_weights)
 
 
 def _loss_and_error(loss: str, z: Array, y: Array) -> tuple[Array, Array]:
-    """Each row's loss, and its sum of |output - target|."""
+    """Two columns: each row's loss and its sum of |output - target|, for logits z, targets y."""
     outputs, value, _ = LOSSES[loss](z, y)
     return value.sum(axis=1, keepdims=True), abs(outputs - y).sum(axis=1, keepdims=True)

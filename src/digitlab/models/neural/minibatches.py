@@ -1,4 +1,7 @@
-"""The rows that a network trains on: those set aside, and each epoch's order and distortions."""
+"""The minibatches of a network's epochs, shuffled and distorted, and the rows for early stopping.
+
+The training loop in `epochs.py` takes its rows from here.
+"""
 
 import math
 from collections.abc import Iterator
@@ -16,21 +19,25 @@ from digitlab.models.neural.augmentation import faded, random_mixes, warp
 from digitlab.models.neural.training_settings import TrainingSettings
 from digitlab.models.prediction import PIXELS_AT_ONCE, compiled_per_pixel
 
-_ROWS_AT_ONCE = 2**14
+_ROWS_AT_ONCE = 2**14  # in a chunk, if its images are not warped
 
 
 class Chunk(NamedTuple):
-    """Several minibatches in a row, which one call of the compiled step works through."""
+    """Several consecutive minibatches, which one call of the compiled step works through."""
 
-    rows: Array  # their places among the examples
+    rows: Array  # the positions of their rows among the examples
     images: Pixels | Array
     steps: Array  # the number of each minibatch in the whole fit, counted from 0
 
 
 class Minibatches:
+    """Cuts each epoch into chunks of minibatches, and deskews and distorts their images."""
+
     def __init__(self, settings: TrainingSettings, examples: Examples) -> None:
-        self._settings, self._examples = settings, examples
-        self._count, shape = len(examples.labels), examples.shape
+        self._settings = settings
+        self._examples = examples
+        self._count = len(examples.labels)
+        shape = examples.shape
         self.size = min(settings.batch_size, self._count)
         self.per_epoch = self._batches_in(self._count)
         self._warps = settings.distorts or settings.deskew
@@ -47,8 +54,12 @@ class Minibatches:
         self._chunk_size = max(1, rows // self.size) * self.size
 
     def of_epoch(self, epoch: int) -> Iterator[Chunk]:
-        """Every example once. Each epoch has its own random stream, so that a fit can resume."""
-        random, count = stream(self._settings.seed, "epoch", epoch), self._count
+        """Yield the chunks of one epoch, which hold every example once.
+
+        Each epoch has its own random stream, so a resumed fit gets the same order and distortions.
+        """
+        count = self._count
+        random = stream(self._settings.seed, "epoch", epoch)
         order = random.permutation(count) if self._settings.shuffle else np.arange(count)
         for first in range(0, count, self._chunk_size):
             rows = order[first : first + self._chunk_size]
@@ -57,32 +68,42 @@ class Minibatches:
             yield Chunk(rows, images, first_step + np.arange(self._batches_in(len(rows))))
 
     def _images(self, rows: Array, random: np.random.Generator, seen_before: int) -> Pixels | Array:
-        settings, images = self._settings, take(self._examples.pixels, rows)
+        """The images of these rows, warped if the settings ask for that.
+
+        `seen_before` counts the images that the fit has trained on so far, since distortions fade.
+        """
+        settings = self._settings
+        images = take(self._examples.pixels, rows)
         if not settings.distorts:
             return self._warp(images) if self._warps else images
         shape = self._examples.shape
         mixes = random_mixes(random, len(rows), shape, settings.affine, settings.elastic)
-        done = (seen_before + np.arange(len(rows))) / (self._count * settings.epochs)
-        return self._warp(images, faded(mixes, settings.fade, done))
+        progress = (seen_before + np.arange(len(rows))) / (self._count * settings.epochs)
+        return self._warp(images, faded(mixes, settings.fade, progress))
 
     def _batches_in(self, rows: int) -> int:
         return math.ceil(rows / self.size)
 
 
 def set_aside(
-    examples: Examples, fraction: float, seed: int, end: float
+    examples: Examples, fraction: float, seed: int, first_extra: float
 ) -> tuple[Examples, Examples]:
-    """The rows to train on, and those to stop early by.
+    """Split the examples into those to train on and the validation set for early stopping.
 
-    The latter are a fraction of each class's rows before row `end`, with all their copies.
+    The validation set is a random `fraction` of each class, drawn from the rows of X before
+    `first_extra`. Copies of an image all go to the same side.
     """
-    random, aside = stream(seed, "validation"), np.zeros(len(examples.labels), bool)
-    for label in range(examples.classes):
-        candidates = np.flatnonzero((examples.labels == label) & (examples.pixels.rows < end))
-        aside[random.permutation(candidates)[: int(fraction * len(candidates))]] = True
+    random = stream(seed, "validation")
     images, rows, full, threshold = examples.pixels
-    level = threshold * full / (255 if images.itemsize == 1 else 1)
-    aside = aside[originals(images, rows, level if threshold > NO_THRESHOLD else None)]
-    if aside.all() or not aside.any():
+    is_aside = np.zeros(len(examples.labels), bool)
+    for label in range(examples.classes):
+        candidates = np.flatnonzero((examples.labels == label) & (rows < first_extra))
+        is_aside[random.permutation(candidates)[: int(fraction * len(candidates))]] = True
+    # Binarized images count as copies if they are equal after the threshold, given for 0..1.
+    ink_threshold = None
+    if threshold > NO_THRESHOLD:
+        ink_threshold = threshold * full / (255 if images.itemsize == 1 else 1)
+    is_aside = is_aside[originals(images, rows, ink_threshold)]
+    if is_aside.all() or not is_aside.any():
         raise DigitlabError("validation_fraction: it must set some rows aside, and not all.")
-    return examples.subset(~aside), examples.subset(aside)
+    return examples.subset(~is_aside), examples.subset(is_aside)

@@ -1,6 +1,6 @@
-"""What the MLP, the CNN and the RNN share: one step of training, and prediction.
+"""The base class of the MLP, the CNN and the RNN, with their training step and their prediction.
 
-A subclass only lists its `layers`. `epochs` repeats the step over the training rows.
+A subclass only lists its `layers`. The loop in `epochs.py` repeats the step over the training rows.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from digitlab.models.estimator import (
 from digitlab.models.exhibits import Curves, Exhibit
 from digitlab.models.kernels.vocabulary import Shape, matrix
 from digitlab.models.neural.augmentation import warp
-from digitlab.models.neural.epochs import Trainee, Training
+from digitlab.models.neural.epochs import TrainableNetwork, TrainingLoop
 from digitlab.models.neural.layers import Layer
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.optimizers import OPTIMIZERS, descend
@@ -35,17 +35,24 @@ Arrays = dict[str, Array]  # by their names in a `Stack`
 
 @dataclass(kw_only=True, eq=False)
 class Network(TrainingSettings, Learner):
+    """A learner that is made of layers, and is trained by backpropagation on minibatches."""
+
     uses_sample_weight = True
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
-        """New layers, from unrolled images of this shape to so many logits."""
+        """Make the layers that take flattened images of this shape to this many logits."""
         raise NotImplementedError
 
     def stack(self, shape: Shape, outputs: int) -> Stack:
         return Stack(self.layers(shape, outputs))
 
     def _step(self, examples: Examples, arrays: Arrays, m: Arrays, v: Arrays) -> Formula:
-        """The function that learns from one batch. m and v are the optimizer's running means."""
+        """Return the function that learns from one batch: forward, backward, then the update.
+
+        It changes `arrays`, which are the layers', and m and v, the optimizer's running means. Its
+        arguments are the images x, the targets y, the step's number t from 1, and the learning
+        rates. It returns the logits.
+        """
 
         def step(
             x: Array,
@@ -59,9 +66,11 @@ class Network(TrainingSettings, Learner):
             z = stack.forward(x)
             stack.backward(weighted(LOSSES[self.loss](z, y).derivative, row_weights) / len(x))
             for name, declared in stack.parameters.items():
-                w, g, decay = arrays[name], stack.gradient(name), 0.0
+                w, g = arrays[name], stack.gradient(name)
+                decay = 0.0
                 if declared.penalised:
-                    g, decay = g + self.l2 * w, self.weight_decay
+                    g = g + self.l2 * w
+                    decay = self.weight_decay
                 direction = OPTIMIZERS[self.optimizer](g, m[name], v[name], t)
                 descend(w, direction, bias_rate if declared.is_bias else rate, decay)
             for name, value in stack.running_state().items():
@@ -73,16 +82,16 @@ class Network(TrainingSettings, Learner):
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
         stack = self.stack(examples.shape, examples.outputs)
         arrays = _matrices(stack.first_values(stream(self.seed, "init")))
-        zeros = {name: np.zeros(each.shape, np.float32) for name, each in stack.parameters.items()}
+        zeros = {name: np.zeros(arrays[name].shape, np.float32) for name in stack.parameters}
         m, v = _matrices(zeros), _matrices(zeros)
-        trainee = Trainee(
+        network = TrainableNetwork(
             step=self._step(examples, arrays, m, v),
             parameters=[arrays[name] for name in stack.parameters],
             state=[*arrays.values(), *m.values(), *v.values()],
             weights=lambda: stack.to_weights(arrays),
             predictor=lambda weights: self.predictor(weights, examples.shape),
         )
-        return Training(self, trainee, examples, monitor).run()
+        return TrainingLoop(self, network, examples, monitor).run()
 
     def _preparation(self, shape: Shape) -> Formula | None:
         return (lambda images: warp(images, shape, deskew=True)) if self.deskew else None
@@ -93,8 +102,8 @@ class Network(TrainingSettings, Learner):
         return lambda x: self.stack(shape, outputs).bind(arrays).forward(x)
 
     def _outputs_of(self, weights: Weights, shape: Shape) -> int:
-        """The number of outputs with which the layers have these weights."""
-        shapes = [each.shape for each in weights]
+        """The number of logits of the network that these weights belong to."""
+        shapes = [layer.shape for layer in weights]
         for _, columns in reversed(shapes):
             if self.stack(shape, columns).weight_shapes() == shapes:
                 return columns
@@ -106,7 +115,7 @@ class Network(TrainingSettings, Learner):
     def named_weights(self) -> Arrays:
         shape = self.image_shape_
         stack = self.settings_.stack(shape, self.settings_._outputs_of(self.weights_, shape))
-        pairs, others = stack.layout()
+        pairs, others = stack.storage_order()
         matrices, rest = self.weights_[: len(pairs)], self.weights_[len(pairs) :]
         return numbered(matrices) | dict(zip(others, rest, strict=True))
 
@@ -117,21 +126,30 @@ class Network(TrainingSettings, Learner):
         return self.calibrate
 
     def idle_params(self) -> set[str]:
-        stopping = set() if self.early_stopping else {"validation_fraction", "patience"}
-        return {"checkpoint_every", *stopping, *([] if self.distorts else ["fade"])}
+        idle = {"checkpoint_every"}
+        if not self.early_stopping:
+            idle |= {"validation_fraction", "patience"}
+        if not self.distorts:
+            idle.add("fade")
+        return idle
 
     def exhibits(self) -> list[Exhibit]:
         return [*self.curves(), *super().exhibits()]
 
     def curves(self) -> list[Curves]:
-        starts = {"training": "", "early stopping": "validation_", "validation": "watched_"}
-        rows = {name: start for name, start in starts.items() if f"{start}loss" in self.history_}
-        return [
-            Curves(key, "epoch", {name: self.history_[start + key] for name, start in rows.items()})
-            for key in ("loss", "accuracy")
-        ]
+        """The learning curves of the loss and the accuracy, with a line for each set of rows."""
+        prefixes = {"training": "", "early stopping": "validation_", "validation": "watched_"}
+        curves = []
+        for score in ("loss", "accuracy"):
+            lines = {
+                title: self.history_[prefix + score]
+                for title, prefix in prefixes.items()
+                if prefix + score in self.history_
+            }
+            curves.append(Curves(score, "epoch", lines))
+        return curves
 
 
 def _matrices(arrays: Arrays) -> Arrays:
-    """Copies that compiled functions can read and change."""
+    """Copy the arrays into matrices that compiled functions can read and change."""
     return {name: matrix(values) for name, values in arrays.items()}

@@ -19,33 +19,36 @@ from digitlab.models.neural.parameters import Declaration
 
 
 class Stack:
-    """Takes newly made layers, and serves for one batch."""
+    """A list of newly made layers. It serves for one batch, because layers keep their inputs."""
 
     def __init__(self, layers: list[Layer]) -> None:
         self.layers = layers
         self.declarations: dict[str, Declaration] = {}
         self.owners: dict[str, tuple[Layer, str]] = {}  # each array's layer and attribute
-        self._all = list(with_sublayers(layers))
-        self._constants = [_plain_values(layer) for layer in self._all]  # as `__init__` left them
-        seen: Counter[str] = Counter()
-        for layer in self._all:
+        self._all_layers = list(with_sublayers(layers))
+        self._initial_values = [_plain_values(layer) for layer in self._all_layers]
+        layers_of_kind: Counter[str] = Counter()
+        for layer in self._all_layers:
             kind = type(layer).__name__
-            seen[kind] += 1
+            layers_of_kind[kind] += 1
             for attribute, value in vars(layer).items():
                 if isinstance(value, Declaration):
-                    name = f"{kind}{seen[kind]}.{attribute}"
+                    name = f"{kind}{layers_of_kind[kind]}.{attribute}"
                     self.declarations[name], self.owners[name] = value, (layer, attribute)
-        self.parameters = {name: each for name, each in self.declarations.items() if each.trained}
+        self.parameters = {
+            name: declared for name, declared in self.declarations.items() if declared.trained
+        }
 
     def first_values(self, random: np.random.Generator) -> dict[str, Array]:
-        return {name: each.first_values(random) for name, each in self.declarations.items()}
+        """Draw the starting values of all the declared arrays, by name."""
+        return {name: array.first_values(random) for name, array in self.declarations.items()}
 
     def bind(self, arrays: Mapping[str, Array], t: Array | None = None) -> Self:
-        """Give the layers their arrays. With the number t of a step, they are training."""
+        """Put the arrays in place of the layers' declarations. With a step number t, they train."""
         for name, (layer, attribute) in self.owners.items():
             setattr(layer, attribute, arrays[name])
         if t is not None:
-            for layer in self._all:
+            for layer in self._all_layers:
                 layer.training, layer.t = True, t
         return self
 
@@ -55,43 +58,41 @@ class Stack:
         return x
 
     def backward(self, d: Array) -> None:
+        """Backpropagate d, the loss's derivative by the logits. Each layer keeps its gradients."""
         for layer in reversed(self.layers):
             d = backward_through(layer, d)
         self.refuse_undeclared_arrays()
 
     def refuse_undeclared_arrays(self) -> None:
-        """An array that a layer means to learn must not be lost in silence."""
-        for layer, constants in zip(self._all, self._constants, strict=True):
-            now = _plain_values(layer)
-            for name in constants:
-                if now.get(name) is not constants[name]:
+        """Raise if a layer changes or trains an undeclared value, which would be silently lost."""
+        for layer, initial_values in zip(self._all_layers, self._initial_values, strict=True):
+            current_values = _plain_values(layer)
+            for name in initial_values:
+                if current_values.get(name) is not initial_values[name]:
                     raise DigitlabError(
                         f"{layer} changes self.{name}, which would not last to the next batch. "
                         "Declare it with running_state(...), or do not set it in __init__."
                     )
             if not isinstance(layer.gradients, Mapping):
                 raise DigitlabError(f"{layer}.gradients must be a dict, by the parameters' names.")
+            declared = [attribute for owner, attribute in self.owners.values() if owner is layer]
             for name in layer.gradients:
-                if (layer, name) not in self.owners.values():
-                    declared = [each for owner, each in self.owners.values() if owner is layer]
-                    lacking = [each for each in declared if each not in layer.gradients]
-                    advice = "Declare it with parameter(...)."
-                    if lacking and not hasattr(layer, name):
-                        advice = suggest(name, lacking)
+                if name not in declared:
                     raise DigitlabError(
                         f"{layer} has a gradient for self.{name}, which would not be trained. "
-                        + advice
+                        + _advice_on_undeclared(layer, name, declared)
                     )
 
     def gradient(self, name: str) -> Array:
-        """What `backward` found for this parameter."""
-        (layer, attribute), shape = self.owners[name], self.declarations[name].shape
+        """The gradient that `backward` computed for this parameter, checked for its shape."""
+        layer, attribute = self.owners[name]
+        shape = self.declarations[name].shape
         if attribute not in layer.gradients:
             raise DigitlabError(f'{layer}.backward must set self.gradients["{attribute}"].')
-        gradient = _an_array(
+        gradient = _require_array(
             layer.gradients[attribute], f'{layer}.gradients["{attribute}"] must be'
         )
-        if _as_matrix(gradient.shape) != shape:
+        if _matrix_shape_of(gradient.shape) != shape:
             raise DigitlabError(
                 f"{layer}.backward gives {attribute} a gradient of shape {gradient.shape}, "
                 f"and {attribute} has the shape {shape}."
@@ -99,17 +100,17 @@ class Stack:
         return gradient
 
     def place_of(self, name: str) -> int:
-        """Which of `layers` holds this array, itself or in a sublayer."""
+        """The position in `layers` of the layer that holds this array, or whose sublayer does."""
         owner, _ = self.owners[name]
         return next(n for n, layer in enumerate(self.layers) if owner in with_sublayers([layer]))
 
     def running_state(self) -> dict[str, Array]:
-        """As the layers have left it."""
+        """The arrays that are not trained, such as batch norm's means, as `forward` left them."""
         untrained = [name for name in self.declarations if name not in self.parameters]
         return {name: getattr(*self.owners[name]) for name in untrained}
 
-    def layout(self) -> tuple[list[tuple[str, str]], list[str]]:
-        """The names of each matrix of weights and its biases, and those of all other arrays."""
+    def storage_order(self) -> tuple[list[tuple[str, str]], list[str]]:
+        """The arrays' names in the order of `weights_`: (weights, biases) pairs, and the others."""
         pairs, names = [], list(self.declarations)
         for first, second in pairwise(names):
             W, b = self.declarations[first], self.declarations[second]
@@ -118,45 +119,59 @@ class Stack:
         return pairs, [name for name in names if not any(name in pair for pair in pairs)]
 
     def to_weights(self, arrays: Mapping[str, Array]) -> list[Array]:
-        """A copy in the form of `weights_`: each matrix under its biases, then the other arrays."""
-        pairs, others = self.layout()
+        """Copy the arrays into the form of `weights_`.
+
+        That is a matrix for each pair, with the biases in row 0, and then the other arrays.
+        """
+        pairs, others = self.storage_order()
         matrices = [np.vstack([np.array(arrays[b]), np.array(arrays[W])]) for W, b in pairs]
         return [*matrices, *(np.array(arrays[name]) for name in others)]
 
     def from_weights(self, weights: list[Array]) -> dict[str, Array]:
-        """The way back from `to_weights`."""
-        pairs, others = self.layout()
+        """Split `weights_` into the arrays by name. It is the inverse of `to_weights`."""
+        pairs, others = self.storage_order()
         arrays = dict(zip(others, weights[len(pairs) :], strict=True))
         for (W, b), matrix in zip(pairs, weights[: len(pairs)], strict=True):
             arrays[W], arrays[b] = matrix[1:], matrix[:1]
         return arrays
 
     def weight_shapes(self) -> list[Shape]:
-        """Those of the arrays that `to_weights` gives."""
-        pairs, others = self.layout()
-        shapes = {name: each.shape for name, each in self.declarations.items()}
+        """The shapes of the arrays that `to_weights` returns."""
+        pairs, others = self.storage_order()
+        shapes = {name: declared.shape for name, declared in self.declarations.items()}
         matrices = [(1 + shapes[W][0], shapes[W][1]) for W, _ in pairs]
         return [*matrices, *(shapes[name] for name in others)]
 
 
+def _advice_on_undeclared(layer: Layer, name: str, declared: list[str]) -> str:
+    """What to do about a gradient for an undeclared name, which may be a misspelling."""
+    without_gradient = [attribute for attribute in declared if attribute not in layer.gradients]
+    if without_gradient and not hasattr(layer, name):
+        return suggest(name, without_gradient)
+    return "Declare it with parameter(...)."
+
+
 def forward_through(layer: Layer, x: Array) -> Array:
-    return _an_array(layer.forward(x), f"{layer}.forward must return the layer's output, as")
+    """Call the layer's `forward`, and check that it returns an array."""
+    return _require_array(layer.forward(x), f"{layer}.forward must return the layer's output, as")
 
 
 def backward_through(layer: Layer, d: Array) -> Array:
-    demand = f"{layer}.backward must return the loss's derivative by the layer's input, as"
-    return _an_array(layer.backward(d), demand)
+    """Call the layer's `backward`, and check that it returns an array."""
+    requirement = f"{layer}.backward must return the loss's derivative by the layer's input, as"
+    return _require_array(layer.backward(d), requirement)
 
 
-def _an_array(value: Array, demand: str) -> Array:
+def _require_array(value: Array, requirement: str) -> Array:
+    """Return the value if it is an array. Otherwise raise, beginning with `requirement`."""
     if not hasattr(value, "shape"):
-        found = "None" if value is None else f"a {type(value).__name__}"
-        raise DigitlabError(f"{demand} an array, not {found}.")
+        what = "None" if value is None else f"a {type(value).__name__}"
+        raise DigitlabError(f"{requirement} an array, not {what}.")
     return value
 
 
 def with_sublayers(layers: Iterable[object]) -> Iterator[Layer]:
-    """Each layer, and after it those that it holds as attributes or in lists."""
+    """Yield each layer, and after it the layers that it holds as attributes or in lists."""
     for layer in layers:
         if isinstance(layer, Layer):
             yield layer
@@ -166,16 +181,16 @@ def with_sublayers(layers: Iterable[object]) -> Iterator[Layer]:
 
 
 def _plain_values(layer: Layer) -> dict[str, object]:
-    """The numbers and NumPy arrays among a layer's attributes, and in those that are dicts."""
+    """The numbers and NumPy arrays among a layer's attributes and in its dicts, by name."""
     values = dict(vars(layer))
     for name, value in vars(layer).items():
         if isinstance(value, dict):
-            values |= {f"{name}[{key!r}]": each for key, each in value.items()}
+            values |= {f"{name}[{key!r}]": item for key, item in value.items()}
     return {
-        name: each for name, each in values.items() if isinstance(each, np.ndarray | int | float)
+        name: value for name, value in values.items() if isinstance(value, np.ndarray | int | float)
     }
 
 
-def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A sum over the rows has one axis, and stands for one row."""
+def _matrix_shape_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape with two axes. An array of one axis, such as a sum over rows, counts as one row."""
     return (1,) * (2 - len(shape)) + shape

@@ -27,13 +27,14 @@ FIRST, SECOND, OUT = range(3)  # a convolution's views
 def build_convolution(
     part: ConvolutionPart, plan: ConvolutionPlan, strides: tuple[int, ...]
 ) -> Source:
+    """The code of a convolution or of one of its gradients, as `part` says."""
     writer = (_DirectWriter if plan.direct else _WinogradWriter)(plan, strides)
     getattr(writer, part)()
     return writer.code.finished()
 
 
 def build_filters(part: ConvolutionPart, plan: ConvolutionPlan, strides: tuple[int, ...]) -> Source:
-    """G g G' for each filter and channel: from W, or for the input's gradient from W.T."""
+    """The code that transforms each filter g to G g G'. For the input's gradient it reads W.T."""
     writer = _WinogradWriter(plan, strides)
     if part == "forward":
         writer.filters(plan.channels, plan.filters, tap_stride=plan.channels * strides[0])
@@ -43,6 +44,8 @@ def build_filters(part: ConvolutionPart, plan: ConvolutionPlan, strides: tuple[i
 
 
 class _ConvolutionWriter:
+    """A subclass has a method for each part of a convolution, which writes that part's code."""
+
     def __init__(self, plan: ConvolutionPlan, strides: tuple[int, ...]) -> None:
         self.plan, self.strides = plan, strides
         self.code, given, self.starts = begin_image_kernel(len(strides))
@@ -50,7 +53,7 @@ class _ConvolutionWriter:
 
 
 class _DirectWriter(_ConvolutionWriter):
-    """The plain sums, for images of one channel that each lie in one row."""
+    """Convolves by plain sums, for images of one channel that each lie in one row."""
 
     def forward(self) -> None:
         plan, code, (_, W, z) = self.plan, self.code, self.starts
@@ -87,7 +90,10 @@ class _DirectWriter(_ConvolutionWriter):
 
     @contextmanager
     def _padded_images(self) -> Iterator[tuple[Value, Address]]:
-        """Loop over the images, and copy each amid blank margins. Yield its number and pixels."""
+        """Loop over the images, and copy each to the scratch memory with blank margins.
+
+        Yield the image's number, and a function from (y, x) to the address of a padded pixel.
+        """
         plan, code, (height, width) = self.plan, self.code, self.plan.shape
         line = FLOAT_SIZE * (plan.places[1] + plan.kernel - 1)
 
@@ -104,6 +110,8 @@ class _DirectWriter(_ConvolutionWriter):
 
 
 class _WinogradWriter(_ConvolutionWriter):
+    """Convolves by Winograd's method: transform the tiles, multiply, and transform back."""
+
     def __init__(self, plan: ConvolutionPlan, strides: tuple[int, ...]) -> None:
         super().__init__(plan, strides)
         self.vector = ir.VectorType(FLOAT, 16 if native.has_avx512() else 8)
@@ -117,7 +125,7 @@ class _WinogradWriter(_ConvolutionWriter):
             self._transform(transposed(self.A), points, pixels)
 
     def input_gradient(self) -> None:
-        """`forward` run backwards. Tiles of the input overlap, so their gradients add up."""
+        """The steps of `forward` in reverse. The input's tiles overlap, so gradients add up."""
         plan, code = self.plan, self.code
         self._to_points(FIRST, self.A, plan.filters, of_input=False)
         self._multiply_by_filters(plan.filters, plan.channels)
@@ -160,12 +168,12 @@ class _WinogradWriter(_ConvolutionWriter):
     def _to_points(
         self, view: int, T: list[Array], columns: int, of_input: bool, slot: int = 1
     ) -> None:
-        """Transform the tiles of a view's images into the slots from this one on."""
+        """Transform the tiles of a view's images by T, into the slots from `slot` on."""
         with self._each_tile(view, columns, slot, of_input) as (pixels, points):
             self._transform(T, pixels, points)
 
     def _multiply_by_filters(self, depth: int, columns: int) -> None:
-        """Each point's tiles times its filters. The result takes the slot before, which is free."""
+        """Multiply each point's tiles by its filters, into the slot before, which is free."""
         plan, code = self.plan, self.code
         with code.upto(plan.span**2) as point:
             tiles = self._slot(1, point)
@@ -213,7 +221,7 @@ class _WinogradWriter(_ConvolutionWriter):
     def _transform(
         self, T: list[Array], source: Address, out: Address, adding: bool = False
     ) -> None:
-        """out = T source T', for a vector of channels: first down the columns, then across."""
+        """Write out = T source T' for a vector of channels: down the columns, then across."""
         code, before, after = self.code, T[0].shape[1], len(T[-1])
         with code.goto_entry_block():
             between = code.address_of(code.alloca(self.vector, before * after))
@@ -231,12 +239,16 @@ class _WinogradWriter(_ConvolutionWriter):
                 code.write(address, value)
 
     def _times(self, factors: list[Array], values: list[Value]) -> list[Value]:
+        """Multiply a column of vectors by a known matrix, which is given as factors."""
         for factor in factors:
             values = [self._dot(row, values) for row in factor.tolist()]
         return values
 
     def _dot(self, weights: list[float], values: list[Value]) -> Value:
-        """Weights of 0 are left out. One of 1 goes first, where it needs no multiplication."""
+        """The sum of the values times known weights.
+
+        Weights of 0 are left out. A weight of 1 goes first, where it needs no multiplication.
+        """
         code, total = self.code, None
         terms = sorted(zip(weights, values, strict=True), key=lambda term: term[0] != 1)
         for weight, value in terms:
@@ -246,10 +258,11 @@ class _WinogradWriter(_ConvolutionWriter):
         return total or self.vector(None)
 
     def _square(self, start: Value, side: int, stride: int) -> Address:
-        """The cells of a square that are `stride` apart, in reading order."""
+        """A function from (i, j) to the address of that cell, in a square stored row by row."""
         return lambda i, j: self.code.offset(start, (i, side * stride), (j, stride))
 
     def _slot(self, first: int, point: Value) -> Value:
+        """The address of a point's matrix, where point 0 has the slot `first`."""
         size = self.plan.point_size
         return self.code.offset(self.scratch, (first, size), (point, size))
 

@@ -15,6 +15,7 @@ from digitlab.models.kernels.program_layout import BLOCK_ROWS, TILE_ROWS, LoopRe
 
 
 def build_loop_blocks() -> Source:
+    """The kernel of every fused loop. Its record says which product and instructions to call."""
     code, given, loop = begin_kernel(LoopRecord)
     product, has_listed_rows = loop.product, loop.row_count != 0
     row_count = code.variable(loop.rows * given.images)

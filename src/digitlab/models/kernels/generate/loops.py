@@ -1,4 +1,7 @@
-"""The machine code of a fused loop's instructions, for some rows of one panel."""
+"""The machine code of a fused loop's instructions, for one block: some rows of one panel.
+
+`loop_blocks.py` calls it for each block. `schedule/instructions.py` defines the instructions.
+"""
 
 from typing import NamedTuple
 
@@ -26,20 +29,24 @@ from digitlab.models.kernels.trace.nodes import Corner
 
 
 class LoopArguments(NamedTuple):
-    """What the runner calls the code with."""
+    """What the code of a loop's instructions is called with, for one block."""
 
     operands: Value  # the address of the view records, after which come the constants
     group: Value
     thread: Value
     product: Value  # the address of this block of the product, whose rows are a panel wide
-    top: Value
+    top: Value  # the block's first row
     rows: Value
     panel: Value
     width: Value  # the panel's columns, in whole vectors
 
 
 def build_loop(body: tuple[Instruction, ...], views: int, listed_rows: bool, width: int) -> Source:
-    """With `listed_rows`, the last view's entries name the rows. A `width` of 0 serves for any."""
+    """The code of the instructions `body`, which load from and store to this many views.
+
+    With `listed_rows`, the last view's entries name the rows to visit. `width` is the panel's
+    columns, or 0 for code that serves any width.
+    """
     code = Builder.of_function(len(LoopArguments._fields))
     given = LoopArguments(*code.arguments)
     records = [code.read_view(given.operands, n, given.group, given.thread) for n in range(views)]
@@ -104,20 +111,22 @@ class _BodyWriter:
                 return code.write(self._cell(view, corner), self.values[value].value)
 
     def _number(self, address: Value, offset: int = 0) -> Value:
-        """It is read before the loop, so LLVM can compute there whatever depends on it alone."""
+        """A single float in every lane. It is read before the loop, so that LLVM can hoist it."""
         with self.code.goto_entry_block():
             return self.code.splat(self.code.read(self.code.at(address, offset), FLOAT))
 
     def _row_start(self, view: int, corner: Corner | None = None) -> Value:
+        """The address in this view of the current row, or of a corner of the current square."""
         row = self._pixel_of(corner) if corner else self.row
         return self.code.at(self.views[view].address, row, self.views[view].row_stride)
 
     def _cell(self, view: int, corner: Corner | None = None) -> Value:
+        """The address in this view of the current vector."""
         steps = (self.given.panel, self.views[view].panel_stride), (self.column, FLOAT_SIZE)
         return self.code.offset(self._row_start(view, corner), *steps)
 
     def _pixel_of(self, corner: Corner) -> Value:
-        """The number of this corner's pixel, in the square whose number is the current row."""
+        """The row of this corner's pixel, in the 2x2 square whose number is the current row."""
         code, square, (height, width, position) = self.code, self.row, corner
         lines_above = code.udiv(square, WORD(width // 2))  # of squares, in all the images so far
         images_before = code.udiv(square, WORD(height // 2 * (width // 2)))
@@ -129,7 +138,10 @@ class _BodyWriter:
         )
 
     def _neighbour(self, view: int, places: Vector, last: int, side: int) -> Value:
-        """Both of a pair are read as one word. LLVM then merges the reads for the two sides."""
+        """For each lane, load the cell `side` columns after that lane's place in the row.
+
+        Both neighbours are read as one word, so LLVM can merge the reads for the two sides.
+        """
         code, start = self.code, self._row_start(view)
         inside = minimum(where(places > 0, places, 0), last)  # NaN becomes 0
         columns, pairs = code.fptosi(inside.value, INTS), WORDS(None)

@@ -1,7 +1,7 @@
-"""From LLVM's language to machine code, through a cache that every checkout shares.
+"""Turning LLVM's language into machine code that can be called, through a cache on disk.
 
-The learners' source is no part of a kernel's name in the cache, so an edit to them compiles only
-the loops that it changed.
+A kernel's name in the cache depends on what it computes and not on the learners' source. So all
+checkouts share the cache, and an edit to a learner compiles only the loops that it changed.
 """
 
 import ctypes
@@ -23,12 +23,17 @@ _addresses: dict[tuple[Any, ...], int] = {}
 
 
 def address_of(build: Build, *recipe: Any) -> int:
-    """The address of the machine code for `build(*recipe)`. The recipe's repr must identify it."""
+    """The address of the machine code for `build(*recipe)`, which is compiled if it is new.
+
+    The recipe's repr goes into the code's name in the cache, so it must tell recipes apart.
+    """
     with _compiling:
-        if (address := _addresses.get((build, recipe))) is None:
+        address = _addresses.get((build, recipe))
+        if address is None:
             name = digest(_environment(), build.__module__, build.__name__, repr(recipe))
             file = cache_folder("kernels") / name
-            if (machine_code := recall(file)) is None:
+            machine_code = recall(file)
+            if machine_code is None:
                 machine_code = _compile(build(*recipe), name)
                 if source_digest("models/kernels") == _COMPILER_AT_IMPORT:  # not edited meanwhile
                     keep(file, machine_code)
@@ -38,7 +43,10 @@ def address_of(build: Build, *recipe: Any) -> int:
 
 @cache
 def function(arguments: int, build: Build, *recipe: Any) -> Callable[..., Any]:
-    """That code, for Python to call with so many whole numbers. It runs without the GIL."""
+    """The code for `build(*recipe)` as a Python function of this many integers.
+
+    It runs without the GIL.
+    """
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(address_of(build, *recipe))
 
 
@@ -57,7 +65,10 @@ def _llvm() -> Any:
 
 @cache
 def _cpu() -> tuple[str, str]:
-    """The CPU's name and features. numba's variables can stand in for them."""
+    """The name and the features of the CPU to compile for.
+
+    The environment variables NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can name another than this one.
+    """
     name = os.environ.get("NUMBA_CPU_NAME") or _llvm().get_host_cpu_name()
     return name, os.environ.get("NUMBA_CPU_FEATURES", _llvm().get_host_cpu_features().flatten())
 
@@ -83,7 +94,7 @@ def _engine() -> Any:
 
 
 def _compile(source: Source, name: str) -> bytes:
-    """An object file, in which only the entry function can be seen, under this name."""
+    """Optimise the source, and return an object file that exports its entry under this name."""
     llvm, machine = _llvm(), _target_machine()
     module = llvm.parse_assembly(source.text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -99,6 +110,7 @@ def _compile(source: Source, name: str) -> bytes:
 
 
 def _load(machine_code: bytes, name: str) -> int:
+    """Load an object file into this process, and return the address of its function."""
     _engine().add_object_file(_llvm().ObjectFileRef.from_data(machine_code))
     _engine().finalize_object()
     return _engine().get_function_address(name)

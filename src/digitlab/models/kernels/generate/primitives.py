@@ -27,7 +27,7 @@ _ERF_TAIL = [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.06140542
 
 
 def maximum(x: Vector, y: Operand) -> Vector:
-    """A NaN on either side is kept, as in NumPy."""
+    """The larger of x and y in each lane, or NaN if either is NaN, as in NumPy."""
     y = x.like(y)
     return where(y != y, y, where(y > x, y, x))
 
@@ -62,7 +62,7 @@ def exp(x: Vector) -> Vector:
 
 
 def expm1(x: Vector) -> Vector:
-    """The series leaves out its 1, so that a small x keeps its digits."""
+    """e^x - 1. The series leaves out its 1, so that a small x keeps its digits."""
     half, r = _reduce_exponent(x)
     return 2 * half.times_plus(r * polynomial(r, _EXP_SERIES[1:9]), half - 0.5)
 
@@ -79,7 +79,7 @@ def _log_near_one(excess: Vector, terms: int) -> Vector:
 
 
 def _with_ends_of_log(x: Vector, logarithm: Vector) -> Vector:
-    """Mend a logarithm that holds only where x is positive and finite."""
+    """Correct a logarithm of x where x is 0, negative, infinite or NaN."""
     return where(x > 0, where(x < math.inf, logarithm, x), where(x == 0, -math.inf, math.nan))
 
 
@@ -89,7 +89,8 @@ def log(x: Vector) -> Vector:
 
 
 def log1p(x: Vector) -> Vector:
-    m, n = split_exponent(whole := 1 + x)
+    whole = 1 + x
+    m, n = split_exponent(whole)
     excess = where(n == 0, x, m - 1)  # a small x has more digits than 1 + x kept
     return _with_ends_of_log(whole, n.times_plus(LN2, _log_near_one(excess, terms=5)))
 
@@ -109,14 +110,14 @@ def power(x: Vector, y: Vector) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
-    """Taylor's series near 0, and formula 7.1.26 of Abramowitz and Stegun elsewhere."""
+    """The error function: Taylor's series near 0, and Abramowitz and Stegun's 7.1.26 beyond."""
     near = x * polynomial(x * x, _ERF_SERIES)
     tail = polynomial(1 / abs(x).times_plus(0.3275911, 1), _ERF_TAIL) * exp(-(x * x))
     return where(abs(x) < 0.5, near, where(x > 0, 1 - tail, tail - 1))
 
 
 def scramble(fixed: Vector, t: Vector) -> Vector:
-    """The hash in `vocabulary.uniform`."""
+    """Hash fixed random floats with the step number t to new ones, as `vocabulary.uniform` does."""
     code = fixed.code
     step = code.mul(code.bitcast(t.value, INTS), INTS(0x61C88647))
     bits = code.add(code.bitcast(fixed.value, INTS), step)

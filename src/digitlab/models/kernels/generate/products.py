@@ -31,7 +31,7 @@ _MOST_TILE_ROWS = 12
 
 
 class ProductArguments(NamedTuple):
-    """What the runner calls the code with, for out = left @ right in some rows of one panel."""
+    """What a product's code is called with, for out = left @ right in one block."""
 
     left: Value  # if it is sparse, its entries
     left_row_stride: Value

@@ -10,8 +10,10 @@ from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Shape
 
 
 def build_reshape(joins: bool, shape: Shape, strides: tuple[int, int]) -> Source:
+    """Copy each image's rows into one row if `joins`, and otherwise cut that row into rows."""
     code, given, starts = begin_image_kernel(views=2)
-    (rows, columns), tall, flat = shape, 0 if joins else 1, 1 if joins else 0
+    rows, columns = shape
+    tall, flat = (0, 1) if joins else (1, 0)  # which view has an image as many rows, and as one
     with code.upto(given.images) as image, code.upto(rows) as i:
         row = code.at(starts[tall], code.at(i, image, rows), strides[tall])
         part = code.offset(starts[flat], (image, strides[flat]), (i, FLOAT_SIZE * columns))
@@ -21,6 +23,7 @@ def build_reshape(joins: bool, shape: Shape, strides: tuple[int, int]) -> Source
 
 
 def build_image_sums(shape: Shape, strides: tuple[int, int]) -> Source:
+    """Add up each image's rows into one row."""
     code, given, (source, out) = begin_image_kernel(views=2)
     rows, columns = shape
     with code.upto(given.images) as image, code.loop(0, columns, LANES) as column:

@@ -15,6 +15,7 @@ _PARTIAL_SUMS = 4
 
 
 def build_row_reduction(op: Reduction) -> Source:
+    """Reduce each of this thread's rows to one number."""
     code, given, (rows, columns, source, out) = begin_kernel(MatrixRecord)
     with code.loop(*given.my_range(rows)) as i:
         row = source.address + i * source.row_stride

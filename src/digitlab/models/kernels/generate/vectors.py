@@ -13,6 +13,8 @@ Operand = Any  # a Vector, or a Python number
 
 
 def _arithmetic(instruction: str, swapped: bool = False) -> Callable[..., "Vector"]:
+    """A method that writes this instruction of LLVM's, for the vector and another operand."""
+
     def method(self: "Vector", other: Operand) -> "Vector":
         values = self.value, self.like(other).value
         return self.like(getattr(self.code, instruction)(*(values[::-1] if swapped else values)))
@@ -21,6 +23,8 @@ def _arithmetic(instruction: str, swapped: bool = False) -> Callable[..., "Vecto
 
 
 def _comparison(sign: str) -> Callable[..., "Vector"]:
+    """A method that compares the vector with another operand, and gives 1 or 0 in each lane."""
+
     def method(self: "Vector", other: Operand) -> "Vector":
         # Every comparison with NaN is false, except !=.
         compare = self.code.fcmp_unordered if sign == "!=" else self.code.fcmp_ordered
@@ -31,6 +35,8 @@ def _comparison(sign: str) -> Callable[..., "Vector"]:
 
 
 class Vector:
+    """A vector of floats that is known only when the generated code runs."""
+
     def __init__(self, code: Builder, value: Value) -> None:
         self.code, self.value = code, value
 
@@ -48,14 +54,14 @@ class Vector:
         return self.intrinsic("fabs")
 
     def like(self, other: Operand) -> "Vector":
-        """A Python number or one of LLVM's values, as a vector in the same function."""
+        """Wrap a Python number or a value of LLVM's as a vector of the same function."""
         if isinstance(other, Vector):
             return other
         is_number = isinstance(other, int | float)
         return Vector(self.code, self.value.type(float(other)) if is_number else other)
 
     def intrinsic(self, name: str, *others: Operand) -> "Vector":
-        """One of LLVM's own operations, such as sqrt. Only exact ones are the same on all CPUs."""
+        """Apply one of LLVM's operations, such as sqrt. Only exact ones agree on all CPUs."""
         values = [self.like(each).value for each in (self, *others)]
         return self.like(self.code.on_floats(name, *values))
 
@@ -64,22 +70,23 @@ class Vector:
         return self.intrinsic("fmuladd", factor, term)
 
     def widened(self) -> "Vector":
-        """As float64."""
+        """The vector converted to float64."""
         return self.like(self.code.fpext(self.value, DOUBLES))
 
     def narrowed(self) -> "Vector":
-        """As float32."""
+        """The vector converted to float32."""
         return self.like(self.code.fptrunc(self.value, FLOATS))
 
 
 def where(test: Vector, yes: Operand, no: Operand) -> Vector:
+    """In each lane, `yes` if `test` is not 0 and otherwise `no`, as np.where does."""
     code = test.code
     truth = code.fcmp_unordered("!=", test.value, test.like(0).value)
     return test.like(code.select(truth, test.like(yes).value, test.like(no).value))
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    """By Horner's rule. The constant term comes first."""
+    """Evaluate a polynomial by Horner's rule. Its constant term is the first coefficient."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.times_plus(x, coefficient)

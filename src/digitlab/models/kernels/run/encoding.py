@@ -38,11 +38,12 @@ from digitlab.models.kernels.schedule.kernels import Chain, FusedLoop, Kernel
 
 
 def encode(scheduled: list[Kernel], inputs: Sequence[int], results: Sequence[int]) -> bytes:
-    """`inputs` and `results` are the addresses of their feed records."""
+    """The table for these kernels. `inputs` and `results` are the addresses of feed records."""
     return b"".join(_kernel(kernel, inputs, results) for kernel in scheduled)
 
 
 def _kernel(kernel: Kernel, inputs: Sequence[int], results: Sequence[int]) -> bytes:
+    """One kernel's entry in the table."""
     record: Any
     match kernel:
         case FusedLoop():
@@ -87,7 +88,9 @@ def _chain(chain: Chain) -> bytes:
 
 
 def _loop(loop: FusedLoop, chain: Chain | None = None) -> bytes:
-    (rows, columns), views, row_count = loop.shape, loop.operands, 0
+    """The entry of a fused loop, which stands alone or is a member of this chain."""
+    rows, columns = loop.shape
+    views, row_count = loop.operands, 0
     if loop.only_rows:
         views, row_count = [*views, loop.only_rows.entries], _view(loop.only_rows.counts).address
     last_width = round_up((columns - 1) % PANEL + 1, LANES)
@@ -109,6 +112,7 @@ def _loop(loop: FusedLoop, chain: Chain | None = None) -> bytes:
 
 
 def _product(factors: kernels.Factors, widths: tuple[int, int]) -> layout.ProductRecord:
+    """The record of a loop's product. `widths` are those of a whole panel and of the last one."""
     sparse = isinstance(factors.left, SparseView)
     code, last_code = (address_of(build_product, sparse, factors.right_is_bytes, n) for n in widths)
     counts, column_stride = ViewRecord(), FLOAT_SIZE
@@ -145,15 +149,17 @@ def _image_kernel(kernel: Kernel, chain: Chain | None = None) -> bytes:
                 rows[1] = 0  # all images have the same filters
         case _:
             raise NotImplementedError(f"there is no encoding for {kernel}")
-    operands = [packed(_view(*each)) for each in zip(kernel.views, rows, strict=True)]
+    operands = [packed(_view(view, count)) for view, count in zip(kernel.views, rows, strict=True)]
     return _entry(code, *operands)
 
 
 def _rows_per_group(view: BufferView, chain: Chain | None) -> int:
+    """How many of the view's rows belong to one group of the chain's images, or 0 without one."""
     return view.shape[0] // chain.images * chain.group if chain else 0
 
 
 def _view(view: BufferView, rows_per_group: int = 0) -> ViewRecord:
+    """The record of a view. In a chain, each group of images has `rows_per_group` of its rows."""
     buffer = view.buffer
     return ViewRecord(
         address=buffer.address + view.offset,

@@ -21,13 +21,15 @@ _MOST_TEMPLATES = 256
 
 
 class Template(NamedTuple):
+    """A program's table before the addresses of its data are known, and what it needs to run."""
+
     table: Array  # of words, among which the negative ones are placeholders
     buffers_size: int
     work: float  # the multiply-adds of one step, roughly
     thread_choice: ThreadChoice
 
     def linked(self, buffers: int, feeds: int, matrices: Sequence[int]) -> Array:
-        """A copy of the table, for data at these addresses."""
+        """A copy of the table, with these addresses in place of its placeholders."""
         table, starts = self.table.copy(), np.array([buffers, feeds, *matrices])
         is_placeholder = table < 0
         regions, offsets = np.divmod(table[is_placeholder], 1 << OFFSET_BITS)
@@ -39,8 +41,13 @@ _templates: dict[object, Template] = {}
 
 
 def template_for(graph: Graph, inputs: int, threads: int) -> Template:
+    """The template for this graph, which is made unless one of its structure is remembered.
+
+    `threads` is the most that may run it, since some buffers have a copy for each.
+    """
     key = graph.structure, inputs, threads
-    if (template := _templates.get(key)) is None:
+    template = _templates.get(key)
+    if template is None:
         kernels = schedule(graph)
         buffers_size = allocate(kernels, threads)
         count = inputs + len(graph.results)

@@ -36,7 +36,10 @@ _POINTER_OFFSET = object.__basicsize__
 
 
 class Program:
-    """`feed` it arrays, and then `run` it. It serves one caller at a time."""
+    """A compiled formula, with its own working memory. It serves one caller at a time.
+
+    First `feed` it the arrays to read and to fill, and then `run` some of its steps.
+    """
 
     def __init__(self, formula: Callable[..., Any], signature: Signature) -> None:
         self.graph = graph = trace(formula, signature)  # it also keeps the matrices alive
@@ -66,10 +69,10 @@ class Program:
         self.run = partial(runner, *map(ctypes.c_int64, fixed))
 
     def feed(self, inputs: list[Pixels], results: list[Array]) -> None:
-        """Say what the next run reads and fills. The caller keeps these arrays alive till then."""
+        """Set the arrays that the next runs read and fill. The caller must keep them alive."""
         words: list[float] = []
         for matrix, rows, full, threshold in inputs:
-            if threshold > NO_THRESHOLD and matrix.itemsize == 1:  # spare the division
+            if threshold > NO_THRESHOLD and matrix.itemsize == 1:  # compare the bytes, undivided
                 full, threshold = 1, _highest_blank_level(full, threshold)
             values, chosen = id(matrix) + _POINTER_OFFSET, id(rows) + _POINTER_OFFSET
             size = matrix.itemsize
@@ -80,8 +83,11 @@ class Program:
 
 
 def _scratch_size(graph: Graph, signature: Signature) -> int:
-    """A thread's working memory holds a block of a product, a row of an input, or some tiles."""
-    floats = [BLOCK_ROWS * PANEL, *(each.columns + PANEL for each in signature.inputs)]
+    """The bytes of a thread's working memory.
+
+    It must hold a block of a product, a row of any input, or the tiles of any convolution.
+    """
+    floats = [BLOCK_ROWS * PANEL, *(spec.columns + PANEL for spec in signature.inputs)]
     tiles = [node.plan.scratch_size for node in graph.nodes if isinstance(node, ConvolutionNode)]
     return round_up(max([FLOAT_SIZE * max(floats), *tiles]), CACHE_LINE) + THREAD_GAP
 

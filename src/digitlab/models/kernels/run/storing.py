@@ -23,6 +23,7 @@ _ROWS_AT_ONCE = 8 * PANEL
 
 
 def matrix(values: Any) -> Any:
+    """Copy the values into a matrix that compiled code can use."""
     if ACTIVE.get():  # within a formula, each step makes it anew
         array = as_traced(values)
         return Temporary(array.read(), matrix_shape(array.shape), FLOAT)
@@ -31,8 +32,12 @@ def matrix(values: Any) -> Any:
 
 
 def design(pixels: Pixels) -> Any:
-    """It is stored both ways, so that both of its products read it in order. Bytes stay bytes."""
-    pixels, binary = as_pixels(pixels), pixels.threshold > NO_THRESHOLD
+    """Store the design matrix and its transpose, so that products with either read it in order.
+
+    Bytes stay bytes, and the product is divided by their full value afterwards.
+    """
+    pixels = as_pixels(pixels)
+    binary = pixels.threshold > NO_THRESHOLD
     dtype, one = (np.uint8, 1.0) if binary else (pixels.matrix.dtype, pixels.full)
     count, columns = len(pixels.rows), 1 + pixels.matrix.shape[1]
     by_row, by_column = Panels(count, columns, dtype), Panels(columns, count, dtype)
@@ -47,6 +52,7 @@ def design(pixels: Pixels) -> Any:
 
 
 def orthonormal(vectors: Array) -> Array:
+    """Gram-Schmidt in float64. The generated code wants the vectors as columns, with padding."""
     count, length = vectors.shape
     columns, scratch = np.zeros((length, count + LANES)), np.empty(count + LANES)
     columns[:, :count] = vectors.T

@@ -19,10 +19,10 @@ from digitlab.core.machine import threads as free_threads
 from digitlab.models.kernels.program_layout import SIGNALS_SIZE, STOP
 
 # Work is counted in multiply-adds.
-WORTH_WAKING = 4e6  # what a thread must get in all, to repay waking it
-WORTH_WAITING = 4e5  # and in each step, to repay its waiting for the others
-LARGE_STEP = 4e8  # with so much for each thread in a step, their waiting never matters
-LONG_WORK = 4e9  # about a tenth of a second, and under one even for costly operations
+WORTH_WAKING = 4e6  # the least work for a thread that repays waking it
+WORTH_WAITING = 4e5  # the least work for a thread in each step that repays its waiting
+LARGE_STEP = 4e8  # with this much for each thread in a step, waiting never matters
+LONG_WORK = 4e9  # Ctrl-C may wait for this much: about 0.1 s, and under 1 s at the worst
 _POLL_SECONDS = 0.1
 _NEVER_RAISED = np.zeros(SIGNALS_SIZE, np.uint8)
 NO_SIGNALS = _NEVER_RAISED.ctypes.data  # for short work on a single thread
@@ -32,15 +32,16 @@ _pools = threading.local()
 
 
 def thread_count(work: float, most: int, work_per_step: float = math.inf) -> int:
+    """How many threads to use for this much work, up to `most` and to the cores that are free."""
     wanted = int(min(most, work / WORTH_WAKING, work_per_step / WORTH_WAITING))
     return 1 if wanted < 2 else min(wanted, free_threads())
 
 
 @contextmanager
 def cancelled_by(event: threading.Event) -> Iterator[None]:
-    """Once the event is set, this thread's compiled formulas raise CancelledError.
+    """Within this block, compiled formulas raise CancelledError once the event is set.
 
-    Only the main thread gets Ctrl-C, so this is how it passes that on to fits on other threads.
+    Only the main thread gets Ctrl-C, so this is how it stops fits that run on other threads.
     """
     token = _cancelled.set(event)
     try:
@@ -49,17 +50,20 @@ def cancelled_by(event: threading.Event) -> Iterator[None]:
         _cancelled.reset(token)
 
 
-def run_on_threads(count: int, work: float, share: Callable[[int, int, int], object]) -> None:
-    """Call `share(thread, count, the signals' address)` on `count` threads at once."""
+def run_on_threads(count: int, work: float, run_part: Callable[[int, int, int], object]) -> None:
+    """Call `run_part(thread, count, address of the signals)` on `count` threads, and wait.
+
+    `work` is the total in multiply-adds. If it is short, the caller is one of those threads.
+    """
     _raise_if_cancelled()
     caller_takes_part = work < LONG_WORK * count
     if count == 1 and caller_takes_part:
-        share(0, 1, NO_SIGNALS)
+        run_part(0, 1, NO_SIGNALS)
         return
     signals = np.zeros(SIGNALS_SIZE, np.uint8)
 
     def take_part(thread: int) -> None:
-        share(thread, count, signals.ctypes.data)
+        run_part(thread, count, signals.ctypes.data)
 
     futures: list[Future[None]] = []
     try:
@@ -76,6 +80,7 @@ def run_on_threads(count: int, work: float, share: Callable[[int, int, int], obj
 
 
 def _await(future: Future[None]) -> None:
+    """Wait for a thread's part, in a way that Ctrl-C and `cancelled_by` can interrupt."""
     while True:
         try:
             return future.result(_POLL_SECONDS)
@@ -84,12 +89,16 @@ def _await(future: Future[None]) -> None:
 
 
 def _raise_if_cancelled() -> None:
-    if (event := _cancelled.get()) and event.is_set():
+    event = _cancelled.get()
+    if event and event.is_set():
         raise CancelledError
 
 
 def _pool() -> ThreadPoolExecutor:
-    """Each caller has its own, or a share could be queued behind threads that wait for it."""
+    """The calling thread's own thread pool.
+
+    In a shared pool, a part could be queued behind the threads that are waiting for it.
+    """
     if getattr(_pools, "pid", None) != os.getpid():  # threads do not survive a fork
         _pools.pid, _pools.pool = os.getpid(), ThreadPoolExecutor(1024)
     return _pools.pool

@@ -1,4 +1,4 @@
-"""Giving the buffers their places.
+"""Deciding where in memory each buffer lies, after the kernels have been scheduled.
 
 A program's data lies in *regions*: one block for all temporary buffers, one for the feed records,
 and one for each matrix. Until `run/linking.py` knows where they are, an address is a placeholder
@@ -15,11 +15,12 @@ OFFSET_BITS = 40
 
 
 def placeholder(region: int) -> int:
-    """It is negative, which no other word of a program is."""
+    """The stand-in for a region's address. It is negative, which no other word of a table is."""
     return (-1 - region) << OFFSET_BITS
 
 
 def matrix_views(matrices: list[Panels]) -> dict[Panels, BufferView]:
+    """A view of each lasting matrix, with a placeholder for its address."""
     views = {}
     for region, panels in enumerate(matrices, FIRST_MATRIX):
         buffer = Buffer(panels.view.buffer.size, placeholder(region), temporary=False)
@@ -28,7 +29,10 @@ def matrix_views(matrices: list[Panels]) -> dict[Panels, BufferView]:
 
 
 def allocate(kernels: list[Kernel], threads: int) -> int:
-    """Return the temporaries' size. One that no later kernel needs gives its place to another."""
+    """Give each temporary buffer its address, and return the bytes that they take together.
+
+    A buffer that no later kernel needs leaves its memory to a new one of the same size.
+    """
     used = [dict.fromkeys(kernel.temporary_buffers()) for kernel in kernels]
     last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
     offsets: dict[Buffer, int] = {}

@@ -10,7 +10,7 @@ VIEWS = nodes.TransposeNode, nodes.ColumnsNode  # they read their operand only w
 
 
 def uniform_nodes(graph: Graph) -> set[Node]:
-    """Those that come from constants and step numbers alone, and so are the same in every cell."""
+    """The nodes that have one value in all cells, as they come from constants and step numbers."""
     uniform: set[Node] = set()
     for node in graph.nodes:
         if isinstance(node, nodes.ElementwiseNode):

@@ -12,28 +12,33 @@ from digitlab.models.kernels.schedule.kernels import Chain, ConvolutionKernel, F
 
 
 def chained(kernels: list[Kernel]) -> list[Kernel]:
-    """A kernel that cannot join the chain under way goes before it, if they share no memory."""
-    done: list[Kernel] = []
+    """The kernels, with each run of those that treat each image on its own joined into a chain.
+
+    A kernel that cannot join the chain under way goes before it, if they share no memory.
+    """
+    scheduled: list[Kernel] = []
     members: list[Kernel] = []
     for kernel in kernels:
         if members and _ends_chain(kernel, members):
-            done.append(_chain_of(members))
+            scheduled.append(_chain_of(members))
             members = []
-        (members if _can_join(kernel) else done).append(kernel)
+        (members if _can_join(kernel) else scheduled).append(kernel)
     if members:
-        done.append(_chain_of(members))
-    if any(isinstance(kernel, Chain) for kernel in done):
-        _shrink_inner_buffers(done)
-    return done
+        scheduled.append(_chain_of(members))
+    if any(isinstance(kernel, Chain) for kernel in scheduled):
+        _shrink_inner_buffers(scheduled)
+    return scheduled
 
 
 def _can_join(kernel: Kernel) -> bool:
+    """Whether the kernel can be a member of a chain."""
     if isinstance(kernel, FusedLoop) and (kernel.assigns or kernel.product):
         return False
     return kernel.images > 0
 
 
 def _ends_chain(kernel: Kernel, members: list[Kernel]) -> bool:
+    """Whether the chain with these members must be complete before this kernel runs."""
     if _can_join(kernel):
         fits = kernel.images == members[0].images and len(_fixed_groups([*members, kernel])) < 2
         return not fits or _expands(kernel)
@@ -44,14 +49,17 @@ def _ends_chain(kernel: Kernel, members: list[Kernel]) -> bool:
 
 
 def _expands(kernel: Kernel) -> bool:
-    """Whether its output is larger than its input. That had better stay within a new chain."""
+    """Whether the kernel's output is larger than its input.
+
+    Such a kernel begins a new chain, so that the large output stays within one chain.
+    """
     if isinstance(kernel, FusedLoop):
         return any(isinstance(each, StoreCell) and each.corner for each in kernel.instructions)
     return isinstance(kernel, ConvolutionKernel) and kernel.part == "forward"
 
 
 def _fixed_groups(members: list[Kernel]) -> set[int]:
-    """A tiled convolution's code is made for groups of one size."""
+    """The sizes of group that the tiled convolutions among these kernels are compiled for."""
     plans = [each.plan for each in members if isinstance(each, ConvolutionKernel)]
     return {plan.group for plan in plans if not plan.direct}
 
@@ -61,7 +69,7 @@ def _chain_of(members: list[Kernel]) -> Chain:
 
 
 def _shrink_inner_buffers(kernels: list[Kernel]) -> None:
-    """A buffer that only one chain uses needs room for just one group of images, in each thread."""
+    """Shrink each buffer that only one chain uses to one group of images for each thread."""
     users = Counter(buffer for kernel in kernels for buffer in set(kernel.temporary_buffers()))
     for chain in kernels:
         if isinstance(chain, Chain):

@@ -13,17 +13,19 @@ from digitlab.models.kernels.trace.nodes import Corner
 
 @dataclass(frozen=True, slots=True)
 class LoadProduct:
-    """This cell of the loop's matrix product."""
+    """Loads the current cell of the loop's matrix product."""
 
 
 @dataclass(frozen=True, slots=True)
 class LoadConstant:
+    """Loads one of the loop's constants."""
+
     index: int  # in the loop's list of constants
 
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """This cell of a view. One of a single column, or a single number, is broadcast."""
+    """Loads the current cell of a view. A single column, or a single number, is broadcast."""
 
     view: int
     form: Literal["cell", "column", "number"]
@@ -31,7 +33,7 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class LoadCorner:
-    """The loop's rows are 2x2 squares, and the view's are pixels. This loads one of the four."""
+    """Loads one pixel of the current 2x2 square. The loop's rows are squares, the view's pixels."""
 
     view: int
     corner: Corner
@@ -39,7 +41,10 @@ class LoadCorner:
 
 @dataclass(frozen=True, slots=True)
 class LoadNeighbour:
-    """From this row of a view, the column `side` after the value `place`, clipped to 0..last."""
+    """Loads column p + side of the current row of a view.
+
+    p is the value of the instruction at position `place`, clipped to 0..last.
+    """
 
     view: int
     place: int
@@ -49,13 +54,15 @@ class LoadNeighbour:
 
 @dataclass(frozen=True, slots=True)
 class Apply:
+    """Applies an elementwise operation to the values of earlier instructions."""
+
     op: str  # a key of `generate.primitives.PRIMITIVES`
     operands: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class StoreCell:
-    """Write a value to this cell of a view, or to one pixel of this square."""
+    """Writes a value to the current cell of a view, or to one pixel of the current 2x2 square."""
 
     view: int
     value: int

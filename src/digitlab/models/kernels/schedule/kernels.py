@@ -1,4 +1,4 @@
-"""The kinds of kernel. A kernel is one pass over memory, which the threads share out.
+"""The kinds of kernel. A kernel is one pass over memory, which the threads divide among them.
 
 A step runs its kernels in order, and all threads finish one before any begins the next.
 """
@@ -15,16 +15,18 @@ _SPARSE_FRACTION = 0.25  # the usual fraction of a sparse input that is not 0
 
 
 class Kernel:
+    """The base class of all kinds of kernel."""
+
     images: int = 0  # if it treats each image on its own, how many there are. Otherwise 0
 
     @property
     def views(self) -> list[BufferView]:
-        """All that it reads or writes."""
+        """All the matrices that the kernel reads or writes."""
         raise NotImplementedError
 
     @property
     def work(self) -> float:
-        """Its cost, roughly, in multiply-adds."""
+        """The kernel's cost, roughly, in multiply-adds."""
         rows, columns = self.views[0].shape
         return rows * columns
 
@@ -111,7 +113,7 @@ class SparseTransposeKernel(Kernel):
 
 @dataclass(eq=False)
 class ConvolutionKernel(Kernel):
-    """`ConvolutionNode` says what the operands are. Tiles need a `FilterKernel` first."""
+    """A convolution or one of its gradients. `ConvolutionNode` says what the operands are."""
 
     part: ConvolutionPart
     plan: ConvolutionPlan
@@ -148,7 +150,7 @@ class Factors(NamedTuple):
 
 
 class OuterProduct(NamedTuple):
-    """An instruction that multiplies the transpose of one sparse row by another row."""
+    """Marks the instruction that computes x.T @ d, where x is a single sparse row."""
 
     instruction: int
     nonzero: SparseView
@@ -183,6 +185,7 @@ class FusedLoop(Kernel):
         return self.operands.index(view)
 
     def store(self, value: int, out: BufferView, corner: Corner | None = None) -> None:
+        """Append an instruction that writes the value of instruction number `value` to `out`."""
         self.add(StoreCell(self.add_operand(out), value, corner))
 
     @property

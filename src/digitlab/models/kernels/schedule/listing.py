@@ -9,6 +9,7 @@ from digitlab.models.kernels.trace.tracer import Graph
 
 
 def listing(title: str, graph: Graph, scheduled: list[Kernel]) -> str:
+    """The text that shows a graph's operations, and then the kernels that it was scheduled as."""
     lister = _Lister(graph)
     operations = [*map(repr, graph.nodes)]
     operations += [f"result {index} is %{node.number}" for index, node in enumerate(graph.results)]
@@ -18,7 +19,10 @@ def listing(title: str, graph: Graph, scheduled: list[Kernel]) -> str:
 
 
 class _Lister:
-    """Temporary buffers are called b0, b1 and so on. A lasting one is called by its first node."""
+    """Writes kernels as lines of text.
+
+    Temporary buffers are named b0, b1 and so on. A lasting matrix is named after its first node.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._temporaries: dict[Buffer, str] = {}
@@ -70,7 +74,9 @@ class _Lister:
         match instruction:
             case instructions.LoadProduct():
                 assert loop.product
-                left = self._name(loop.product.left) + ".T" * loop.product.left_transposed
+                left = self._name(loop.product.left)
+                if loop.product.left_transposed:
+                    left += ".T"
                 return f"{left} @ {self._name(loop.product.right)}"
             case instructions.LoadConstant(index):
                 return f"{loop.constants[index]:.9g}"
@@ -97,6 +103,7 @@ class _Lister:
 
 
 def _verb(kernel: Kernel) -> str:
+    """The words that say what a kernel does to its sources, such as "row sum of"."""
     match kernel:
         case kernels.RowReductionKernel():
             return f"row {kernel.op} of"

@@ -32,29 +32,32 @@ _FEW_ROWS = 5  # from so many rows on, a narrow product is quicker if it does no
 
 
 def schedule(graph: Graph) -> list[Kernel]:
-    found = _Scheduler(graph).run()
-    for kernel in found:
+    """The kernels that compute the graph, in the order in which a step runs them."""
+    scheduled = _Scheduler(graph).run()
+    for kernel in scheduled:
         if isinstance(kernel, FusedLoop):
             skip_blank_rows(kernel)
-    return chained(found)
+    return chained(scheduled)
 
 
 class _Scheduler:
+    """The state of one pass over a graph's nodes. `run` makes that pass."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._matrices = matrix_views(graph.matrices)
         self._uniform = uniform_nodes(graph)
         self._last_reads = last_reads(graph)
         self._kernels: list[Kernel] = []
-        self._homes: dict[Node, tuple[FusedLoop, int]] = {}  # the instruction that computes each
+        self._computed_by: dict[Node, tuple[FusedLoop, int]] = {}  # a loop and a position
         self._views: dict[Node, BufferView] = {}  # of the nodes that are in memory
         self._transposes: dict[Node, BufferView] = {}  # by the node that was transposed
-        self._copies: dict[Node, BufferView] = {}  # with whole rows, of what is stored in panels
+        self._copies: dict[Node, BufferView] = {}  # row by row, of nodes that are stored in panels
         self._readers: dict[Node, kernels.ReadKernel] = {}
         self._waiting: list[nodes.ProductNode] = []  # products that no node has asked for yet
         self._open: FusedLoop | None = None
-        self._values: dict[Node, int] = {}  # the instructions that the open loop has
-        self._read_across: set[Buffer] = set()  # what it reads at cells other than the current one
+        self._values: dict[Node, int] = {}  # the positions of the nodes in the open loop
+        self._read_across: set[Buffer] = set()  # the open loop reads other cells of these
 
     def run(self) -> list[Kernel]:
         for node in self._graph.nodes:
@@ -70,6 +73,7 @@ class _Scheduler:
         return self._kernels
 
     def _schedule(self, node: Node) -> None:
+        """Add whatever computes this node, unless that can wait until it is needed."""
         match node:
             case nodes.ElementwiseNode():
                 self._apply(node, node.op)
@@ -102,17 +106,19 @@ class _Scheduler:
     # One method for each kind of node.
 
     def _apply(self, node: Node, op: str) -> int:
+        """Add an elementwise operation to a loop of the node's shape. Return its position there."""
         loop, values = self._gather(node.operands, node.shape, node.images)
         return self._define(node, loop, instructions.Apply(op, tuple(values)))
 
     def _product(self, node: Node) -> None:
+        """Make a matrix product the start of a fused loop, or a part of the open one."""
         left, right = node.operands
         of_bytes = isinstance(right, nodes.StoredNode) and right.panels.cells.itemsize == 1
         if right.shape[0] == 1 and not of_bytes:  # a column times a row is elementwise
             value = self._apply(node, "multiply")
             if isinstance(left, nodes.TransposeNode) and is_sparse(left):
                 nonzero = self._sparse_view(left.operands[0])
-                self._homes[node][0].outer_product = kernels.OuterProduct(value, nonzero)
+                self._computed_by[node][0].outer_product = kernels.OuterProduct(value, nonzero)
             return
         right_view, transposed = self._view(right, in_panels=True), False
         left_view: BufferView | SparseView
@@ -129,11 +135,14 @@ class _Scheduler:
         self._define(node, loop, instructions.LoadProduct())
 
     def _assign(self, node: nodes.AssignNode) -> None:
-        """Whatever needs the matrix's old values is computed first, or gets a copy of them."""
+        """Store a new value in a lasting matrix.
+
+        Whatever needs the matrix's old values is computed first, or gets a copy of them.
+        """
         old, target = node.replaces, self._matrices[node.panels]
-        self._waiting = [product for product in self._waiting if product not in self._homes]
+        self._waiting = [product for product in self._waiting if product not in self._computed_by]
         for product in self._waiting:
-            if product not in self._homes and has_operand(product, old):
+            if product not in self._computed_by and has_operand(product, old):
                 self._product(product)
         if self._last_reads.get(old, -1) > node.number:
             self._views[old] = self._copy(old)
@@ -146,16 +155,23 @@ class _Scheduler:
             value = loop.add(_load(loop, aside))
         loop.store(value, target)
         loop.assigns = True
-        self._views[node], self._homes[node], self._values[node] = target, (loop, value), value
+        self._views[node] = target
+        self._computed_by[node] = loop, value
+        self._values[node] = value
 
     def _regroup(self, node: Node) -> None:
         source, out = self._rows(node.operands[0]), self._new_view(node)
         fewer_rows = min(source.shape[0], out.shape[0])
-        sums, images = isinstance(node, nodes.ImageSumsNode), fewer_rows if fewer_rows > 1 else 0
+        images = fewer_rows if fewer_rows > 1 else 0
+        sums = isinstance(node, nodes.ImageSumsNode)
         self._kernels.append(kernels.RegroupKernel(source, out, sums, images))
 
     def _hstack(self, node: Node) -> None:
-        """A part is stored in whole vectors, so it spills into the next one, which comes later."""
+        """Store the parts side by side, from left to right.
+
+        A part is stored in whole vectors and so spills into the next part, which then overwrites
+        that.
+        """
         rows, columns = node.shape
         out, start = BufferView.new(rows, columns + LANES), 0
         for part in node.operands:
@@ -202,6 +218,7 @@ class _Scheduler:
     # The open loop.
 
     def _loop_for(self, shape: Shape, images: int = 0) -> FusedLoop:
+        """The open loop if it has this shape. Otherwise close it, and open a new one."""
         loop = self._open
         if loop is None or loop.shape != shape or (images and loop.images not in (0, images)):
             self._close()
@@ -210,21 +227,23 @@ class _Scheduler:
         return loop
 
     def _close(self) -> None:
+        """End the open loop, if there is one, and append it to the kernels."""
         if self._open:
             self._kernels.append(self._open)
         self._open, self._values, self._read_across = None, {}, set()
 
     def _define(self, node: Node, loop: FusedLoop, instruction: instructions.Instruction) -> int:
+        """Append the instruction that computes this node, and return its position in the loop."""
         self._values[node] = value = loop.add(instruction)
-        self._homes[node] = loop, value
+        self._computed_by[node] = loop, value
         return value
 
     def _gather(
         self, operands: tuple[Node, ...], shape: Shape, images: int = 0
     ) -> tuple[FusedLoop, list[int]]:
-        """An open loop of this shape, and the instructions in it that have these operands."""
+        """Return an open loop of this shape, and the positions of the operands' values in it."""
         for node in operands:
-            if isinstance(node, nodes.ProductNode) and node not in self._homes:
+            if isinstance(node, nodes.ProductNode) and node not in self._computed_by:
                 self._product(node)
         for node in operands:
             if isinstance(node, VIEWS):
@@ -233,24 +252,27 @@ class _Scheduler:
         return loop, [self._value(loop, node) for node in operands]
 
     def _value(self, loop: FusedLoop, node: Node) -> int:
-        """The open loop's instruction for this node, which is added if there is none."""
+        """The position of this node's value in the open loop. It is loaded if it is not there."""
         if node in self._values:
             return self._values[node]
         instruction: instructions.Instruction
         if isinstance(node, nodes.ConstantNode):
             loop.constants.append(node.value)
             instruction = instructions.LoadConstant(len(loop.constants) - 1)
-        elif isinstance(node, nodes.ElementwiseNode) and node not in self._homes:  # it is uniform
+        elif isinstance(node, nodes.ElementwiseNode) and node not in self._computed_by:
+            # It is uniform, and is computed anew in each loop.
             operands = tuple(self._value(loop, each) for each in node.operands)
             instruction = instructions.Apply(node.op, operands)
         else:
-            instruction = _load(loop, view := self._view(node))
+            view = self._view(node)
+            instruction = _load(loop, view)
             if isinstance(node, VIEWS):
                 self._read_across.add(view.buffer)
         self._values[node] = value = loop.add(instruction)
         return value
 
     def _store(self, node: Node, out: BufferView, images: int = 0) -> None:
+        """Have a loop write the node's value to `out`."""
         loop, [value] = self._gather((node,), node.shape, images)
         loop.store(value, out)
 
@@ -272,22 +294,22 @@ class _Scheduler:
                 return self._rows(node.operands[0]).columns(node.start, node.shape[1])
             case nodes.TransposeNode():
                 return self._transposed(node.operands[0])
-            case nodes.ProductNode() if node not in self._homes:
+            case nodes.ProductNode() if node not in self._computed_by:
                 self._product(node)
-        if node in self._homes:
-            home, value = self._homes[node]
+        if node in self._computed_by:
+            loop, value = self._computed_by[node]
             if node not in self._views:
                 new = BufferView.new_in_panels if in_panels else BufferView.new
                 self._views[node] = new(*node.shape)
-                home.store(value, self._views[node])
-            if home is self._open:
+                loop.store(value, self._views[node])
+            if loop is self._open:
                 self._close()
         elif node not in self._views:  # it is uniform
             self._views[node] = self._copy(node)
         return self._views[node]
 
     def _rows(self, node: Node) -> BufferView:
-        """A view in which each row is in one piece."""
+        """Like `_view`, but each row of the view lies in one piece. That may take a copy."""
         view = self._view(node)
         if view.has_whole_rows:
             return view
@@ -296,6 +318,7 @@ class _Scheduler:
         return self._copies[node]
 
     def _transposed(self, node: Node) -> BufferView:
+        """A view of the node's transpose, for which a kernel is added if one is needed."""
         rows, columns = node.shape
         if rows == 1:  # a row is also a column, whose cells are adjacent
             return self._rows(node)._replace(shape=(columns, 1), row_stride=FLOAT_SIZE)
@@ -306,6 +329,7 @@ class _Scheduler:
         return self._transposes[node]
 
     def _sparse_view(self, node: Node) -> SparseView:
+        """The lists of nonzero cells of a sparse input, or of its transpose."""
         if isinstance(node, nodes.InputNode):
             reader = self._reader(node)
             reader.sparse = reader.sparse or SparseView.new(*node.shape)
@@ -316,22 +340,27 @@ class _Scheduler:
         return out
 
     def _reader(self, node: nodes.InputNode) -> kernels.ReadKernel:
+        """The kernel that reads this input. It is added when it is first needed."""
         if node not in self._readers:
             self._readers[node] = kernels.ReadKernel(node.index, node.shape)
             self._kernels.append(self._readers[node])
         return self._readers[node]
 
     def _new_view(self, node: Node) -> BufferView:
+        """Give the node a new temporary buffer, which a kernel is about to fill."""
         self._views[node] = BufferView.new(*node.shape)
         return self._views[node]
 
     def _copy(self, node: Node) -> BufferView:
-        self._store(node, out := BufferView.new(*node.shape))
+        """Store the node's value in a new temporary buffer, row by row."""
+        out = BufferView.new(*node.shape)
+        self._store(node, out)
         self._close()
         return out
 
 
 def _load(loop: FusedLoop, view: BufferView) -> instructions.Load:
+    """The instruction that loads a view in this loop, broadcast to the loop's shape."""
     index = loop.add_operand(_broadcast(view))
     if view.shape == (1, 1):
         return instructions.Load(index, "number")
@@ -339,7 +368,7 @@ def _load(loop: FusedLoop, view: BufferView) -> instructions.Load:
 
 
 def _broadcast(view: BufferView) -> BufferView:
-    """A view of a single row gives that row for every row of a loop."""
+    """The view, with a row stride of 0 if it has one row, so that every row of a loop reads it."""
     if view.shape[0] > 1:
         return view
     return BufferView(view.buffer, view.shape, 0, view.panel_stride, view.offset)

@@ -29,7 +29,10 @@ def skip_blank_rows(loop: FusedLoop) -> None:
 
 
 def _origins(loop: FusedLoop, blank: int | None = None) -> list[int]:
-    """For each instruction, the earliest that has the same value, if that of `blank` is 0."""
+    """For each instruction, the position of the earliest one that has the same value.
+
+    The instruction at position `blank` is taken to give 0.
+    """
     origins: list[int] = []
     numbers: list[float | None] = []  # each instruction's value, where it is known
     for position, instruction in enumerate(loop.instructions):
@@ -48,6 +51,7 @@ def _origins(loop: FusedLoop, blank: int | None = None) -> list[int]:
 
 
 def _same_as_operand(op: str, known: list[float | None]) -> int | None:
+    """Which operand equals the result, as in x * 0 or x + 0. `known` has the constant ones."""
     if op == "multiply" and 0 in known:
         return known.index(0)
     return unchanged_operand(op, known)

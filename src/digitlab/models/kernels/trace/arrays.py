@@ -35,7 +35,7 @@ _WITHOUT_OPTIONS = "Leave it out, and use .astype or np.where on the result"
 
 
 def implements(*functions: object) -> Callable[[F], F]:
-    """Make the decorated function what these of NumPy's do to traced arrays."""
+    """A decorator that makes a function the traced form of these functions of NumPy's."""
 
     def register(implementation: F) -> F:
         OPERATIONS.update(dict.fromkeys(functions, implementation))
@@ -45,21 +45,26 @@ def implements(*functions: object) -> Callable[[F], F]:
 
 
 class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
-    """Its shape and dtype are those that NumPy would give, except that all floats are float32."""
+    """A stand-in for a NumPy array, which records what is done to it.
+
+    Its shape and dtype are those that NumPy would give, except that all floats are float32.
+    """
 
     _shape: tuple[int, ...]
     dtype: np.dtype[Any] = FLOAT
     __hash__ = None  # type: ignore[assignment]
 
     def read(self) -> Node:
+        """The node that the array stands for at this point of the formula."""
         raise NotImplementedError
 
     def write(self, node: Node) -> None:
+        """Change the array in place, so that it stands for this node from now on."""
         raise NotImplementedError
 
     @property
     def owner(self) -> "TracedArray":
-        """The array that this is a view of, or else itself."""
+        """The array that this one is a view of, or else this one itself."""
         return self
 
     @property
@@ -72,7 +77,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """In a formula, `isinstance` and np.isscalar answer as they would for NumPy's own."""
+        """NumPy's class, in a formula, so that `isinstance` and np.isscalar answer as usual."""
         if ACTIVE.get() is None:
             return type(self)
         return np.ndarray if self._shape else self.dtype.type
@@ -111,7 +116,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return result if out is None else _in_place(out, result)
 
     def __getattr__(self, name: str) -> Any:
-        """A method such as x.sum(...) is the function np.sum(x, ...)."""
+        """Turn a method such as x.sum(...) into the function np.sum(x, ...)."""
         if name.startswith("_"):  # NumPy and Python look for many such, and do without them
             raise AttributeError(name)
         if not hasattr(np.ndarray, name):
@@ -183,6 +188,7 @@ class Temporary(TracedArray):
         self.node, self.changed_through = node, None
 
     def _require_this_call(self) -> None:
+        """Refuse an array that was made in an earlier call of the formula."""
         if self.recording is not ACTIVE.get():
             raise Unsupported(
                 "it uses an array that Python kept from an earlier step, but a formula's Python "
@@ -191,7 +197,7 @@ class Temporary(TracedArray):
 
 
 class Matrix(TracedArray):
-    """What `matrix(...)` gives: it keeps its values from step to step, and between formulas."""
+    """The result of `matrix(...)`. It keeps its values from step to step, and between formulas."""
 
     def __init__(self, panels: Panels) -> None:
         self.panels, self._shape = panels, panels.shape
@@ -223,7 +229,7 @@ class Matrix(TracedArray):
 
 
 class DesignMatrix(TracedArray):
-    """What `design(...)` gives: `scale` times a large matrix, which is also stored transposed."""
+    """The result of `design(...)`: `scale` times a large matrix that is also stored transposed."""
 
     def __init__(self, panels: Panels, transposed: Panels, scale: float) -> None:
         self.panels, self.transposed, self.scale = panels, transposed, scale
@@ -240,7 +246,7 @@ class DesignMatrix(TracedArray):
 
 
 def as_traced(value: Any) -> TracedArray:
-    """A traced array itself, or else the copy of a number or of a plain array."""
+    """The value as a traced array. A number or a plain array is copied into the graph."""
     if isinstance(value, TracedArray):
         return value
     if type(value) in _PYTHON_NUMBERS:
@@ -266,6 +272,7 @@ def matrix_shape(shape: tuple[int, ...]) -> Shape:
 
 
 def _call(function: Any, given: Any, options: dict[str, Any]) -> Any:
+    """Apply the traced form of this function of NumPy's, or refuse it if it has none."""
     if recording := ACTIVE.get():
         for depth in (2, 3):  # an operator or a method is one call further from the user's code
             code = sys._getframe(depth).f_code
@@ -290,13 +297,14 @@ def _parameters(operation: Callable[..., Any]) -> set[str]:
 
 
 def _with_values(given: Any) -> Any:
+    """The arguments of a call, with each lasting matrix among them copied to a plain array."""
     if isinstance(given, list | tuple):
         return type(given)(map(_with_values, given))
     return np.array(given) if isinstance(given, TracedArray) else given
 
 
 def _in_place(target: Any, result: Any) -> Any:
-    """Finish x += ..., or an operation with out=x."""
+    """Put the result of `x += ...`, or of an operation with `out=x`, into the target x."""
     if not isinstance(target, TracedArray):
         raise Unsupported(
             "a plain array cannot take a compiled result. Make an array that is filled here with "

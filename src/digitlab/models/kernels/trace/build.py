@@ -1,4 +1,7 @@
-"""Making nodes. Each function checks its operands' shapes, records a node and returns it."""
+"""The functions that make each kind of node. Each records its node, and returns it.
+
+The operations on traced arrays, such as those of `elementwise.py`, are written with these.
+"""
 
 import ctypes
 import math
@@ -19,29 +22,31 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 
 def constant(value: float, shape: Shape = (1, 1)) -> Node:
-    made, key = active_recording().shared, (value, shape)
-    if key not in made:
-        made[key] = record(ConstantNode(shape, (), ctypes.c_float(value).value))
-    return made[key]
+    """A node with this number in every cell. Equal constants share one node."""
+    shared, key = active_recording().shared, (value, shape)
+    if key not in shared:
+        shared[key] = record(ConstantNode(shape, (), ctypes.c_float(value).value))
+    return shared[key]
 
 
 def plain_array(values: Array) -> Node:
-    """A copy of a matrix of known numbers."""
+    """A node for a copy of a plain NumPy matrix."""
     panels = Panels.of(values)
     return record(nodes.StoredNode(panels.shape, (), panels, zlib.crc32(panels.cells.data)))
 
 
 def elementwise(op: str, operands: Sequence[Node], shape: Shape) -> Node:
-    """The operands are broadcast to this shape. What is plain without computing costs nothing."""
+    """A node that applies a primitive to operands, which are broadcast to this shape."""
     if shape != (1, 1):
         return _elementwise(op, operands, shape)
-    made, key = active_recording().shared, (op, *operands)
-    if key not in made:  # an optimizer works out the same numbers for each parameter
-        made[key] = _elementwise(op, operands, shape)
-    return made[key]
+    shared, key = active_recording().shared, (op, *operands)
+    if key not in shared:  # an optimizer works out the same numbers for each parameter
+        shared[key] = _elementwise(op, operands, shape)
+    return shared[key]
 
 
 def _elementwise(op: str, operands: Sequence[Node], shape: Shape) -> Node:
+    """Record the operation, unless its result is a known constant or one of its operands."""
     known = [each.value if isinstance(each, ConstantNode) else None for each in operands]
     if None not in known and hasattr(np, op):
         with np.errstate(all="ignore"):  # in float64, where CPUs agree on float32's digits
@@ -53,7 +58,10 @@ def _elementwise(op: str, operands: Sequence[Node], shape: Shape) -> Node:
 
 
 def unchanged_operand(op: str, known: Sequence[float | None]) -> int | None:
-    """Which operand is itself the result, as in x * 1. `known` has those that are constants."""
+    """The position of the operand that is itself the result, as x is in x * 1, or None.
+
+    `known` has the value of each operand that is a constant, and None for the others.
+    """
     if op == "positive":
         return 0
     if op in _NEUTRAL and known[1] == _NEUTRAL[op]:
@@ -90,12 +98,12 @@ def hstack(parts: Sequence[Node]) -> Node:
 
 
 def reduce_rows(op: nodes.Reduction, node: Node) -> Node:
-    """A column, with one number for each row."""
+    """A column with the sum, the maximum or the minimum of each row."""
     return record_by_row(nodes.RowReductionNode((node.shape[0], 1), (node,), op))
 
 
 def reduce_columns(op: nodes.Reduction, node: Node) -> Node:
-    """A row, with one number for each column."""
+    """A row with the sum, the maximum or the minimum of each column."""
     if op != "sum":
         return transpose(reduce_rows(op, transpose(node)))
     if 0 < node.images < node.shape[0]:  # each image first, so that threads can share the work
@@ -104,7 +112,7 @@ def reduce_columns(op: nodes.Reduction, node: Node) -> Node:
 
 
 def reshape(node: Node, shape: Shape) -> Node:
-    """Any change of shape is made by joining whole rows, and then cutting each of them."""
+    """Reshape a node, by first joining whole rows and then cutting each of them evenly."""
     joined = math.gcd(node.shape[0], shape[0])
     if joined < node.shape[0]:
         node = record(nodes.ReshapeNode((joined, math.prod(shape) // joined), (node,)))
@@ -114,7 +122,7 @@ def reshape(node: Node, shape: Shape) -> Node:
 
 
 def record_by_row(node: N) -> N:
-    """Record a node whose rows belong to the same images as its operands' rows."""
+    """Record a node whose rows belong to the same images as its operands' rows do."""
     for operand in node.operands:
         if operand.images and operand.shape[0] == node.shape[0]:
             node.images = operand.images

@@ -41,6 +41,7 @@ def primitive(op: str, *given: Any, dtype: np.dtype[Any] = FLOAT) -> Any:
 
 
 def _apply_ufunc(ufunc: np.ufunc, *given: Any) -> Any:
+    """Record the primitive that has this ufunc's name, with the dtype that NumPy would give."""
     arrays = list(map(as_traced, given))
     dtype = _result_dtype(ufunc, *map(_dtype_of, arrays))
     op = "maximum" if dtype is BOOL and ufunc is np.add else ufunc.__name__  # True + True is True
@@ -55,7 +56,7 @@ def _record_primitive(op: str, arrays: list[TracedArray], dtype: np.dtype[Any]) 
 
 @cache
 def _broadcast(*shapes: tuple[int, ...]) -> tuple[tuple[int, ...], Shape]:
-    """The result's shape, as an array and as a node."""
+    """The shape that these broadcast to: as an array's shape, and as a node's."""
     shape = np.broadcast_shapes(*shapes)
     return shape, matrix_shape(shape)
 
@@ -66,7 +67,7 @@ for _ufunc in PRIMITIVE_UFUNCS:
 
 @cache
 def _result_dtype(ufunc: np.ufunc, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    """NumPy is asked, so what it rejects, such as the difference of booleans, is rejected."""
+    """The dtype of a ufunc's result. It raises where NumPy does, as for subtracting booleans."""
     return compiled_dtype(ufunc.resolve_dtypes((*dtypes, None))[-1])
 
 
@@ -122,7 +123,7 @@ def where(condition: Any, *choices: Any) -> Any:
 
 @implements(np.clip)
 def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    """NumPy has two names for each bound."""
+    """np.clip, which has two names for each bound."""
     x = copy(as_traced(x))
     for bound, limit in (
         (a_min, np.maximum),
@@ -137,7 +138,7 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 @implements(np.power)
 def power(base: Any, exponent: Any) -> Any:
-    """The common exponents have quicker ways than the primitive."""
+    """np.power. Common exponents become products, a division or a root, which are quicker."""
     base, exponent = as_traced(base), as_traced(exponent)
     node = exponent.read()
     if isinstance(node, ConstantNode) and exponent.ndim == 0 and base.dtype == FLOAT:
@@ -196,6 +197,7 @@ implements(np.logical_not)(lambda x: x == 0)
 
 
 def _on_booleans(logical: np.ufunc, *given: Any) -> Any:
+    """Apply a logical function for one of & | ^ ~, which compile only on booleans."""
     arrays: list[Any] = [as_traced(each) for each in given]
     if any(each.dtype != BOOL for each in arrays):
         raise Unsupported("& | ^ and ~ are compiled only for booleans. Compare first, as in x != 0")

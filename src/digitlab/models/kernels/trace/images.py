@@ -23,19 +23,19 @@ class Window(NamedTuple):
 
     @property
     def places(self) -> Shape:
-        """How many places it takes, down and across."""
+        """How many positions the window takes, down and across."""
         lost = 0 if self.padding else self.kernel - 1
         return self.shape[0] - lost, self.shape[1] - lost
 
     @property
     def margins(self) -> Shape:
-        """The blank pixels before the image, and after it."""
+        """How many blank pixels pad each axis of the image, before it and after it."""
         return ((self.kernel - 1) // 2, self.kernel // 2) if self.padding else (0, 0)
 
 
 @dataclass(frozen=True)
 class Patches:
-    """The patches of the images x. They are never written out: their products are convolutions."""
+    """What `patches` gives in a formula. It is never stored: a product with it is a convolution."""
 
     x: Node
     window: Window
@@ -46,6 +46,7 @@ class Patches:
         return replace(self, transposed=not self.transposed)
 
     def __matmul__(self, right: Any) -> Any:
+        """Record patches @ W as a convolution, or patches.T @ d as its gradient by the filters."""
         window, other = self.window, _matrix(right)
         images, filters = _count_images(self.x, window.shape), other.shape[1]
         x, plan = self.x, _direct_plan(window, self.x.shape[1], filters)
@@ -75,7 +76,10 @@ def patches(x: Any, window: Window) -> Patches:
 
 
 def _filter_gradient(x: Node, d: Node, plan: ConvolutionPlan, images: int) -> Node:
-    """Each group of images gives its part, so the sum is the same on any number of threads."""
+    """Record the gradient of a convolution by its filters.
+
+    Each group of images gives one term, so the sum is the same on any number of threads.
+    """
     depth, padded = plan.kernel**2 * plan.channels, round_up(plan.filters, LANES)
     shape = -(-images // plan.group), depth * padded
     parts = record(ConvolutionNode(shape, (x, d), "filter_gradient", plan, images))
@@ -84,14 +88,13 @@ def _filter_gradient(x: Node, d: Node, plan: ConvolutionPlan, images: int) -> No
 
 
 def overlaid(rows: Any, window: Window) -> Any:
+    """Record overlaid(d @ W.T, window) as the gradient of a convolution by its input."""
     product = rows.read()
     if not isinstance(product, nodes.ProductNode):
         raise Unsupported("overlaid is compiled only for a product. Write overlaid(d @ W.T, ...)")
     d, filters = product.operands
-    images, (channels, rest) = (
-        _count_images(d, window.places),
-        divmod(rows.shape[1], window.kernel**2),
-    )
+    images = _count_images(d, window.places)
+    channels, rest = divmod(rows.shape[1], window.kernel**2)
     if rest:
         raise ValueError(f"rows of {rows.shape[1]} are no patches of {window.kernel} pixels a side")
     plan = with_cheapest_tiles(_direct_plan(window, channels, filters.shape[0]), images)
@@ -104,8 +107,10 @@ def corners(x: Any, shape: Shape) -> list[Any]:
     whole = _matrix(x)
     images = _count_images(whole, shape)
     halved = images * _area(_squares(shape)), whole.shape[1]
-    found = (nodes.CornerNode(halved, (whole,), Corner(*shape, k), images=images) for k in range(4))
-    return [Temporary(record(node), halved, x.dtype) for node in found]
+    corner_nodes = (
+        nodes.CornerNode(halved, (whole,), Corner(*shape, k), images=images) for k in range(4)
+    )
+    return [Temporary(record(node), halved, x.dtype) for node in corner_nodes]
 
 
 def from_corners(parts: list[Any], shape: Shape) -> Any:
@@ -120,15 +125,16 @@ def from_corners(parts: list[Any], shape: Shape) -> Any:
 
 
 def neighbours(rows: Any, places: Any) -> list[Any]:
-    source, at = _matrix(rows), _matrix(places)
-    if source.shape[1] < 2 or len({1, source.shape[0], at.shape[0]}) > 2:
-        raise ValueError(f"rows of {source.shape} have no neighbours at places of {at.shape}")
-    shape = max(source.shape[0], at.shape[0]), at.shape[1]
-    found = (nodes.NeighbourNode(shape, (source, at), side) for side in (0, 1))
-    return [Temporary(build.record_by_row(node), shape, as_traced(rows).dtype) for node in found]
+    source, columns = _matrix(rows), _matrix(places)
+    if source.shape[1] < 2 or len({1, source.shape[0], columns.shape[0]}) > 2:
+        raise ValueError(f"rows of {source.shape} have no neighbours at places of {columns.shape}")
+    shape = max(source.shape[0], columns.shape[0]), columns.shape[1]
+    sides = (nodes.NeighbourNode(shape, (source, columns), side) for side in (0, 1))
+    return [Temporary(build.record_by_row(node), shape, as_traced(rows).dtype) for node in sides]
 
 
 def _direct_plan(window: Window, channels: int, filters: int) -> ConvolutionPlan:
+    """The plan for a convolution by plain sums, from which a tiled plan can be derived."""
     if min(window.places) < 1:
         raise ValueError(f"a kernel of {window.kernel} does not fit images of {window.shape}")
     geometry = window.shape, window.places, window.kernel, window.margins[0]
@@ -136,6 +142,7 @@ def _direct_plan(window: Window, channels: int, filters: int) -> ConvolutionPlan
 
 
 def _matrix(value: Any) -> Node:
+    """The node of a value that must have two axes."""
     array = as_traced(value)
     if array.ndim != 2:
         raise ValueError(f"this needs an array of two axes, not one of {array.shape}")
@@ -147,12 +154,14 @@ def _array(node: Node) -> Temporary:
 
 
 def _count_images(pixels: Node, shape: Shape) -> int:
+    """How many images of this shape a node holds, given that it has a row for each pixel."""
     if not _area(shape) or pixels.shape[0] % _area(shape):
         raise ValueError(f"{pixels.shape[0]} rows are not the pixels of whole images of {shape}")
     return pixels.shape[0] // _area(shape)
 
 
 def _squares(shape: Shape) -> Shape:
+    """How many 2x2 squares an image of this shape has, down and across."""
     return shape[0] // 2, shape[1] // 2
 
 

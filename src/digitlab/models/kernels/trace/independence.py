@@ -14,6 +14,8 @@ DOWN, ACROSS = 0, 1
 
 
 class IndependenceCheck:
+    """Is called with each new node, and refuses one that assigns or that mixes a batch's rows."""
+
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
         self._axes: dict[Node, int] = {}  # of the nodes that depend on the batch
@@ -36,6 +38,10 @@ class IndependenceCheck:
             self._axes[node] = ACROSS if (ACROSS in axes) != flips else DOWN
 
     def _mixes_rows(self, node: Node, axes: list[int | None]) -> bool:
+        """Whether a cell of the node depends on several rows of the batch.
+
+        `axes` says for each operand along which axis the batch lies, or None if it has no batch.
+        """
         match node:
             case nodes.TransposeNode():
                 return False
@@ -49,11 +55,14 @@ class IndependenceCheck:
 
 
 def ingredients(graph_nodes: list[Node]) -> set[object]:
-    """The operations and known numbers of a graph, which must not depend on the batch's size."""
-    found: set[object] = set()
+    """The set of a graph's elementwise operations and known numbers, whatever their shapes.
+
+    In a prediction, these must not depend on the batch's size.
+    """
+    labels_and_values: set[object] = set()
     for node in graph_nodes:
         if isinstance(node, nodes.ConstantNode | nodes.ElementwiseNode):
-            found.add(node.label)
+            labels_and_values.add(node.label)
         elif isinstance(node, nodes.StoredNode) and node.checksum is not None:
-            found.add(frozenset(node.panels.read().view(np.int32).ravel().tolist()))
-    return found
+            labels_and_values.add(frozenset(node.panels.read().view(np.int32).ravel().tolist()))
+    return labels_and_values

@@ -1,4 +1,4 @@
-"""The wording of a refusal: the user's line that is at fault, and what to write instead."""
+"""The message that refuses a formula: the user's line at fault, and what to write instead."""
 
 import re
 import traceback
@@ -63,7 +63,10 @@ class NeedsValues(Unsupported):
 
 
 class ChangesState(Unsupported):
-    """It is found after the call, so the refusal quotes the function and not a running line."""
+    """The formula changes a Python variable.
+
+    That is noticed only after the call, so the message quotes `function` and not a running line.
+    """
 
     def __init__(self, message: str, function: object) -> None:
         super().__init__(message)
@@ -71,6 +74,7 @@ class ChangesState(Unsupported):
 
 
 def not_compiled(prefix: str, name: str) -> Unsupported:
+    """The error for a function that has no traced form, with a substitute if one is known."""
     advice = (
         "Write it with the operations that docs/compiler.md lists, or add it as that page shows"
     )
@@ -80,19 +84,25 @@ def not_compiled(prefix: str, name: str) -> Unsupported:
 
 
 def refusal(formula: Callable[..., Any], error: Exception) -> str:
-    """Name the last line of the user's own that was running, or else the formula's first."""
+    """The whole message for an error in tracing.
+
+    It quotes the user's last line that was running, or else the formula's first line.
+    """
     frames = traceback.extract_tb(error.__traceback__)
-    users = [each for each in frames if is_users_file(each.filename)]
+    users_frames = [each for each in frames if is_users_file(each.filename)]
     culprit = error.function if isinstance(error, ChangesState) else formula
-    if not users and (code := getattr(culprit, "__code__", None)):
-        users = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
+    code = getattr(culprit, "__code__", None)
+    if code and not users_frames:
+        users_frames = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
     what, line = "A formula", ""
-    if users:
-        line = users[-1].line or ""
-        what = f"{users[-1].filename}, line {users[-1].lineno}\n    {line}\nThis"
+    if users_frames:
+        line = users_frames[-1].line or ""
+        what = f"{users_frames[-1].filename}, line {users_frames[-1].lineno}\n    {line}\nThis"
     cause = str(error).strip()
     if isinstance(error, NeedsValues):
-        cause += next(f". {text}" for sign, text in _CONVERSIONS.items() if re.search(sign, line))
+        cause += next(
+            f". {text}" for pattern, text in _CONVERSIONS.items() if re.search(pattern, line)
+        )
     return (
         f"{what} does not compile: {cause}{'' if cause.endswith(('.', '?')) else '.'}\n"
         "With NUMBA_DISABLE_JIT=1 in the environment the learners run as plain NumPy, where print, "
@@ -102,7 +112,7 @@ def refusal(formula: Callable[..., Any], error: Exception) -> str:
 
 @cache
 def is_users_file(file: str) -> bool:
-    """The learners count as the user's own code, wherever digitlab is installed."""
+    """Whether a file is neither a library's nor the compiler's. The learners are the user's."""
     path = Path(file)
     if path.is_relative_to(PACKAGE):
         return not path.is_relative_to(_COMPILER)

@@ -29,6 +29,8 @@ class Corner(NamedTuple):
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
+    """One operation of a formula, and the matrix that it gives."""
+
     shape: Shape
     operands: tuple["Node", ...]
     number: int = field(default=-1, kw_only=True)  # nodes are numbered as they are made
@@ -37,7 +39,7 @@ class Node:
 
     @property
     def label(self) -> str:
-        """What it does, in a few words."""
+        """What the node does, in a few words."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -54,7 +56,7 @@ class InputNode(Node):
 
     @property
     def label(self) -> str:
-        return f"{'sparse ' * self.sparse}input {self.index}"
+        return f"sparse input {self.index}" if self.sparse else f"input {self.index}"
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -135,7 +137,7 @@ class TransposeNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class ColumnsNode(Node):
-    """Some adjacent columns of its operand."""
+    """Some adjacent columns of its operand, from `start` on."""
 
     start: int
 
@@ -217,12 +219,12 @@ class FromCornersNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class ConvolutionNode(Node):
-    """A convolution z of images x with filters W, or one of its gradients, given that by z, d.
+    """A convolution z of images x with filters W, or a gradient. d is the loss's gradient by z.
 
     part              operands   result
     forward           x, W       z
     input_gradient    d, W.T     the gradient by x
-    filter_gradient   x, d       a row for each group of images, with its part of that by W
+    filter_gradient   x, d       a row for each group of images, with its term of the gradient by W
     """
 
     part: ConvolutionPart
@@ -235,7 +237,10 @@ class ConvolutionNode(Node):
 
 
 def structure_of(graph_nodes: list[Node]) -> tuple[list[Panels], list[object]]:
-    """The matrices that these nodes use, and all else about them in a form that can be compared."""
+    """The lasting matrices that the nodes use, and a comparable list of all else about them.
+
+    Graphs with equal lists can share one compiled table.
+    """
     places: dict[Panels, int] = {}
     structure: list[object] = []
     for node in graph_nodes:
@@ -255,11 +260,12 @@ _number_of = attrgetter("number")
 
 @cache
 def _plain_fields(kind: type[Node]) -> Callable[[Node], object]:
+    """A function that gets those fields of a node of this type that can be compared with `==`."""
     others = "operands", "value", "panels", "checksum", "replaces"
     return attrgetter(*(each.name for each in fields(kind) if each.name not in others))
 
 
 def is_sparse(node: Node) -> bool:
-    """Whether it is a sparse input, or the transpose of one."""
+    """Whether the node is a sparse input, or the transpose of one."""
     source = node.operands[0] if isinstance(node, TransposeNode) else node
     return isinstance(source, InputNode) and source.sparse

@@ -3,7 +3,7 @@
 Compiled steps run no Python, so a counter, a list or a random generator that the formula changes
 would stand still. The search starts at the formula. From a function it goes to the globals that it
 names, its closure and its defaults. From a container it goes to the items, and from an object, a
-class or a module to those attributes that any function found so far names.
+class or a module to those attributes that any function variables so far names.
 """
 
 import dis
@@ -37,14 +37,19 @@ _WRAPPED = "__func__", "__self__", "__wrapped__", "fget"  # by methods, decorato
 
 
 class Variable(NamedTuple):
+    """A Python variable, and the function through which it was reached. Both are for messages."""
+
     name: str  # as the function would write it, such as counts['steps']
     function: str
 
     def part(self, suffix: str) -> "Variable":
+        """The variable for an item or an attribute of this one, such as `.count` or `[0]`."""
         return Variable(self.name + suffix, self.function)
 
 
-class Snapshot:
+class PythonState:
+    """The values, at one moment, of all the Python variables that a formula can reach."""
+
     def __init__(self, formula: object) -> None:
         self._states: dict[Variable, list[object]] = defaultdict(list)
         self._seen: dict[int, object] = {}  # by id. It keeps them alive, so no id is used twice
@@ -56,7 +61,8 @@ class Snapshot:
         while self._queue:
             self._visit(*self._queue.popleft())
 
-    def changed_since(self, earlier: "Snapshot") -> Variable | None:
+    def changed_since(self, earlier: "PythonState") -> Variable | None:
+        """The first variable whose value differs from that in an earlier state, or None."""
         for variable in earlier._states | self._states:
             if self._states.get(variable) != earlier._states.get(variable):
                 return variable._replace(function=self._assigner(variable))
@@ -66,7 +72,10 @@ class Snapshot:
         return next((each for each in self._functions if each.__qualname__ == name), None)
 
     def _assigner(self, variable: Variable) -> str:
-        """An attribute is often changed by another function than the one that led to it."""
+        """The name of the function to blame for changing a variable.
+
+        For an attribute, that is one that assigns to it, and not the one that led to its object.
+        """
         _, dot, attribute = variable.name.rpartition(".")
         for function in self._functions if dot else []:
             for each in dis.get_instructions(function):
@@ -75,6 +84,7 @@ class Snapshot:
         return variable.function
 
     def _visit(self, variable: Variable, value: Any) -> None:
+        """Note a value's state, and queue all that can be reached from it."""
         if isinstance(value, _PLAIN):
             self._states[variable].append(value if value == value else "NaN")
         elif id(value) not in self._seen:
@@ -92,21 +102,23 @@ class Snapshot:
                 self._visit_attributes(variable, _attributes(value))
 
     def _visit_function(self, function: FunctionType) -> None:
-        code, found = function.__code__, _captured(function)
+        """Queue a function's closure and defaults, and its globals if it is the user's code."""
+        code, variables = function.__code__, _captured(function)
         if is_users_file(code.co_filename):
             self._functions.append(function)
             names = _names_in(code)
-            found |= {n: function.__globals__[n] for n in names if n in function.__globals__}
-            found |= {n: sys.modules.get(n) for n in _modules_in(code)}
+            variables |= {n: function.__globals__[n] for n in names if n in function.__globals__}
+            variables |= {n: sys.modules.get(n) for n in _modules_in(code)}
             self._names.update(names)
             for name in names:
                 for owner, attribute in self._unnamed.pop(name, ()):
                     self._queue.append((owner.part(f".{name}"), attribute))
         elif hasattr(function, "__wrapped__"):  # a library's decorator, whose state is its own
             return
-        self._queue.extend((Variable(n, function.__qualname__), v) for n, v in found.items())
+        self._queue.extend((Variable(n, function.__qualname__), v) for n, v in variables.items())
 
     def _visit_attributes(self, owner: Variable, attributes: Mapping[str, object]) -> None:
+        """Queue the attributes that some function names. The others wait until one does."""
         for name, attribute in attributes.items():
             is_special = name.startswith("__") and callable(attribute)
             if name in self._names or (is_special and name not in _NO_PART_OF_A_FORMULA):
@@ -145,6 +157,7 @@ def _generator_state(value: Any) -> object:
 
 
 def _as_bytes(state: Any) -> object:
+    """A random generator's state in a form that `==` can compare."""
     if isinstance(state, dict):
         return [_as_bytes(each) for each in state.values()]
     return state.tobytes() if isinstance(state, np.ndarray) else state
@@ -166,19 +179,19 @@ def _items(value: Any) -> Iterable[tuple[str, object]]:
 
 
 def _attributes(value: Any) -> Mapping[str, object]:
-    """Those of an object and its class, but nothing of a library's own modules and classes."""
+    """The attributes of an object and its class, but none of a library's modules and classes."""
     if isinstance(value, ModuleType):
         return vars(value) if _is_users_module(value.__name__) else {}
     if isinstance(value, type):
         if not _is_users_module(value.__module__):
             return {}
         return {**vars(value), **{f"__base{n}__": base for n, base in enumerate(value.__bases__)}}
-    found = dict(getattr(value, "__dict__", {}))
+    variables = dict(getattr(value, "__dict__", {}))
     if _is_users_module(type(value).__module__):
         slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
-        found |= {name: getattr(value, name, None) for name in slots}
-        found["__class__"] = type(value)
-    return found
+        variables |= {name: getattr(value, name, None) for name in slots}
+        variables["__class__"] = type(value)
+    return variables
 
 
 @cache
@@ -188,14 +201,14 @@ def _is_users_module(name: str) -> bool:
 
 
 def _captured(function: FunctionType) -> dict[str, object]:
-    """The variables of its closure, and its defaults."""
-    code, found = function.__code__, dict(function.__kwdefaults__ or {})
+    """The variables of a function's closure, and its default arguments, by name."""
+    code, variables = function.__code__, dict(function.__kwdefaults__ or {})
     last_first = reversed(code.co_varnames[: code.co_argcount])
-    found |= zip(last_first, reversed(function.__defaults__ or ()), strict=False)
+    variables |= zip(last_first, reversed(function.__defaults__ or ()), strict=False)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
-    return found
+            variables[name] = cell.cell_contents
+    return variables
 
 
 def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
@@ -208,6 +221,7 @@ def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
 
 @cache
 def _names_in(code: CodeType) -> list[str]:
+    """The globals and the attributes that the code mentions."""
     return [name for each in _with_inner_code(code) for name in each.co_names]
 
 
@@ -229,7 +243,7 @@ def _modules_in(code: CodeType) -> list[str]:
 
 
 def _functions_in_tables(function: FunctionType) -> Iterator[CodeType]:
-    """The code in the global dicts that it names, such as that of the optimizers."""
+    """The code of the functions in the global dicts that a function names, such as OPTIMIZERS."""
     for table in map(function.__globals__.get, function.__code__.co_names):
         if isinstance(table, dict):
             yield from (each.__code__ for each in table.values() if type(each) is FunctionType)

@@ -23,7 +23,10 @@ class Unsupported(DigitlabError):
 
 
 class Recording:
-    """Each of `checks` sees every new node, and can refuse it while its line is still running."""
+    """The nodes that one call of a formula has made so far.
+
+    Each of `checks` sees every new node, and can refuse it while the user's line is still running.
+    """
 
     def __init__(self, checks: Sequence[Check] = ()) -> None:
         self.checks = checks
@@ -38,6 +41,7 @@ ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
 def active_recording() -> Recording:
+    """The recording of the formula that is being traced. Outside a formula, it raises."""
     if (recording := ACTIVE.get()) is None:
         raise Unsupported(
             "outside a formula, this needs the values of the whole matrix. Do it with np.array(w)."

@@ -23,6 +23,7 @@ Axis = int | tuple[int, ...] | None
 
 
 def reduce(op: Reduction, x: TracedArray, axis: Axis = None, *, keepdims: bool = False) -> Any:
+    """The sum, the maximum or the minimum along some axes, with NumPy's shape and dtype."""
     axes, node = _axes(x, axis), x.read()
     down, across = x.ndim - 2 in axes, x.ndim - 1 in axes  # the last axis runs across the node
     if down:
@@ -99,4 +100,5 @@ def _axes(x: TracedArray, axis: Axis) -> tuple[int, ...]:
 
 
 def _count(x: TracedArray, axis: Axis) -> int:
+    """How many numbers go into each result of a reduction along these axes."""
     return math.prod([x.shape[n] for n in _axes(x, axis)])

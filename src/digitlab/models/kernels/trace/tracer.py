@@ -1,4 +1,7 @@
-"""Calling a formula on traced arrays to get its graph, or else saying which line is at fault."""
+"""Calling a formula on traced arrays to get its graph of nodes. `run/program.py` calls `trace`.
+
+If the formula cannot be compiled, the error names the user's line that is at fault.
+"""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,7 +14,7 @@ from digitlab.models.kernels.trace.arrays import Temporary, as_traced
 from digitlab.models.kernels.trace.independence import IndependenceCheck, ingredients
 from digitlab.models.kernels.trace.messages import ChangesState, refusal
 from digitlab.models.kernels.trace.nodes import Node
-from digitlab.models.kernels.trace.python_state import Snapshot, settings_of
+from digitlab.models.kernels.trace.python_state import PythonState, settings_of
 from digitlab.models.kernels.trace.recording import ACTIVE, Check, Recording, Unsupported, record
 
 _INSTEAD_OF_STATE = (
@@ -41,26 +44,31 @@ class Signature(NamedTuple):
 
 
 class Graph(NamedTuple):
-    nodes: list[Node]  # those that a result or an assignment needs, in the formula's order
+    """What one call of a formula computes."""
+
+    nodes: list[Node]  # all that a result or an assignment needs, in the formula's order
     results: list[Node]
     returns_tuple: bool
-    matrices: list[Panels]  # those that the nodes read or change
+    matrices: list[Panels]  # the matrices that the nodes read or change
     structure: tuple[object, ...]  # equal for graphs that differ only in which matrices those are
 
 
 def trace(formula: Callable[..., Any], signature: Signature) -> Graph:
-    """The formula's graph. It stands for every step, so a new formula must give it again."""
+    """Record the formula's graph.
+
+    That graph stands for every step, so a new formula is called again, and must record the same.
+    """
     try:
         recording = Recording([IndependenceCheck(signature.rows)] if signature.row_by_row else [])
         graph = _record(formula, signature, recording)
-        made, lifeline = recording.nodes, weakref.ref(recording)
+        first_nodes, weak_recording = recording.nodes, weakref.ref(recording)
         callers = frozenset(recording.callers.values())
-        key = settings_of(formula), callers, len(made), signature.row_by_row
+        key = settings_of(formula), callers, len(first_nodes), signature.row_by_row
         del recording
         # Traced arrays refer to their recording, so it lives on only if the formula kept one.
-        kept_an_array = lifeline() is not None
+        kept_an_array = weak_recording() is not None
         if kept_an_array or key not in _confirmed:
-            _require_the_same_again(formula, signature, made, graph)
+            _require_the_same_again(formula, signature, first_nodes, graph)
             if signature.row_by_row:
                 _require_the_same_for_more_rows(formula, signature, graph)
             _confirmed.add(key)
@@ -73,6 +81,7 @@ def trace(formula: Callable[..., Any], signature: Signature) -> Graph:
 
 
 def _record(formula: Callable[..., Any], signature: Signature, recording: Recording) -> Graph:
+    """Call the formula once on traced arrays, and return the graph of what it needs."""
     token = ACTIVE.set(recording)
     try:
         returned = formula(*_arguments(signature))
@@ -89,6 +98,7 @@ def _record(formula: Callable[..., Any], signature: Signature, recording: Record
 
 
 def _arguments(signature: Signature) -> list[Temporary]:
+    """The traced arrays that the formula is called with: the batches, then the step's numbers."""
     arguments = []
     for index, (columns, sparse) in enumerate(signature.inputs):
         batch = record(nodes.InputNode((signature.rows, columns), (), index, sparse))
@@ -101,6 +111,7 @@ def _arguments(signature: Signature) -> list[Temporary]:
 
 
 def _result(value: Any, signature: Signature) -> Node:
+    """The node of a value that the formula returned."""
     array = as_traced(value)
     if signature.row_by_row and array.shape[:-1] != (signature.rows,):
         raise Unsupported(
@@ -110,38 +121,46 @@ def _result(value: Any, signature: Signature) -> Node:
     return array.read()
 
 
-def _needed(made: list[Node], results: list[Node]) -> list[Node]:
+def _needed(recorded: list[Node], results: list[Node]) -> list[Node]:
+    """The nodes that a result or an assignment depends on, in their order."""
     needed = set(results)
-    for node in reversed(made):
+    for node in reversed(recorded):
         if node in needed or isinstance(node, nodes.AssignNode):
             needed.add(node)
             needed.update(node.operands)
-    return [node for node in made if node in needed]
+    return [node for node in recorded if node in needed]
 
 
 def _require_the_same_again(
-    formula: Callable[..., Any], signature: Signature, made: list[Node], graph: Graph
+    formula: Callable[..., Any], signature: Signature, first_nodes: list[Node], graph: Graph
 ) -> None:
-    """The nodes are compared inside the second call, so that it fails on the line that differs.
+    """Call the formula again, and refuse it if it records other nodes or changes a variable.
 
-    Python's state is compared around that call too, since the first may fill caches.
+    The nodes are compared during that call, so that it fails on the line that differs. Python's
+    variables are compared around this second call, because the first may fill caches.
     """
-    recording, before = Recording([_same_as(made)]), Snapshot(formula)
+    recording, before = Recording([_same_as(first_nodes)]), PythonState(formula)
     again = _record(formula, signature, recording)
-    if changed := Snapshot(formula).changed_since(before):
+    changed = PythonState(formula).changed_since(before)
+    if changed:
         raise ChangesState(
             f"{changed.function} changes `{changed.name}`, but compiled steps run no Python, so "
             f"that would stand still. {_INSTEAD_OF_STATE}",
             before.function_named(changed.function),
         )
-    if len(recording.nodes) != len(made) or _numbers(again.results) != _numbers(graph.results):
+    if len(recording.nodes) != len(first_nodes) or _numbers(again.results) != _numbers(
+        graph.results
+    ):
         raise Unsupported(_CHANGES_BETWEEN_CALLS)
 
 
 def _require_the_same_for_more_rows(
     formula: Callable[..., Any], signature: Signature, graph: Graph
 ) -> None:
-    """A single row makes a simpler graph, so two rows stand in for it."""
+    """Refuse a prediction whose operations or constants depend on the size of its batch.
+
+    A batch of one row makes a simpler graph, so two rows are compared with three in its place.
+    """
 
     def ingredients_for(rows: int) -> set[object]:
         if rows == signature.rows:
@@ -156,22 +175,25 @@ def _require_the_same_for_more_rows(
         )
 
 
-def _same_as(made: list[Node]) -> Check:
+def _same_as(first_nodes: list[Node]) -> Check:
+    """A check that refuses any new node that differs from the first call's node of that number."""
+
     def identity(node: Node) -> object:
         if isinstance(node, nodes.StoredNode) and node.checksum is None:
             return node.panels  # it must be the very same matrix
         return _fingerprint(node), _numbers(node.operands)
 
     def check(node: Node) -> None:
-        if node.number >= len(made) or identity(node) != identity(made[node.number]):
+        if node.number >= len(first_nodes) or identity(node) != identity(first_nodes[node.number]):
             raise Unsupported(_CHANGES_BETWEEN_CALLS)
 
     return check
 
 
 def _fingerprint(node: Node) -> object:
+    """What must be equal in a node from call to call, apart from its operands."""
     return node.label, node.shape, isinstance(node, nodes.StoredNode) and node.checksum
 
 
-def _numbers(some: Sequence[Node]) -> list[int]:
-    return [node.number for node in some]
+def _numbers(graph_nodes: Sequence[Node]) -> list[int]:
+    return [node.number for node in graph_nodes]

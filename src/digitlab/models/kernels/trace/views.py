@@ -30,7 +30,7 @@ Span = tuple[int, int] | None  # a start and a stop, or None for the whole axis
 
 
 class SlicedArray(TracedArray):
-    """Some rows and columns of the base's node, which are transposed if `flipped`."""
+    """A view of some rows and columns of another traced array, transposed if `flipped`."""
 
     def __init__(
         self, base: TracedArray, shape: tuple[int, ...], rows: Span, columns: Span, flipped: bool
@@ -58,6 +58,7 @@ class SlicedArray(TracedArray):
 
 
 def _rows_of(node: Node, rows: Span) -> Node:
+    """A node with this span of another's rows."""
     return build.transpose(build.columns(build.transpose(node), *rows)) if rows else node
 
 
@@ -70,9 +71,10 @@ def _with_columns(whole: Node, columns: tuple[int, int], part: Node) -> Node:
 
 
 class ReshapedArray(TracedArray):
-    """NumPy's reshape gives a view or a copy, depending on how the base lies in memory.
+    """A reshape of another traced array.
 
-    So once either array is changed in place, the other can no longer be read.
+    NumPy's reshape gives a view or a copy, depending on how the base lies in memory. So once either
+    array is changed in place, the other can no longer be read.
     """
 
     def __init__(self, base: TracedArray, node: Node, shape: tuple[int, ...]) -> None:
@@ -100,6 +102,7 @@ class ReshapedArray(TracedArray):
         self._owner_held = self.owner.changed_through = self._value
 
     def _what_the_owner_holds(self) -> object:
+        """An object that is replaced whenever the array that owns the memory is changed."""
         owner = self.owner
         if isinstance(owner, Temporary) and owner.changed_through is not None:
             return owner.changed_through
@@ -135,6 +138,7 @@ def setitem(x: TracedArray, index: Any, value: Any) -> None:
 
 
 def _slice(x: TracedArray, index: Any) -> TracedArray:
+    """The view x[index], for an index of whole numbers, None and slices without a step."""
     if index is Ellipsis or (x.ndim and isinstance(index, slice) and index == ALL):
         return x
     items = list(index) if isinstance(index, tuple) else [index]
@@ -171,6 +175,7 @@ def _slice(x: TracedArray, index: Any) -> TracedArray:
 
 
 def _is_simple(item: Any) -> bool:
+    """Whether one item of an index is of a kind that compiles."""
     if isinstance(item, slice):
         return item.step in (None, 1)
     return item is None or item is Ellipsis or type(item) is int or isinstance(item, np.integer)
