@@ -22,6 +22,7 @@ from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset
 from digitlab.evaluation.results import evaluate_extra
+from digitlab.mixing import near_duplicates
 from digitlab.mixing.extra_rows import choose_extras
 from digitlab.mixing.near_duplicates import find_near_duplicates
 from digitlab.models.neural import epochs
@@ -79,6 +80,18 @@ def test_a_copy_is_found_in_any_size_and_another_image_is_not(mnist, change):
     images = COPIES[change](mnist.images[2700:3300])
     assert marked(images, mnist.images[:3000]).tolist() == [True] * 300 + [False] * 300
     assert marked(mnist.images[2400:3000], images).tolist() == [False] * 300 + [True] * 300
+
+
+@pytest.mark.parametrize("change", ["the same", "nearest", "zoomed", "padded"])
+def test_the_screen_rules_out_nothing_that_comparing_all_pairs_finds(mnist, monkeypatch, change):
+    known, copies = mnist.images[:900], COPIES[change](mnist.images[:600])
+    # From no noise to so much that a copy is none, so that many lie near the limit.
+    noise = np.random.default_rng(0).normal(size=copies.shape) * np.arange(600)[:, None, None] / 25
+    screened = marked(copies + noise, known), marked(known, copies + noise)
+    monkeypatch.setattr(near_duplicates, "_ROUNDING_MARGIN", np.inf)
+    assert 100 < screened[0].sum() < 500
+    assert np.array_equal(screened[0], marked(copies + noise, known))
+    assert np.array_equal(screened[1], marked(known, copies + noise))
 
 
 def test_all_of_ex3_is_found_in_mnist_and_nothing_else(mnist, ex3):
