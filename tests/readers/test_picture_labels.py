@@ -2,6 +2,7 @@
 
 import pytest
 
+from digitlab.core.errors import DigitlabError
 from digitlab.readers import Hints
 from digitlab.readers.folders import picture_labels
 
@@ -9,7 +10,7 @@ from digitlab.readers.folders import picture_labels
 def labels_of(folder, pictures, tables=None, **hints):
     for name, text in (dict.fromkeys(pictures, "") | (tables or {})).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (folder / name).write_text(text, encoding="utf-8")
     labels, from_table = picture_labels(
         folder, [folder / name for name in pictures], Hints(**hints)
     )
@@ -22,6 +23,8 @@ TABLES = [
     "a.png,007\nc.png\nmy scan 1.jpg,12 34\n",
     "007\ta\n12 34\tmy scan 1\n\tc\n",
     "\ufeffScans\r\n\r\n;File;By;Truth;\r\n;a.png;A;007;\r\n;my scan 1.jpg;B;12 34;\r\n;c.png;;;",
+    "A.PNG,007\nmy\xa0scan 1.jpg,12 34\nc.png,\n",
+    'file,note,label\na.png,"two\nlines",007\nmy scan 1.jpg,,12 34\nc.png,,\n',
     "0,a.png,007\n1,my scan 1.jpg,12 34\n2,c.png,\n3,unlisted.png,NA\n4,deleted.png,5\n",
     'path|y|class\n"C:\\scans\\a.png"|1|"007"\n./my scan 1.jpg|2|12 34\nc.png|3|""\n',
 ]
@@ -76,3 +79,9 @@ def test_the_hint_chooses_the_column(tmp_path):
     assert labels_of(tmp_path, ["a.png"], tables) == ([None], False)
     assert labels_of(tmp_path, ["a.png"], label_column="value") == (["2"], True)
     assert labels_of(tmp_path, ["a.png"], label_column="first") == (["1"], True)
+
+
+def test_a_label_table_that_cannot_be_read_is_not_taken_for_notes(tmp_path):
+    (tmp_path / "labels.csv").write_text("a.png,3", encoding="utf-16")
+    with pytest.raises(DigitlabError, match=r"labels\.csv: .* Save it as UTF-8"):
+        labels_of(tmp_path, ["a.png"])

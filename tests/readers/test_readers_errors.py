@@ -22,8 +22,7 @@ from test_readers import idx, save_pictures
 from digitlab.core import machine
 from digitlab.core.errors import DigitlabError
 from digitlab.readers import Hints, load_dataset, read_source
-from digitlab.readers.access import in_child
-from digitlab.readers.finding import on_disk
+from digitlab.readers.access import in_child, on_disk
 
 X = np.zeros((6, 4, 4), np.uint8)
 X[:, 1:3, 1:3] = [[255, 17], [0, 140]]
@@ -94,7 +93,7 @@ BAD_FILES = [
     (saved(np.savez, X=np.where(X == 17, np.inf, X), y=Y), "image 1 has a pixel that is inf"),
     (saved(np.savez, X=X // 16, y=Y), "0 to 15.*Set pixel_range to 15,"),
     (saved(np.savez, X=X / 127.5 - 1, y=Y), r"-1 to 1.*Set pixel_range to \[-1, 1\]"),
-    (saved(np.savez, X=np.stack([X] * 3, axis=-1), y=Y), "Save grey images"),
+    (saved(np.savez, X=np.stack([X[:, :2, :2]] * 5, axis=-1), y=Y), "Save grey images"),
     (
         saved(np.savez, x_train=X / 255, y_train=Y, x_test=X, y_test=Y),
         "only the pixels of .*x_train are 0..1",
@@ -217,7 +216,7 @@ VALID = {
     "npz": saved(np.savez, X=X, y=Y),
     "mat": MAT,
     "arff": table().replace(HEADER.encode(), f"@relation a\n{ATTRIBUTES}@data".encode()),
-    "libsvm": b"3 6:255 7:17 11:140\n1 6:200 10:255 16:3\n",
+    "libsvm": b"3 0:1 6:255 7:17 11:140\n1 6:200 10:255 16:3\n",
     "tar": TAR,
 }
 

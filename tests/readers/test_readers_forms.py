@@ -89,7 +89,7 @@ def arff(file, x, y):
 
 
 def libsvm(file, x, y):
-    dump_svmlight_file(flat(x) * 1.0, y, content := io.BytesIO(), zero_based=False)
+    dump_svmlight_file(flat(x) * 1.0, y, content := io.BytesIO(), zero_based=False, comment="a")
     file.write_bytes(bz2.compress(content.getvalue()))
 
 

@@ -7,13 +7,13 @@ import pandas as pd
 import pillow_heif
 import pytest
 from PIL import Image
-from test_readers import save_pictures, some_digits
+from test_readers import assert_same, save_pictures, some_digits
 
 from digitlab.core.errors import DigitlabError
 from digitlab.data.dataset import Dataset
 from digitlab.data.style import mnist_style
 from digitlab.pictures.preparation import WORKING_SIDE, prepare_picture
-from digitlab.readers import load_dataset
+from digitlab.readers import Hints, load_dataset, read_source
 from digitlab.readers.picture_file import as_viewed, open_picture
 
 
@@ -124,3 +124,45 @@ def test_several_pages_are_not_opened_as_one_picture(digits, tmp_path, name):
     first.save(tmp_path / name, save_all=True, append_images=others)
     with pytest.raises(DigitlabError, match=rf"{name}: it has several pages"):
         open_picture(tmp_path / name)
+
+
+def test_each_page_of_a_tiff_is_an_image_of_a_dataset(digits, tmp_path):
+    x, y = digits[0][:20], digits[1][:20]
+    for digit in range(10):
+        (tmp_path / str(digit)).mkdir()
+        first, second = map(Image.fromarray, x[y == digit])
+        thumbnail = first.resize((7, 7))
+        thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
+        first.save(tmp_path / f"{digit}/a.tif", save_all=True, append_images=[thumbnail, second])
+    dataset = load_dataset(tmp_path)
+    assert_same(dataset, x, y)
+    assert dataset.origins.of(7) == ("3/a.tif", 1)
+    assert len(read_source(tmp_path / "3/a.tif", Hints()).dataset) == 2
+
+
+def test_a_dataset_of_12_bits_in_16_needs_its_range(digits, tmp_path):
+    x, y = digits[0][:20], digits[1][:20]
+    save_pictures(tmp_path, x, y, convert=lambda image: np.rint(image / 255 * 4095).astype("u2"))
+    Image.fromarray(x[0]).save(tmp_path / "0/000.png")  # one of 8 bits among them
+    with pytest.raises(DigitlabError, match=r"0 to 4095.* Set pixel_range to 4095,"):
+        load_dataset(tmp_path)
+    assert_same(load_dataset(tmp_path, pixel_range=4095), x, y)
+
+
+def test_a_dark_picture_of_16_bits_keeps_the_scale_of_its_dataset(digits, tmp_path):
+    x, y = digits[0].copy(), digits[1]
+    x[0] //= 20
+    save_pictures(tmp_path / "all", x[:20], y[:20], convert=lambda image: image * np.uint16(257))
+    assert_same(load_dataset(tmp_path), x[:20], y[:20])
+
+
+@pytest.mark.parametrize("as_photos", [False, True])
+@pytest.mark.parametrize(("name", "blanks"), [("10", 2), ("empty_cell", 1)])
+def test_a_class_may_be_blank(digits, tmp_path, as_photos, name, blanks):
+    x = digits[0][:7].copy()
+    x[-blanks:] = 0
+    convert = (lambda image: np.asarray(photo(image, (90, 90)))) if as_photos else np.asarray
+    save_pictures(tmp_path, x, [0, 0, 1, 1, name, name, name], convert=convert)
+    dataset = load_dataset(tmp_path)
+    assert bool(dataset.prepared_to) == as_photos
+    assert dataset.images.any(axis=(1, 2)).tolist() == x.any(axis=(1, 2)).tolist()

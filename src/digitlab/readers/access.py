@@ -1,4 +1,7 @@
-"""Opening users' files: compression, limits on size, and errors that name the file."""
+"""Opening users' files safely: decompression, limits on size, and errors that name the file.
+
+Every reader gets its input as a `File`, and so need not know whether it lies in an archive.
+"""
 
 import bz2
 import gzip
@@ -20,8 +23,11 @@ from digitlab.core.machine import require_memory
 MAX_IMAGES = 100_000_000
 MAX_PIXELS = 1024 * 1024  # in one image of a dataset
 _MAX_DEFLATION = 1032  # no gzip or zip stream unpacks to more than this many times its size
-require_room = partial(require_memory, remedy="Use a part of the data.")
-_CHILD = """import faulthandler, pickle, sys
+_USE_LESS = "Use a part of the data."
+_DECOMPRESSORS = {b"\x1f\x8b\x08": gzip, b"BZh": bz2}  # by a file's first three bytes
+# Calls the function pickled on its input, and pickles the result or the error to its output.
+# It exits after the number of seconds in its argument.
+_CHILD_PROGRAM = """import faulthandler, pickle, sys
 faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)
 try: answer = pickle.load(sys.stdin.buffer)()
 except Exception as error: answer = error
@@ -31,33 +37,58 @@ pickle.dump(answer, sys.stdout.buffer, protocol=5)"""
 class File(NamedTuple):
     """A file on the disk, or within an archive."""
 
-    path: Path
-    name: str  # from the folder or archive that the user gave
+    path: Path  # within an archive, this goes on from the archive's path: digits.zip/train.csv
+    name: str  # its path from the folder or archive that the user gave, with forward slashes
     size: int
-    open: Callable[[], IO[Any]]
+    open: Callable[[], IO[Any]]  # gives a new binary stream
+
+
+def on_disk(path: Path, folder: Path) -> File:
+    """Make the File for a path, which is named relative to a folder above it."""
+    with reading(path):
+        size = path.stat().st_size
+    return File(path, "/".join(path.parts[len(folder.parts) :]), size, partial(open, path, "rb"))
 
 
 @contextmanager
 def reading(file: Path) -> Iterator[None]:
-    """Start any error with the file's name. On a damaged file, libraries raise every kind."""
+    """Turn any error in the block into a DigitlabError that starts with the file's name.
+
+    Libraries raise every kind of exception on a damaged file, so that is the default diagnosis.
+    """
     try:
         yield
     except DigitlabError as error:
         raise DigitlabError(f"{file}: {error}") from error
+    except ImportError as error:
+        raise DigitlabError(f"{file}: this needs an extra: pip install '.[formats]'") from error
     except Exception as error:
-        if isinstance(error, ImportError):
-            raise DigitlabError(f"{file}: this needs an extra: pip install '.[formats]'") from error
         if reason := getattr(error, "strerror", None):
             raise DigitlabError(f"{file}: {reason}. Check the path.") from error
+        if isinstance(error, MemoryError):  # a wrong size in a header can also cause this
+            raise DigitlabError(
+                f"{file}: reading it ran out of memory. {_USE_LESS} "
+                "If it is small, it is cut off or damaged."
+            ) from error
         raise DigitlabError(f"{file}: {damaged(str(error) or type(error).__name__)}") from error
 
 
+def damaged(detail: object) -> DigitlabError:
+    """Make the error for a file that is cut off or damaged."""
+    return DigitlabError(f"the file is cut off or damaged ({detail}). Fetch or save it again.")
+
+
 def in_child(reader: Callable[..., Any], file: File, *arguments: object) -> Any:
-    """Call a reader in a process of its own: one wrong byte can crash or hang some libraries."""
-    require_room(file.size)
-    if not file.path.exists():  # an open archive cannot be handed over
-        file = file._replace(open=partial(io.BytesIO, file.open().read()))
-    command = [sys.executable, "-P", "-c", _CHILD, str(120 + file.size / 1e5)]
+    """Call `reader(file, *arguments)` in a child process, and return its result.
+
+    One wrong byte can crash or hang the libraries that read MAT, HDF5 and Parquet.
+    """
+    require_bytes(file.size)
+    if not file.path.exists():  # it lies in an open archive, which cannot be pickled
+        with file.open() as stream:
+            file = file._replace(open=partial(io.BytesIO, stream.read()))
+    timeout_seconds = 120 + file.size / 1e5
+    command = [sys.executable, "-P", "-c", _CHILD_PROGRAM, str(timeout_seconds)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     child: Any = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
     with child:
@@ -65,35 +96,50 @@ def in_child(reader: Callable[..., Any], file: File, *arguments: object) -> Any:
         child.stdin.flush()
         if not child.stdout.peek(1):
             raise damaged("the library that reads it crashed or hung")
-        if isinstance(answer := pickle.load(child.stdout), Exception):
-            raise answer
+        answer = pickle.load(child.stdout)
+    if isinstance(answer, Exception):
+        raise answer
     return answer
-
-
-def damaged(detail: object) -> DigitlabError:
-    return DigitlabError(f"the file is cut off or damaged ({detail}). Fetch or save it again.")
 
 
 @contextmanager
 def unpacked(file: File) -> Iterator[Any]:
-    """The file's content. Its first bytes tell whether it is compressed: names often lie."""
+    """Yield a stream of the file's content, decompressed if it is gzip or bzip2.
+
+    The first bytes tell which it is, as a browser may unpack a file and leave .gz in its name.
+    """
     with file.open() as raw:
-        packer = {b"\x1f\x8b\x08": gzip, b"BZh": bz2}.get(raw.read(3))
+        decompressor = _DECOMPRESSORS.get(raw.read(3))
         raw.seek(0)
-        yield packer.open(raw) if packer else raw
+        yield decompressor.open(raw) if decompressor else raw
+
+
+def start_of(file: File, size: int = 2**16) -> bytes:
+    """Return the first bytes of the file's decompressed content."""
+    with reading(file.path), unpacked(file) as stream:
+        return bytes(stream.read(size))
+
+
+def require_bytes(size: float) -> None:
+    """Raise an error if the machine has less memory than this."""
+    require_memory(size, _USE_LESS)
 
 
 def check_claim(file: File, shape: Sequence[int]) -> None:
-    """Refuse an array that a header announces, before any of it is allocated."""
+    """Refuse an array shape in a header that the file or the memory could not hold.
+
+    Call this before the array is allocated.
+    """
     if min(shape, default=0) < 0 or math.prod(shape) > _MAX_DEFLATION * file.size:
         raise damaged(f"its header claims {' x '.join(map(str, shape))} values")
-    require_room(math.prod(shape))
+    require_bytes(math.prod(shape))
 
 
 def check_limits(images: int, pixels: int) -> None:
+    """Refuse so many images of so many pixels each, if they exceed our limits or the memory."""
     if images > MAX_IMAGES or not 0 < pixels <= MAX_PIXELS:
         raise DigitlabError(
             f"it has {images:,} images of {pixels:,} pixels, and the limits are {MAX_IMAGES:,} "
             f"images of 1 to {MAX_PIXELS:,} pixels. Use fewer or smaller images."
         )
-    require_room(images * pixels)
+    require_bytes(images * pixels)

@@ -1,21 +1,24 @@
-"""Which files of a folder or an archive make up a dataset, and which format each one has."""
+"""Choosing which files of a folder or an archive make up a dataset.
 
-import io
+This is the first step of reading one. It goes by the files' names, and by a look at their first
+bytes. It passes over clutter such as README files, and pairs image files with their label files.
+"""
+
 import re
-import tarfile
-import zipfile
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from digitlab.core.errors import DigitlabError, listed
-from digitlab.readers.access import File, damaged, reading, require_room, unpacked
+from digitlab.readers.access import File, on_disk, reading
+from digitlab.readers.archives import members_of
+from digitlab.readers.format_detection import could_hold_images
 from digitlab.readers.parts import split_of
 
-_PICTURE = re.compile(r".*\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[bgpn]m)", re.I)
 ARCHIVE = re.compile(r".*\.(zip|tar|tgz|tar\.gz|tar\.bz2)", re.I)
+PNG_OR_JPEG = b"\x89PNG", b"\xff\xd8\xff"  # how such a file starts, whatever its name
+_PICTURE = re.compile(r".*\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|heic|heif|p[bgpn]m)", re.I)
 _SUFFIXES = "csv|tsv|txt|dat|data|arff|(lib)?svm|scale|mat|npy|npz|h5|hdf5|parquet"
-_DATA = re.compile(
+# A dataset file has no suffix, or a name like MNIST's, or a suffix that datasets have.
+_DATA_NAME = re.compile(
     rf"[^.]*|.*(idx\d[^.]*|ubyte[^.]*|\.({_SUFFIXES}|idx|gz|bz2|tra|tes|t|train|test))"
 )
 _CLUTTER = re.compile(
@@ -23,56 +26,51 @@ _CLUTTER = re.compile(
     r"|[^/]*(submission|mapping)[^/]*\.(csv|txt)(\.gz)?)($|/)",
     re.I,
 )
-# What turns the name of an image file into that of its label file.
+# The piece of a name that differs between the shards of one file.
+_SHARD_MARK = re.compile(
+    r"[-_.](?P<number>\d+)-of-\d+(-[0-9a-f]+\b)?"  # train-00000-of-00002-4f2a.parquet
+    r"|(?<![^/])((part|data|shard|chunk)[-_.]?)?\d+(-[-\w]+)?(?=(\.\w+)?\.parquet$)"  # 0000.parquet
+)
+# The words that turn the name of an image file into that of its label file.
 _LABEL_WORDS = {"images": "labels", "imgs": "labels", "features": "labs|labels", "x": "y"}
-_FORMATS = {
-    rb"\0\0[\x08-\x0e]": "IDX",
-    rb"(?s)MATLAB.{118}\x00\x02IM|\x89HDF": "HDF5",
-    rb"MATLAB \d": "MAT",
-    rb"(?s)PK\x03\x04.{26,300}?\.npy|\x93NUMPY": "NumPy",
-    rb"PAR1": "Parquet",
-    rb"(?i)(\xef\xbb\xbf)?(%.*\n|\s)*@relation\s": "ARFF",
-    rb"(#.*\n)*[-+.\d]+\s+\d+:\S+\s+\d+:": "LIBSVM",
-}
-_REFUSALS = {
-    rb"\s*\Z": "the file is empty. Fetch or save it again.",
-    rb"(?i)\W*<(!doctype|html|head|\?xml)": "this is a web page, not data. Fetch the file again.",
-    rb"version https://git-lfs": "this is a Git LFS pointer, not data. Run `git lfs pull`.",
-    rb"Octave-1|# Created by Octave": "this is Octave's own format. Save it with `save -v7`.",
-    rb"PK\x03\x04": "this is a zip archive or a workbook. Name it .zip, or save it as CSV.",
-    rb"\x80[\x02-\x05]": "this is a pickle, which can run code. Save it with numpy.savez.",
-    rb"(?s)\xff\xfe|\xfe\xff|.{,511}\0": "this is not UTF-8, nor a known format. Save it as CSV.",
-}
 
 
 def is_picture(path: Path) -> bool:
+    """Whether a path has the suffix of a picture file."""
     return _PICTURE.fullmatch(path.name) is not None
 
 
 def is_picture_folder(path: Path) -> bool:
+    """Whether a path is a folder of pictures, rather than one of dataset files."""
     return path.is_dir() and holds_pictures(files_at(path)[0])
 
 
 def files_at(path: Path) -> tuple[list[File], list[File]]:
-    """The files that a path stands for, and those around them. It may lead into an archive."""
+    """Return the files that a path stands for, and the files among which to look for labels.
+
+    The path may be a file, a folder or an archive, or lead into an archive: digits.zip/train.csv.
+    """
     if path.is_dir():
         files = [on_disk(file, path) for file in files_under(path)]
         return files, files
     for archive in (path, *path.parents):
         if ARCHIVE.fullmatch(archive.name) and archive.is_file():
             with reading(archive):
-                members = sorted(_members(archive), key=lambda member: member.name.split("/"))
+                members = members_of(archive, _could_be_data)
             members = [member for member in members if not _CLUTTER.search(member.name)]
-            return [m for m in members if m.path.is_relative_to(path)], members
-    file, siblings = on_disk(path, path.parent), filter(Path.is_file, sorted(path.parent.glob("*")))
-    return [file], [on_disk(sibling, path.parent) for sibling in siblings]
+            return [member for member in members if member.path.is_relative_to(path)], members
+    siblings = filter(Path.is_file, sorted(path.parent.glob("*")))
+    return [on_disk(path, path.parent)], [on_disk(sibling, path.parent) for sibling in siblings]
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Every file at any depth, in sorted order, without hidden files and other clutter."""
+    """List every file at any depth, in sorted order, without hidden files and other clutter."""
     with reading(folder):
-        files, paths = [], sorted(folder.iterdir(), key=str)
-    for path in (path for path in paths if not _CLUTTER.search(path.name)):
+        paths = sorted(folder.iterdir(), key=str)
+    files = []
+    for path in paths:
+        if _CLUTTER.search(path.name):
+            continue
         if not path.is_dir():
             files.append(path)
         elif not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
@@ -81,24 +79,32 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def holds_pictures(files: list[File]) -> bool:
-    """Whether there are pictures at any depth, and no dataset file at the top."""
-    named = (file for file in _data_files(_uppermost(files)) if file.path.suffix)
-    return any(is_picture(file.path) for file in files) and not any(map(_holds_dataset, named))
+    """Whether the files include pictures at any depth, and no dataset file at the top."""
+    if not any(is_picture(file.path) for file in files):
+        return False
+    top_files = _with_data_names(_uppermost(files))
+    return not any(could_hold_images(file) for file in top_files if file.path.suffix)
 
 
 def image_files(path: Path, files: list[File]) -> list[File]:
-    """The file that was named, or a folder's training, validation and test files."""
+    """Choose the files to read images from, among those that `path` stands for.
+
+    That is the file itself, or else a folder's training, validation and test files.
+    """
     if files and files[0].path == path:
         return files
-    files = _data_files(files)
-    # Notes are passed over, but a damaged test file must give its error.
-    kept = [f for f in files if _holds_dataset(f) or (split_of(f.name) and f.path.suffix != ".txt")]
-    files = _uppermost(kept or files)
+
+    def is_wanted(file: File) -> bool:
+        # Notes are passed over, but a damaged test file must give its error.
+        return could_hold_images(file) or bool(split_of(file.name) and file.path.suffix != ".txt")
+
+    files = _with_data_names(files)
+    files = _uppermost(list(filter(is_wanted, files)) or files)
     label_files = {label_file_of(file, files) for file in files}
-    if not (files := [file for file in files if file not in label_files]):
+    files = [file for file in files if file not in label_files]
+    if not files:
         raise DigitlabError(f"{path}: found no dataset file and no pictures. Give what holds them.")
-    wholes = {re.sub(r"-\d+-of-\d+", "", file.name) for file in files}  # shards are one file
-    if len({split_of(name) or "train" for name in wholes}) < len(wholes):
+    if not _is_one_file_per_split([file.name for file in files]):
         raise DigitlabError(
             f"{path}: cannot make one dataset of {listed([file.name for file in files])}. "
             "Give the path of one file, or keep only one training and one test set in the folder."
@@ -107,73 +113,56 @@ def image_files(path: Path, files: list[File]) -> list[File]:
 
 
 def label_file_of(file: File, others: list[File]) -> File | None:
-    """The file beside this one whose name says that it has its labels."""
-    words = _words(file, _SUFFIXES)
+    """Find an image file's label file by its name: train-labels.gz for train-images.gz."""
+    words = _name_words(file, without=_SUFFIXES)
+    if not _LABEL_WORDS.keys() & words:
+        return None
     wanted = "-".join(f"({_LABEL_WORDS.get(word) or re.escape(word)})" for word in words)
-    beside = _data_files([f for f in others if f.path.parent == file.path.parent])
-    named = (f for f in beside if re.fullmatch(wanted, "-".join(_words(f, _SUFFIXES))))
-    return next(named, None) if _LABEL_WORDS.keys() & words else None
+    beside = [other for other in others if other.path.parent == file.path.parent]
+    for other in _with_data_names(beside):
+        if re.fullmatch(wanted, "-".join(_name_words(other, without=_SUFFIXES))):
+            return other
+    return None
 
 
-def format_of(file: File) -> str:
-    start, verdicts = start_of(file), _FORMATS | _REFUSALS
-    verdict = next((verdicts[magic] for magic in verdicts if re.match(magic, start)), "text table")
-    if verdict in _REFUSALS.values():
-        raise DigitlabError(f"{file.path}: {verdict}")
-    return verdict
-
-
-def start_of(file: File) -> bytes:
-    with reading(file.path), unpacked(file) as stream:
-        return bytes(stream.read(2**16))
-
-
-def on_disk(path: Path, folder: Path) -> File:
-    with reading(path):
-        size = path.stat().st_size
-    return File(path, "/".join(path.parts[len(folder.parts) :]), size, partial(open, path, "rb"))
-
-
-def _members(archive: Path) -> Iterator[File]:
-    """Nothing is written to the disk. A tar has no index, so its files are kept in memory."""
-    if archive.suffix.lower() == ".zip":
-        zipped = zipfile.ZipFile(archive)
-        for info in zipped.infolist():
-            if not (name := info.filename.replace("\\", "/").lstrip("/")).endswith("/"):
-                yield File(archive / name, name, info.file_size, partial(zipped.open, info))
-        return
-    with unpacked(on_disk(archive, archive)) as stream, tarfile.open(None, "r:", stream) as tar:
-        for entry in tar:
-            require_room(entry.offset_data + entry.size)
-            if content := tar.extractfile(entry):
-                name = entry.name.removeprefix("./").lstrip("/")
-                yield File(archive / name, name, entry.size, partial(io.BytesIO, content.read()))
-        if set(stream.read(2**20)) != {0}:  # tarfile takes a damaged header for the end
-            raise damaged("it does not end as a tar does")
+def _is_one_file_per_split(names: list[str]) -> bool:
+    """Whether no two files belong to the same split. The shards of one file count as that file."""
+    whole_names = {_SHARD_MARK.sub("", name) for name in names}
+    splits = {split_of(name) or "train" for name in whole_names}
+    # Shards with the same number and different hashes are of two versions of the dataset.
+    without_hashes = {_SHARD_MARK.sub(lambda mark: mark["number"] or mark[0], n) for n in names}
+    return len(splits) == len(whole_names) and len(without_hashes) == len(names)
 
 
 def _uppermost(files: list[File]) -> list[File]:
+    """Keep the files that lie fewest folders deep."""
     top = min((file.name.count("/") for file in files), default=0)
     return [file for file in files if file.name.count("/") == top]
 
 
-def _data_files(files: list[File]) -> list[File]:
-    """Those with the name of a dataset file. Of `a` and `a.gz`, only the first."""
-    found: dict[tuple[object, ...], File] = {}
+def _has_data_name(path: Path) -> bool:
+    name = path.name.lower()
+    return bool(_DATA_NAME.fullmatch(name)) and not ARCHIVE.fullmatch(name)
+
+
+def _could_be_data(path: Path, start: bytes) -> bool:
+    """Whether a file's name or its first bytes are those of a picture or of a dataset file."""
+    return is_picture(path) or start.startswith(PNG_OR_JPEG) or _has_data_name(path)
+
+
+def _with_data_names(files: list[File]) -> list[File]:
+    """Keep the files that are named as dataset files are. Of `a` and `a.gz`, keep the first."""
+    by_name: dict[tuple[object, ...], File] = {}
     for file in files:
-        if _DATA.fullmatch(name := file.path.name.lower()) and not ARCHIVE.fullmatch(name):
-            found.setdefault((file.path.parent, *_words(file)), file)
-    return list(found.values())
+        if _has_data_name(file.path):
+            by_name.setdefault((file.path.parent, *_name_words(file)), file)
+    return list(by_name.values())
 
 
-def _holds_dataset(file: File) -> bool:
-    """False for notes, and for the lists of names or labels that often lie beside pictures."""
-    start = start_of(file)
-    rows = (re.findall(rb"\d(?![^\s,;|\"])", line) for line in start.splitlines())
-    return b"\0" in start or b"@relation" in start.lower() or any(len(row) >= 16 for row in rows)
+def _name_words(file: File, without: str = "") -> list[str]:
+    """Split a file's name into lower-case words, without those for compression and for IDX.
 
-
-def _words(file: File, without: str = "") -> list[str]:
-    """A name without what varies between copies: case, punctuation, packing and IDX's suffixes."""
+    `without` is a pattern of further words to drop.
+    """
     words = re.split(r"[-_. ]+", file.path.name.lower())
     return [word for word in words if not re.fullmatch(rf"gz|bz2|idx\d?|ubyte|int|{without}", word)]

@@ -13,17 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from digitlab.core.errors import DigitlabError, listed, under_key
-from digitlab.readers.access import File
-from digitlab.readers.finding import files_under, is_picture, on_disk, start_of
+from digitlab.readers.access import File, on_disk, start_of
+from digitlab.readers.finding import PNG_OR_JPEG, files_under, is_picture
 from digitlab.readers.hints import Hints
 from digitlab.readers.label_tables import LabelTable, possible_tables, read_label_table
-from digitlab.readers.meaning import MISSING, canonical_labels
+from digitlab.readers.label_values import MISSING, canonical_labels
 from digitlab.readers.parts import Part, split_of
 
 _SPLIT_FOLDER = re.compile(
     r"(.*[-_ ])?(train|test|val)(ing|id|idation)?([-_ ]?(set|data|images))?", re.I
 )
-_PNG_OR_JPEG = b"\x89PNG", b"\xff\xd8\xff"  # how such a file starts, whatever its name
 
 
 class Location(NamedTuple):
@@ -97,7 +96,7 @@ def parts_of(path: Path, files: list[File], hints: Hints, notes: list[str]) -> l
 
 
 def _is_picture_file(file: File) -> bool:
-    return is_picture(file.path) or start_of(file).startswith(_PNG_OR_JPEG)
+    return is_picture(file.path) or start_of(file, 4).startswith(PNG_OR_JPEG)
 
 
 def _common_start(folder_lists: list[list[str]]) -> list[str]:

@@ -1,6 +1,11 @@
-"""Each binary format, and LIBSVM, as named arrays."""
+"""Loading a file of IDX, NumPy, MAT, HDF5, Parquet or LIBSVM as a dictionary of named arrays.
 
+This module knows the formats. `named_arrays` then decides which arrays are images and which labels.
+"""
+
+import json
 import math
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,54 +14,89 @@ from typing import IO, Any
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
-from digitlab.readers.access import File, check_claim, damaged, in_child, require_room, unpacked
-from digitlab.readers.parts import row_length
+from digitlab.core.files import Array
+from digitlab.readers.access import (
+    File,
+    check_claim,
+    damaged,
+    in_child,
+    require_bytes,
+    start_of,
+    unpacked,
+)
+from digitlab.readers.hints import Hints
+from digitlab.readers.image_shapes import likely_width
 
+UNNAMED = "its array"  # the name that the one array of an IDX or .npy file gets, also in messages
+ARRAY_FORMATS = {"IDX", "NumPy", "MAT", "HDF5", "Parquet", "LIBSVM"}
+_READ_IN_CHILD = {"MAT", "HDF5", "Parquet"}  # a damaged file can crash their libraries
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def arrays_of(file: File, form: str, here: bool = False) -> dict[str, Any]:
-    """Arrays, perhaps sparse. The fields of a struct or group have names like mnist/train/x."""
-    if form in _CRASHING and not here:
-        return dict(in_child(arrays_of, file, form, True))
-    require_room(file.size)
+def arrays_of(file: File, file_format: str, hints: Hints) -> dict[str, Any]:
+    """Load a file's arrays, which may be sparse. Nested ones get names like mnist/train/x."""
+    if file_format in _READ_IN_CHILD:
+        return dict(in_child(_load, file, file_format, hints))
+    return _load(file, file_format, hints)
+
+
+def _load(file: File, file_format: str, hints: Hints) -> dict[str, Any]:
+    require_bytes(file.size)
     with unpacked(file) as stream:
-        return dict(_flattened(READERS[form](file, stream), ""))
+        match file_format:
+            case "IDX":
+                content = _load_idx(file, stream)
+            case "NumPy":
+                content = _load_numpy(stream)
+            case "MAT":
+                content = _load_mat(file, stream)
+            case "HDF5":
+                content = _load_hdf5(stream)
+            case "Parquet":
+                content = _load_parquet(stream)
+            case _:
+                content = _load_libsvm(file, stream, hints)
+        return dict(_flattened(content, prefix=""))
 
 
-def _flattened(content: dict[str, Any], route: str) -> Iterator[tuple[str, Any]]:
+def _flattened(content: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yield the name and the value of each array in nested dictionaries."""
     for name, value in content.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{route}{name}/")
-        elif not name.startswith("__") and not isinstance(value, list):  # of structs
-            if np.size(value) > 2**24 and value.dtype == float:  # pixels: half as much to hand over
-                value = value.astype(np.float32)
-            yield route + name, value if hasattr(value, "toarray") else np.atleast_1d(value)
+            yield from _flattened(value, f"{prefix}{name}/")
+        elif not name.startswith("__") and not isinstance(value, list):  # MAT's header; structs
+            if np.size(value) > 2**24 and value.dtype == float:
+                value = value.astype(np.float32)  # these are pixels, and this halves their memory
+            is_sparse = hasattr(value, "toarray")
+            yield prefix + name, value if is_sparse else np.atleast_1d(value)
 
 
-def _idx(file: File, stream: IO[bytes]) -> dict[str, Any]:
-    """Two zero bytes, a type, the number of axes, their sizes, the values."""
+def _load_idx(file: File, stream: IO[bytes]) -> dict[str, Any]:
+    """Read MNIST's format: two zero bytes, a type, the number of axes, their sizes, the values."""
     try:
-        _, code, axes = struct.unpack(">HBB", stream.read(4))
+        _, type_code, axes = struct.unpack(">HBB", stream.read(4))
         count, *shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
-        row = np.dtype(_IDX_TYPES[code]).itemsize * math.prod(shape)
+        dtype = np.dtype(_IDX_TYPES[type_code])
     except (struct.error, KeyError, ValueError):
         raise damaged("it ends, or is garbled, within its header") from None
     check_claim(file, (count, *shape))
-    if len(data := stream.read(count * row)) < count * row:
-        raise damaged(f"it ends after {len(data) // row:,} of {count:,} rows")
+    row_bytes = dtype.itemsize * math.prod(shape)
+    data = stream.read(count * row_bytes)
+    if len(data) < count * row_bytes:
+        raise damaged(f"it ends after {len(data) // row_bytes:,} of {count:,} rows")
     if stream.read(1):  # reaching the end also checks gzip's checksum
         raise damaged(f"it goes on after the {count:,} rows that its header announces")
-    values = np.frombuffer(data, _IDX_TYPES[code]).reshape(count, *shape)
-    return {"its array": values[:, 0] if shape == [8] else values}  # QMNIST's class comes first
+    values = np.frombuffer(data, dtype).reshape(count, *shape)
+    # QMNIST's label files have eight numbers for each image, of which the class is the first.
+    return {UNNAMED: values[:, 0] if shape == [8] else values}
 
 
-def _numpy(file: File, stream: IO[bytes]) -> dict[str, Any]:
+def _load_numpy(stream: IO[bytes]) -> dict[str, Any]:
     try:
         loaded = np.load(stream, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            return {"its array": loaded}
-        require_room(sum(member.file_size for member in loaded.zip.infolist()))
+            return {UNNAMED: loaded}
+        require_bytes(sum(member.file_size for member in loaded.zip.infolist()))
         return {name: loaded[name] for name in loaded}
     except ValueError as error:
         if "allow_pickle" not in str(error):
@@ -64,52 +104,112 @@ def _numpy(file: File, stream: IO[bytes]) -> dict[str, Any]:
     raise DigitlabError("it holds pickled objects, which can run code. Use .astype(float) or str.")
 
 
-def _mat(file: File, stream: IO[bytes]) -> dict[str, Any]:
+def _load_mat(file: File, stream: IO[bytes]) -> dict[str, Any]:
     from scipy.io import loadmat, whosmat
 
     with suppress(TypeError):  # whosmat cannot list an object, such as a table or a date
         for _, shape, kind in whosmat(stream):
-            check_claim(file, () if kind in ("sparse", "logical") else shape)
+            if kind not in ("sparse", "logical"):  # these may be far larger than their file
+                check_claim(file, shape)
     return dict(loadmat(stream, simplify_cells=True))
 
 
-def _hdf5(file: File, stream: IO[bytes]) -> dict[str, Any]:
-    """Also MAT 7.3, which stores the axes in reverse, and letters as numbers."""
+def _load_hdf5(stream: IO[bytes]) -> dict[str, Any]:
+    """Read HDF5, including MAT 7.3, which stores the axes in reverse and letters as numbers."""
     import h5py
 
     def load(item: Any) -> Any:
-        if isinstance(item, h5py.Group):
+        if isinstance(item, h5py.Group):  # MATLAB keeps its own records in groups such as #refs#
             return {name: load(inner) for name, inner in item.items() if name[0] != "#"}
-        require_room(item.nbytes)
-        if (kind := item.attrs.get("MATLAB_class")) == b"cell":
+        require_bytes(item.nbytes)
+        matlab_class = item.attrs.get("MATLAB_class")
+        if matlab_class == b"cell":
             return np.array([str(load(item.file[cell])) for cell in item[()].flat], object)
-        if kind == b"char" and item.ndim == 2:
+        if matlab_class == b"char" and item.ndim == 2:
             return np.squeeze(["".join(map(chr, row)) for row in item[()].T])
-        return item[()].T if kind else item[()]
+        return item[()].T if matlab_class else item[()]
 
     return dict(load(h5py.File(stream)))
 
 
-def _parquet(file: File, stream: IO[bytes]) -> dict[str, Any]:
-    """An array for each column. Hugging Face stores a picture as its bytes and its path."""
+def _load_parquet(stream: IO[bytes]) -> dict[str, Any]:
+    """Read an array for each column, with Hugging Face's pictures and class names resolved."""
     from pyarrow.parquet import ParquetFile
 
     parquet = ParquetFile(stream)
-    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    require_room(sum(group.total_byte_size for group in groups))
+    row_groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    require_bytes(sum(group.total_byte_size for group in row_groups))
     table = parquet.read().flatten()
-    return {name.removesuffix(".bytes"): table[name] for name in table.column_names}
+    # Hugging Face stores a picture as a struct of its file's bytes and its path.
+    columns = {name.removesuffix(".bytes"): table[name] for name in table.column_names}
+    for name, class_names in _class_names(parquet.schema_arrow.metadata or {}).items():
+        if name in columns:
+            columns[name] = _named_classes(columns[name].to_pylist(), class_names)
+    return {
+        name: column
+        for name, column in columns.items()
+        if not (name.endswith(".path") and name.removesuffix(".path") in columns)
+    }
 
 
-def _libsvm(file: File, stream: IO[bytes]) -> dict[str, Any]:
-    """Zeros are not written, so the file does not say how many of them end each image."""
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """Return the names of the classes of each column that Hugging Face calls a ClassLabel."""
+    features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    return {
+        column: feature["names"]
+        for column, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+
+
+def _named_classes(indices: list[int | None], names: list[str]) -> Array:
+    """Replace a ClassLabel's indices by their names. -1 means no label, and becomes None."""
+    lookup = dict(enumerate(names)) | {-1: None, None: None}
+    for index in indices:
+        if index not in lookup:
+            raise damaged(f"it has label {index}, and names only {len(names)} classes")
+    return np.array([lookup[index] for index in indices], object)
+
+
+def _load_libsvm(file: File, stream: IO[bytes], hints: Hints) -> dict[str, Any]:
+    """Read lines of a label and index:value pairs, in which pixels of 0 are left out.
+
+    The file therefore says neither how many zeros end each image, nor, as a rule, whether its
+    indices count from 0 or from 1.
+    """
     from sklearn.datasets import load_svmlight_file
 
-    images, labels = load_svmlight_file(stream, dtype=np.float32)
-    width = row_length(images[:100, :16384].toarray())
-    images.resize(len(labels), width * max(width, math.ceil(images.shape[1] / width)))
+    # A column's number here is its index as written.
+    columns, labels = load_svmlight_file(stream, dtype=np.float32, zero_based=True)
+    last_index = columns.shape[1] - 1
+    width = likely_width(columns[:100, :16384].toarray())
+    pixels = math.prod(hints.shape) if hints.shape else width * width
+    first_index = _first_libsvm_index(file, columns.indices.min(), last_index == pixels, hints)
+    images = columns[:, first_index:]
+    if images.shape[1] > pixels:  # taller than wide: a later error suggests the shape
+        pixels = width * math.ceil(images.shape[1] / width)
+    images.resize(len(labels), pixels)
     return {"X": images, "y": labels}
 
 
-_CRASHING = {"MAT": _mat, "HDF5": _hdf5, "Parquet": _parquet}
-READERS = {"IDX": _idx, "NumPy": _numpy, "LIBSVM": _libsvm, **_CRASHING}
+def _first_libsvm_index(file: File, lowest: int, reaches_size: bool, hints: Hints) -> int:
+    """Decide whether a LIBSVM file counts from 0 or from 1, or ask for the hint.
+
+    `lowest` is its lowest index, and `reaches_size` says whether its highest equals the number of
+    pixels in an image, which is possible only when counting from 1.
+    """
+    if lowest == 0:
+        if hints.first_index == 1:
+            raise DigitlabError("first_index is 1, but the file has an index 0. Set it to 0.")
+        return 0
+    if hints.first_index is not None:
+        return hints.first_index
+    # scikit-learn writes this line if it is asked to write any comment.
+    if comment := re.search(rb"(?m)^# Column indices are (zero|one)-based", start_of(file)):
+        return 0 if comment[1] == b"zero" else 1
+    if reaches_size:
+        return 1
+    raise DigitlabError(
+        "it does not say whether its indices count from 0 or from 1. Set first_index to 0 if "
+        "scikit-learn's dump_svmlight_file wrote it, or to 1 if it is from LIBSVM or its site."
+    )

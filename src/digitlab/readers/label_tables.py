@@ -4,7 +4,9 @@ One column of such a table names the pictures, and another holds the labels. Nei
 `folders` uses this both for datasets and for scoring what `read` and `predict` answer.
 """
 
+import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
@@ -14,8 +16,8 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.readers.access import File
 from digitlab.readers.hints import Hints
-from digitlab.readers.meaning import LABEL_NAMES, MISSING, counts_up, label_text
-from digitlab.readers.text_tables import DELIMITERS, cells_of, lines_of
+from digitlab.readers.label_values import LABEL_NAMES, MISSING, counts_up, label_text
+from digitlab.readers.text_lines import DELIMITERS, lines_of, rows_of
 
 # Titles that mark the label column only where no column has one of LABEL_NAMES.
 _OTHER_TITLES = {"truth", "text", "number", "value", "answer", "category", "transcription", "gt"}
@@ -46,12 +48,13 @@ def possible_tables(files: Iterable[File], hints: Hints) -> list[File]:
 
 def read_label_table(file: File, pictures: Sequence[str], hints: Hints) -> LabelTable | None:
     """Read what a table says about these pictures. Return None if it names none of them."""
-    try:
-        lines = [text for _, text in lines_of(file)]
-    except DigitlabError:  # it may be any kind of notes
-        return None
     index = _PictureIndex(pictures, table_folder=file.name.rpartition("/")[0])
-    columns = _split_into_columns(lines, index)
+    try:
+        columns = _split_into_columns([line.text for line in lines_of(file)], index)
+    except (DigitlabError, csv.Error) as error:
+        if "label" in file.path.name.lower():
+            raise DigitlabError(f"{file.path}: {error}") from error
+        return None  # it may be any kind of notes
     if not columns:
         return None
     name_column = max(columns, key=index.rank)
@@ -99,10 +102,15 @@ class _PictureIndex:
 
     @staticmethod
     def _spellings(path: str) -> list[str]:
-        """List the ways to name a path, longest first: a/b.png, a/b, b.png and b."""
+        """List the ways to name a path, most exact first: a/B.png, a/B, B.png, B, a/b.png ...
+
+        File systems differ in letter case, and in how they encode accents and spaces.
+        """
         steps = re.split(r"[/\\]", path)
         endings = ["/".join(steps[start:]) for start in range(len(steps))]
-        return [each for ending in endings for each in (ending, _EXTENSION.sub("", ending))]
+        exact = [each for ending in endings for each in (ending, _EXTENSION.sub("", ending))]
+        # The star keeps the loose spelling of one name apart from the exact spelling of another.
+        return exact + ["*" + unicodedata.normalize("NFKC", each).casefold() for each in exact]
 
 
 def _split_into_columns(lines: list[str], index: _PictureIndex) -> list[Column]:
@@ -111,14 +119,14 @@ def _split_into_columns(lines: list[str], index: _PictureIndex) -> list[Column]:
     Counting delimiters would not do, as names and labels may hold spaces and commas.
     """
 
-    def split(texts: list[str], delimiter: str | None) -> list[Column]:
-        return list(zip_longest(*(cells_of(text, delimiter) for text in texts), fillvalue=""))
+    def as_columns(rows: list[list[str]]) -> list[Column]:
+        return list(zip_longest(*rows, fillvalue=""))
 
-    def pictures_named(delimiter: str | None) -> tuple[int, bool]:
-        columns = split(lines[:: 1 + len(lines) // 200], delimiter)
+    def pictures_named(rows: list[list[str]]) -> tuple[int, bool]:
+        columns = as_columns(rows[:: 1 + len(rows) // 200])
         return max((index.rank(column)[0] for column in columns), default=0), len(columns) > 1
 
-    return split(lines, max(DELIMITERS, key=pictures_named))
+    return as_columns(max((rows_of(lines, each) for each in DELIMITERS), key=pictures_named))
 
 
 def _choose_label_column(

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from digitlab.core.errors import DigitlabError
-from digitlab.readers.access import File, reading
-from digitlab.readers.finding import on_disk
+from digitlab.core.files import Array
+from digitlab.readers.access import File, on_disk, reading
 
 MAX_MEGAPIXELS = 80  # as decoded
 _MAX_JPEG_MEGAPIXELS = 250  # as stored: a JPEG can be decoded at a reduced size
@@ -59,15 +59,19 @@ def pages_of(file: File, enough: int | None = None) -> Iterator[Image.Image]:
         if count == 1:
             yield _upright_copy(picture)
             return
-        for page in range(count):
+        for page in [page for page in range(count) if not _is_thumbnail(picture, page)] or [0]:
             picture.seek(page)
-            if not _is_thumbnail(picture):
-                yield _upright_copy(picture)
+            yield _upright_copy(picture)
 
 
 def is_deep(picture: Image.Image) -> bool:
     """Whether a picture is grey with more than 8 bits a pixel, as integers or as floats."""
     return picture.mode.startswith(("I", "F"))
+
+
+def deep_values(picture: Image.Image) -> Array:
+    """Return the stored values of a picture of more than 8 bits, as float32 without NaNs."""
+    return np.nan_to_num(np.asarray(picture, np.float32))
 
 
 def opaque(picture: Image.Image) -> Image.Image:
@@ -95,10 +99,12 @@ def _open_stream(stream: IO[bytes]) -> Image.Image:
         raise DigitlabError(_TOO_LARGE) from None
 
 
-def _is_thumbnail(page: Image.Image) -> bool:
-    if not isinstance(page, TiffImagePlugin.TiffImageFile):
+def _is_thumbnail(picture: Image.Image, page: int) -> bool:
+    """Whether a page of a TIFF is marked as a small copy of another."""
+    if not isinstance(picture, TiffImagePlugin.TiffImageFile):
         return False
-    return bool(page.tag_v2.get(_TIFF_SUBFILE_TYPE, 0) & 1)
+    picture.seek(page)
+    return bool(picture.tag_v2.get(_TIFF_SUBFILE_TYPE, 0) & 1)
 
 
 def _upright_copy(picture: Image.Image) -> Image.Image:
@@ -114,7 +120,7 @@ def _scaled_to_255(picture: Image.Image) -> Image.Image:
     Cameras store 10, 12 or 14 bits in 16 without saying so. White is therefore taken to be the
     lowest of the usual levels that no pixel exceeds.
     """
-    values = np.nan_to_num(np.asarray(picture, np.float32))
+    values = deep_values(picture)
     brightest = values.max(initial=0)
     white = next((level for level in _WHITE_LEVELS if brightest <= level), _WHITE_LEVELS[-1])
     return Image.fromarray(values.clip(0, white) * np.float32(255 / white))

@@ -1,182 +1,263 @@
-"""Text tables and ARFF, however their writer separated and quoted the cells."""
+"""Reading a dataset from a text table, such as a CSV or ARFF file, with an image on each line.
 
-import csv
-import io
+The first lines show the delimiter, any title and any header. `columns` then says which columns are
+pixels and which are labels, and the rows are parsed in batches. A bad cell gives an error with its
+line and column.
+"""
+
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import dropwhile, islice, repeat, takewhile
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, islice
+from typing import Any
 
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.readers import meaning
-from digitlab.readers.access import MAX_PIXELS, File, require_room, unpacked
+from digitlab.readers import arff
+from digitlab.readers.access import File, require_bytes
+from digitlab.readers.columns import ColumnRoles, column_roles
 from digitlab.readers.hints import Hints
-from digitlab.readers.meaning import LABEL_NAMES, MISSING, as_number, canonical_labels, label_text
+from digitlab.readers.image_shapes import images_are_columns
+from digitlab.readers.label_values import (
+    LABEL_NAMES,
+    MISSING,
+    as_number,
+    canonical_labels,
+    counts_up,
+    label_text,
+)
+from digitlab.readers.named_arrays import LabelledImages, find_labels
 from digitlab.readers.parts import Part, split_of
+from digitlab.readers.text_lines import (
+    DELIMITERS,
+    Delimiter,
+    NumberedLine,
+    cells_of,
+    delimiter_of,
+    lines_of,
+)
 
-DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", None: "spaces"}
-_MAX_LINE = 32 * MAX_PIXELS
-_NO_ROW = re.compile(r'[\s,;"]*$|%(?!\W+\d)')  # blank, as a spreadsheet writes it; ARFF's comment
-Line = tuple[int, str]  # its number and its text
+_BATCH_LINES = 200
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class _TextTable:
+    """A text file whose layout is known, so that its rows can be read."""
+
     file: File
-    delimiter: str | None
-    first_line: int  # of the images
+    delimiter: Delimiter
+    first_line: int  # the number of the first line of data
     header: list[str]  # empty if there is none
-    width: int
+    width: int  # cells in each row
+    is_arff: bool = False
+    remarks: Sequence[int] = ()  # columns known to hold neither pixels nor labels
 
-    def batches(self) -> Iterator[list[Line]]:
-        lines = lines_of(self.file, self.first_line)
-        if self.delimiter != ",":
-            lines = ((number, re.sub(r",(?=\d)", ".", text)) for number, text in lines)
-        while batch := list(islice(lines, 200)):
-            require_room(4 * batch[-1][0] * self.width)  # gzip does not say how much is to come
+    def batches(self) -> Iterator[list[NumberedLine]]:
+        """Yield the lines of data in batches, with decimal points and with CSV's quoting."""
+        lines = map(self._normalised, lines_of(self.file, self.first_line))
+        while batch := list(islice(lines, _BATCH_LINES)):
+            # The check is repeated, as gzip does not say how much is still to come.
+            require_bytes(4 * batch[-1].number * self.width)
             yield batch
 
-    def cells(self, line: Line) -> list[str]:
-        if line[1].count('"') % 2:
-            raise DigitlabError(f"line {line[0]}: a quote is not closed. Correct the line.")
-        if len(cells := cells_of(line[1], self.delimiter)) != self.width:
+    def cells(self, line: NumberedLine) -> list[str]:
+        """Split a line into its cells, and check that it has as many as the others."""
+        if line.text.count('"') % 2:
+            raise DigitlabError(f"line {line.number}: a quote is not closed. Correct the line.")
+        cells = cells_of(line.text, self.delimiter)
+        if len(cells) != self.width:
             raise DigitlabError(
-                f"line {line[0]}: {len(cells)} cells, where other rows have {self.width}. "
+                f"line {line.number}: {len(cells)} cells, where other rows have {self.width}. "
                 "Correct or remove the line; if it is the last, the file may be cut off."
             )
         return cells
 
-
-def read(file: File, form: str, hints: Hints) -> list[Part]:
-    table = _arff(file) if form == "ARFF" else _survey(file)
-    form += f" ({DELIMITERS[table.delimiter]}, images from line {table.first_line})"
-    origin = form, file.name, split_of(file.name)
-    count = sum(map(len, islice(table.batches(), 1 + math.prod(hints.shape or (32, 32)) // 100)))
-    if not any(map(_is_word, table.header)) and meaning.in_columns(count, table.width, hints):
-        rows = [_parse(table, each, list(range(table.width)), [])[0] for each in table.batches()]
-        return [Part(*origin, *meaning.images_in("it", np.vstack(rows), None, hints))]
-    samples = (np.array(list(map(table.cells, each)), object) for each in table.batches())
-    pixels, labels, place = meaning.columns_of(table.header, samples, hints)
-    parsed = [_parse(table, each, pixels, labels) for each in table.batches()]
-    images, cells = map(np.vstack, zip(*parsed, strict=True))
-    return [Part(*origin, images, canonical_labels(cells) if labels else None, place)]
+    def _normalised(self, line: NumberedLine) -> NumberedLine:
+        text = arff.quoted_as_csv(line.text) if self.is_arff else line.text
+        if self.delimiter != ",":
+            text = re.sub(r",(?=\d)", ".", text)
+        return NumberedLine(line.number, text)
 
 
-def rows_of(file: File) -> list[list[str]]:
-    texts = [text for _, text in lines_of(file)]
-    return list(map(cells_of, texts, repeat(_delimiter(texts[-1:]))))
+def read(file: File, file_format: str, hints: Hints) -> list[Part]:
+    """Read a text table or an ARFF file as one Part."""
+    table = _arff_layout(file, hints) if file_format == "ARFF" else _detect_layout(file)
+    if _has_images_in_columns(table, hints):
+        all_columns = ColumnRoles(list(range(table.width)), [], "none")
+        content = find_labels("", _parse(table, all_columns).images, hints)
+    else:
+        content = _parse(table, _roles_in(table, hints))
+    layout = f"{DELIMITERS[table.delimiter]}, images from line {table.first_line}"
+    part = Part(
+        format=f"{file_format} ({layout})",
+        name=file.name,
+        split=split_of(file.name),
+        images=content.images,
+        labels=content.labels,
+        label_place=content.label_place,
+    )
+    return [part]
 
 
-def labels_in(file: File, form: str) -> Array:
-    """A label on each line, perhaps after a row name and under a header; or all on one line."""
-    if len(lines := list(lines_of(file))) == 1:
-        return canonical_labels(np.array(rows_of(file), object))
-    rows = [re.split(r"[,;\t]", text.strip().rstrip(",;")) for _, text in lines]
-    named = len({row[0] for row in rows}) == len(rows)
-    for (number, _), row in zip(lines[1:], rows[1:], strict=True):
-        if len(row) > 1 + named:
-            raise DigitlabError(f"line {number}: {len(row)} cells. Put one label on each line.")
+def read_labels(file: File) -> Array:
+    """Read a text file that holds nothing but labels.
+
+    They are all on one line, or one on each line, perhaps after a row name and under a header.
+    """
+    lines = list(lines_of(file))
+    if len(lines) == 1:
+        text = lines[0].text
+        return canonical_labels(np.array(cells_of(text, delimiter_of([text])), object))
+
+    rows = [re.split(r"[,;\t]", line.text.strip().rstrip(",;")) for line in lines]
+    may_have_row_names = len({row[0] for row in rows}) == len(rows)
+    for line, row in zip(lines[1:], rows[1:], strict=True):
+        if len(row) > (2 if may_have_row_names else 1):
+            raise DigitlabError(
+                f"line {line.number}: {len(row)} cells. Put one label on each line."
+            )
     labels = [label_text(row[-1]) for row in rows]
-    if not any(map(_is_word, labels[3:] or labels[-1:])):
-        labels = list(dropwhile(_is_word, labels))  # a title and a header above numbers
-    elif labels[0].lower() in {*LABEL_NAMES, "x"}:
+    are_numbers = not any(map(_is_word, labels[3:] or labels[-1:]))
+    if are_numbers:
+        labels = list(dropwhile(_is_word, labels))  # any words above them are a title or a header
+    elif labels[0].lower() in {*LABEL_NAMES, "x"}:  # R gives a vector the title x
         labels = labels[1:]
     return canonical_labels(np.array(labels, object))
 
 
-def lines_of(file: File, first: int = 1) -> Iterator[Line]:
-    with unpacked(file) as content, io.TextIOWrapper(content, encoding="utf-8-sig") as stream:
-        try:
-            for number, text in enumerate(iter(lambda: stream.readline(_MAX_LINE), ""), 1):
-                if len(text) == _MAX_LINE:
-                    raise DigitlabError(f"line {number} is too long. Put one image on each line.")
-                if number >= first and not _NO_ROW.match(text):
-                    yield number, text.rstrip("\n")
-        except UnicodeDecodeError as error:
-            raise DigitlabError(f"this is not UTF-8 text ({error}). Save it as UTF-8.") from None
-
-
-def cells_of(text: str, delimiter: str | None) -> list[str]:
-    reader = csv.reader([text if delimiter else " ".join(text.split())], delimiter=delimiter or " ")
-    return [cell.strip() for cell in next(reader)]
-
-
-def _delimiter(lines: Iterable[str]) -> str | None:
-    """What separates the cells of the line with the most numbers. None means spaces."""
-    text = max(lines, key=lambda text: len(re.findall(r"\b\d", text)), default="")
-    counts: dict[str | None, float] = {mark: text.count(mark) for mark in ";\t|"}
-    counts[None] = len(re.findall(r"[^\s,;|] +(?=[^\s,;|])", text))
-    counts[","] = text.count(",") / 2  # beside any other delimiter, these are decimal commas
-    return max(counts, key=counts.__getitem__)
-
-
-def _survey(file: File) -> Table:
-    """Find the delimiter, the title and the header in the first lines."""
-    lines = dict(islice(lines_of(file), 100))
-    delimiter = _delimiter(lines.values())
-    rows = [cells_of(text, delimiter) for text in lines.values()]
+def _detect_layout(file: File) -> _TextTable:
+    """Find the delimiter, any title lines and any header in a table's first lines."""
+    lines = list(islice(lines_of(file), 100))
+    delimiter = delimiter_of(line.text for line in lines)
+    rows = [cells_of(line.text, delimiter) for line in lines]
     widest = max(map(len, rows), default=0)
-    rows = list(dropwhile(lambda r: 2 * sum(map(bool, r)) < widest and _mostly_words(r), rows))
-    # A header has names, or the numbers 0, 1, 2 ... that pandas gives to columns.
-    top = rows[0] if rows else []
-    named = top and (
-        _mostly_words(top) or (len(top) > 9 and meaning.counts_up(np.array(top[2:-1])))
-    )
-    header = [label_text(name.lstrip("#")) for name in rows.pop(0)] if named else []
+
+    def is_title(row: list[str]) -> bool:
+        return 2 * sum(map(bool, row)) < widest and _is_mostly_words(row)
+
+    rows = list(dropwhile(is_title, rows))
+    header = []
+    if rows and _is_header(rows[0]):
+        header = [label_text(title.lstrip("#")) for title in rows.pop(0)]
     if not rows:
         raise DigitlabError("it has no rows of numbers. Check that it is the right file.")
-    width, first = Counter(map(len, rows)).most_common(1)[0][0], list(lines)[-len(rows)]
-    if header and len(header) == width - 1:  # R leaves the row names without a title
+    [(width, _)] = Counter(map(len, rows)).most_common(1)
+    first_line = lines[-len(rows)].number
+    if header and len(header) == width - 1:
+        # The rows end in a delimiter, or else they start with names, which R gives no title.
         header = [*header, ""] if rows[0][-1] == "" else ["", *header]
     if header and len(header) != width:
-        found = f"the rows have {width} cells and the header has {len(header)}"
-        raise DigitlabError(f"line {first}: {found}. Correct either.")
-    return Table(file, delimiter, first, header, width)
+        fault = f"the rows have {width} cells and the header has {len(header)}"
+        raise DigitlabError(f"line {first_line}: {fault}. Correct either.")
+    return _TextTable(file, delimiter, first_line, header, width)
+
+
+def _arff_layout(file: File, hints: Hints) -> _TextTable:
+    titles, remarks, first_row = arff.read_header(file, hints)
+    without_strings = re.sub(r'"[^"]*"', "0", arff.quoted_as_csv(first_row.text))
+    delimiter = delimiter_of([without_strings])
+    return _TextTable(file, delimiter, first_row.number, titles, len(titles), True, remarks)
 
 
 def _is_word(cell: str) -> bool:
+    """Whether a cell holds text, rather than a number or a mark for a missing value."""
     return cell not in MISSING and math.isnan(as_number(cell.replace(",", ".")))
 
 
-def _mostly_words(row: list[str]) -> bool:
+def _is_mostly_words(row: list[str]) -> bool:
     return 2 * sum(map(_is_word, row)) >= sum(map(bool, row))
 
 
-def _arff(file: File) -> Table:
-    """SciPy reads the header. The rows are a table, which it would parse cell by cell in Python."""
-    from scipy.io.arff import loadarff
-
-    lines = lines_of(file)
-    head = takewhile(lambda text: text.strip().lower() != "@data", (text for _, text in lines))
-    names = loadarff(io.StringIO("\n".join([*head, "@data"])))[1].names()
-    if not (first := next(lines, None)) or first[1].startswith("{"):
-        raise DigitlabError("it has no rows, or sparse ones. Save it as dense ARFF, or as CSV.")
-    return Table(file, _delimiter([first[1]]), first[0], names, len(names))
+def _is_header(row: list[str]) -> bool:
+    """Whether a row has names, or the numbers 0, 1, 2 ... that pandas gives to columns."""
+    return _is_mostly_words(row) or (len(row) > 9 and counts_up(np.array(row[2:-1])))
 
 
-def _parse(table: Table, lines: list[Line], pixels: list[int], labels: list[int]) -> list[Array]:
-    """The pixels and the label cells of each line. Bytes are tried first: they parse faster."""
-    readers: dict[Any, Any] = dict.fromkeys(set(range(table.width)) - set(pixels), bool)
-    for dtype in (np.uint8, np.float32):
-        cells, texts = list[str](), [text for _, text in lines]
-        readers |= dict.fromkeys(labels, lambda cell, to=cells: to.append(label_text(cell)) or 0)
-        with suppress(ValueError):
-            rows = np.loadtxt(texts, dtype, None, table.delimiter, readers, ndmin=2, quotechar='"')
-            whole = rows.shape == (len(lines), table.width) and np.isfinite(rows).all()
-            if whole and MISSING.isdisjoint(cells):
-                return [rows.take(pixels, axis=1), np.array(cells, object).reshape(len(rows), -1)]
+def _has_images_in_columns(table: _TextTable, hints: Hints) -> bool:
+    """Whether a table has a line for each pixel, rather than one for each image."""
+    if any(map(_is_word, table.header)):
+        return False
+    # Counting can stop once there are far more lines than an image has pixels.
+    most_batches = 1 + 2 * math.prod(hints.shape or (32, 32)) // _BATCH_LINES
+    line_count = sum(map(len, islice(table.batches(), most_batches)))
+    return images_are_columns(line_count, table.width, hints)
+
+
+def _roles_in(table: _TextTable, hints: Hints) -> ColumnRoles:
+    """Find a table's pixel and label columns, passing over its remarks."""
+    columns = [column for column in range(table.width) if column not in table.remarks]
+    header = [table.header[column] for column in columns] if table.header else []
+    batches = (np.array(list(map(table.cells, lines)), object) for lines in table.batches())
+    roles = column_roles(header, (batch[:, columns] for batch in batches), hints)
+    pixels = [columns[position] for position in roles.pixels]
+    labels = [columns[position] for position in roles.labels]
+    return ColumnRoles(pixels, labels, roles.label_place)
+
+
+def _parse(table: _TextTable, roles: ColumnRoles) -> LabelledImages:
+    """Read the pixels and the labels of all of a table's rows."""
+    pixel_batches, label_batches = [], []
+    for lines in table.batches():
+        # Bytes are tried first, as they parse faster and take less memory.
+        parsed = _parse_as(np.uint8, table, lines, roles) or _parse_as(
+            np.float32, table, lines, roles
+        )
+        if parsed is None:
+            raise _explain_bad_cell(table, lines, roles)
+        pixel_batches.append(parsed[0])
+        label_batches.append(parsed[1])
+    labels = canonical_labels(np.vstack(label_batches)) if roles.labels else None
+    return LabelledImages(np.vstack(pixel_batches), labels, roles.label_place)
+
+
+def _parse_as(
+    dtype: type, table: _TextTable, lines: list[NumberedLine], roles: ColumnRoles
+) -> tuple[Array, Array] | None:
+    """Return the lines' pixels in this dtype and their label cells, or None if a cell is unfit."""
+    label_cells: list[str] = []
+
+    def collect_label(cell: str) -> int:
+        label_cells.append(label_text(cell))
+        return 0
+
+    # loadtxt wants a number of every column, so those that are no pixels are converted to dummies.
+    converters: dict[Any, Any] = dict.fromkeys(set(range(table.width)) - set(roles.pixels), bool)
+    converters |= dict.fromkeys(roles.labels, collect_label)
+    texts = [line.text for line in lines]
+    try:
+        rows: Array = np.loadtxt(
+            texts, dtype, None, table.delimiter, converters, ndmin=2, quotechar='"'
+        )
+    except ValueError:
+        return None
+    is_complete = rows.shape == (len(lines), table.width) and np.isfinite(rows).all()
+    if not is_complete or not MISSING.isdisjoint(label_cells):
+        return None
+    return rows.take(roles.pixels, axis=1), np.array(label_cells, object).reshape(len(rows), -1)
+
+
+def _explain_bad_cell(
+    table: _TextTable, lines: list[NumberedLine], roles: ColumnRoles
+) -> DigitlabError:
+    """Make the error for the first cell that kept these lines from being parsed."""
+    pixel_columns = set(roles.pixels)
     for line in lines:
         for column, cell in enumerate(table.cells(line)):
-            bad_pixel = not (column in readers or (cell.isascii() and abs(as_number(cell)) < 1e38))
-            if bad_pixel or (column in labels and label_text(cell) in MISSING):
-                raise DigitlabError(
-                    f"line {line[0]}: column {column + 1} is {repr(cell[:40]) if cell else 'empty'}"
-                    f", where a {'pixel' if bad_pixel else 'label'} should be. Correct or remove "
-                    "the line, or set label_column if this column has the labels."
-                )
-    raise DigitlabError(f"a cell in lines {lines[0][0]} to {lines[-1][0]} is garbled. Correct it.")
+            is_number = cell.isascii() and abs(as_number(cell)) < 1e38  # that float32 can hold
+            if column in pixel_columns and not is_number:
+                expected = "pixel"
+            elif column in roles.labels and label_text(cell) in MISSING:
+                expected = "label"
+            else:
+                continue
+            shown = repr(cell[:40]) if cell else "empty"
+            return DigitlabError(
+                f"line {line.number}: column {column + 1} is {shown}, where a {expected} should "
+                "be. Correct or remove the line, or set label_column if this column has the labels."
+            )
+    first, last = lines[0].number, lines[-1].number
+    return DigitlabError(f"a cell in lines {first} to {last} is garbled. Correct it.")
