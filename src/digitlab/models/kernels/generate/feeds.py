@@ -14,6 +14,7 @@ from digitlab.models.kernels.generate.builder import (
     BIT,
     BYTE,
     FLOAT,
+    FLOATS,
     INT,
     INTS,
     VOID,
@@ -99,58 +100,62 @@ def _convert(
     that end, the numbers are read one by one.
     """
     item_size = 1 if kind == BYTE else FLOAT_SIZE
-    divides = code.fcmp_ordered("!=", feed.full, FLOAT(1))
     has_threshold = code.fcmp_ordered(">", feed.threshold, FLOAT(-math.inf))
     in_vectors = columns.at_most(readable // item_size // LANES * LANES)
-    for start, stop, lanes in ((0, in_vectors, LANES), (in_vectors, columns, 1)):
+
+    def convert_columns(start: Value, stop: Word, lanes: int, divides: bool) -> None:
         with code.loop(start, stop, lanes) as j:
             numbers = code.read(row + j * item_size, ir.VectorType(kind, lanes))
             if kind == BYTE:
                 numbers = code.uitofp(numbers, ir.VectorType(FLOAT, lanes))
-            pixels = Vector(code, numbers)
-            scaled = code.select(divides, (pixels / code.splat(feed.full, lanes)).value, numbers)
-            binary = pixels.like(scaled) > code.splat(feed.threshold, lanes)
-            code.write(out + j * FLOAT_SIZE, code.select(has_threshold, binary.value, scaled))
+            if divides:
+                numbers = code.fdiv(numbers, code.splat(feed.full, lanes))
+            binary = Vector(code, numbers) > code.splat(feed.threshold, lanes)
+            code.write(out + j * FLOAT_SIZE, code.select(has_threshold, binary.value, numbers))
+
+    with code.if_else(code.fcmp_ordered("!=", feed.full, FLOAT(1))) as branches:
+        for divides, branch in zip((True, False), branches, strict=True):  # dividing is slow
+            with branch:
+                convert_columns(0, in_vectors, LANES, divides)
+                convert_columns(in_vectors, columns, 1, divides)
 
 
 def _list_nonzero(code: Builder, row: Word, columns: Word, entries: Word) -> Word:
     """Write an entry (see `SparseView`) for each float of a row that is not 0. Return how many."""
     end = code.variable(entries)
-    lanes = LANES if native.has_avx512() else PANEL
-    with code.loop(0, columns, lanes) as first:
-        values = code.read(row + first * FLOAT_SIZE, ir.VectorType(FLOAT, lanes))
-        indices = ir.VectorType(INT, lanes)(list(range(lanes)))
-        indices = code.add(code.splat(code.trunc(first, INT), lanes), indices)
-        in_row = code.icmp_signed("<", indices, code.splat(code.trunc(columns, INT), lanes))
-        is_listed = code.and_(in_row, code.fcmp_unordered("!=", values, values.type(None)))
-        if native.has_avx512():
-            _append_at_once(code, end, indices, values, is_listed)
-        else:
-            _append_one_by_one(code, end, row, first, is_listed)
+    list_all = _list_by_vectors if native.has_avx512() else _list_by_bits
+    list_all(code, row, columns, end)
     return (code.load_word(end) - entries) // ENTRY_SIZE
 
 
-def _append_at_once(
-    code: Builder, end: Value, indices: Value, values: Value, is_listed: Value
-) -> None:
-    """AVX-512 has an instruction that moves the listed lanes to the front of a vector."""
-    indices, values = (
-        code.intrinsic("experimental.vector.compress.v16i32", each, is_listed, INTS(ir.Undefined))
-        for each in (indices, code.bitcast(values, INTS))
-    )
-    in_pairs = [lane + side for lane in range(LANES) for side in (0, LANES)]
-    code.write(code.load(end), code.shuffled(indices, values, in_pairs))
-    count = Word(code, code.ctpop(code.zext(code.bitcast(is_listed, ir.IntType(LANES)), WORD)))
-    code.store(code.load_word(end) + count * ENTRY_SIZE, end)
+def _list_by_vectors(code: Builder, row: Word, columns: Word, end: Value) -> None:
+    """Append entries at the address in `end`, with AVX-512's instruction for picking lanes."""
+    with code.loop(0, columns, LANES) as first:
+        values = code.read(row + first * FLOAT_SIZE, FLOATS)
+        indices = code.add(code.splat(code.trunc(first, INT)), INTS(list(range(LANES))))
+        in_row = code.icmp_signed("<", indices, code.splat(code.trunc(columns, INT)))
+        is_listed = code.and_(in_row, code.fcmp_unordered("!=", values, FLOATS(None)))
+        picked = [
+            code.intrinsic("experimental.vector.compress.v16i32", v, is_listed, INTS(ir.Undefined))
+            for v in (indices, code.bitcast(values, INTS))
+        ]
+        in_pairs = [lane + side for lane in range(LANES) for side in (0, LANES)]
+        code.write(code.load(end), code.shuffled(picked[0], picked[1], in_pairs))
+        count = code.ctpop(code.zext(code.bitcast(is_listed, ir.IntType(LANES)), WORD))
+        code.store(code.at(code.load(end), count, ENTRY_SIZE), end)
 
 
-def _append_one_by_one(code: Builder, end: Value, row: Word, first: Word, is_listed: Value) -> None:
-    """Go through the set bits of `is_listed`, which stand for the 64 columns from `first` on."""
-    remaining = code.variable(code.bitcast(is_listed, WORD))
-    with code.repeat_while(lambda: code.load_word(remaining) != 0):
-        bits, entry = code.load_word(remaining), code.load_word(end)
-        column = first + code.cttz(bits, BIT(1))
-        code.write(entry, code.trunc(column, INT))
-        code.write(entry + FLOAT_SIZE, code.read(row + column * FLOAT_SIZE, FLOAT))
-        code.store(entry + ENTRY_SIZE, end)
-        code.store(bits & (bits - 1), remaining)  # without its lowest bit
+def _list_by_bits(code: Builder, row: Word, columns: Word, end: Value) -> None:
+    """Append entries at the address in `end`, from a word with a bit for each of 64 columns."""
+    with code.loop(0, columns, PANEL) as first:
+        values = code.read(row + first * FLOAT_SIZE, ir.VectorType(FLOAT, PANEL))
+        nonzero = code.bitcast(code.fcmp_unordered("!=", values, values.type(None)), WORD)
+        in_row = code.lshr(WORD(-1), (first + PANEL - columns).at_least(0))
+        remaining = code.variable(code.and_(nonzero, in_row))
+        with code.repeat_while(lambda: code.load_word(remaining) != 0):
+            bits, entry = code.load_word(remaining), code.load_word(end)
+            column = first + code.cttz(bits, BIT(1))
+            code.write(entry, code.trunc(column, INT))
+            code.write(entry + FLOAT_SIZE, code.read(row + column * FLOAT_SIZE, FLOAT))
+            code.store(entry + ENTRY_SIZE, end)
+            code.store(bits & (bits - 1), remaining)  # without its lowest bit
