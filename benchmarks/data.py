@@ -1,7 +1,6 @@
-"""The benchmarks' arrays: training images and labels, then test images and labels."""
+"""The images and labels that the benchmarks run on. Nearly all are made from MNIST."""
 
 import os
-import re
 from functools import cache
 from pathlib import Path
 
@@ -17,32 +16,43 @@ load = cache(load_dataset)
 
 
 def arrays(name):
+    """The training images, their labels, the test images and their labels.
+
+    The name is "ex3", "3 vs 8", "4 vs 9", or a form of the images that may be followed by a
+    number of training rows, as in "mnist 5,000". The forms are "mnist", "fashion", "dense",
+    "47-classes", and a size such as "8x8".
+    """
     data = load(FASHION if name == "fashion" else MNIST)
-    images, labels, test = data.images, data.labels, data.is_test
-    if name == "ex3":
+    if name == "ex3":  # it has no test part
         features, digits = rebuild(data)
-        return (features.astype(np.float32).reshape(-1, 20, 20), digits % 10) * 2
-    if name == "pair":
-        rows = np.isin(labels, [3, 8])
-        images, labels, test = np.uint8(255) * (images[rows] > 0), labels[rows] // 8, test[rows]
-    if name == "4 vs 9":
-        rows = np.isin(labels, [4, 9])
-        images, labels, test = images[rows] / np.float32(255), labels[rows] // 9, test[rows]
-    limits = {"64x64": 20000, "47 classes": 20000, "200 rows": 200}
-    if limit := int(name.split()[1].replace(",", "")) if "," in name else limits.get(name):
-        rows = np.r_[:limit, 60000:70000]
-        images, labels, test = images[rows], labels[rows], test[rows]
-    if size := re.match(r"(\d+)x", name):
-        size = (int(size[1]),) * 2
-        images = np.array([Image.fromarray(image).resize(size, Image.BILINEAR) for image in images])
-    if name == "dense":
-        images = np.maximum(
-            images, np.random.default_rng(0).integers(1, 40, images.shape, np.uint8)
-        )
-    if name == "47 classes":  # each digit, shifted in one of five ways
-        way = np.arange(len(labels)) % 5
-        images = np.array(
-            [np.roll(image, 2 * w - 4, 1) for image, w in zip(images, way, strict=True)]
-        )
-        labels = np.minimum(10 * way + labels, 46)
-    return images[~test], labels[~test], images[test], labels[test]
+        images, labels = features.astype(np.float32).reshape(-1, 20, 20), digits % 10
+        return images, labels, images, labels
+    if name == "3 vs 8":  # binarized bytes
+        rows = np.isin(data.labels, [3, 8])
+        images, labels = np.uint8(255) * (data.images[rows] > 0), data.labels[rows] // 8
+    elif name == "4 vs 9":  # floats of 0..1
+        rows = np.isin(data.labels, [4, 9])
+        images, labels = data.images[rows] / np.float32(255), data.labels[rows] // 9
+    else:
+        form, _, count = name.partition(" ")
+        training_rows = int(count.replace(",", "")) if count else len(data)
+        rows = data.is_test | (np.arange(len(data)) < training_rows)
+        images, labels = _in_form(form, data.images[rows], data.labels[rows])
+    is_test = data.is_test[rows]
+    return images[~is_test], labels[~is_test], images[is_test], labels[is_test]
+
+
+def _in_form(form, images, labels):
+    """The images and their labels, changed as the name of the form says."""
+    if form in ("mnist", "fashion"):
+        return images, labels
+    if form == "dense":  # faint noise leaves no pixel at 0, so no kernel can skip any
+        noise = np.random.default_rng(0).integers(1, 40, images.shape, np.uint8)
+        return np.maximum(images, noise), labels
+    if form == "47-classes":  # each digit makes five classes, by how far it is shifted sideways
+        shifts = np.arange(len(labels)) % 5
+        shifted = [np.roll(image, 2 * n - 4, 1) for image, n in zip(images, shifts, strict=True)]
+        return np.array(shifted), np.minimum(10 * shifts + labels, 46)
+    size = tuple(map(int, form.split("x")))
+    resized = [Image.fromarray(image).resize(size, Image.BILINEAR) for image in images]
+    return np.array(resized), labels

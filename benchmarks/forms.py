@@ -1,4 +1,8 @@
-"""Every learner on the same pixels in each form that users pass: python -m benchmarks.forms"""
+"""Time every learner on the same pixels as bytes, floats and DataFrames.
+
+Run `python -m benchmarks.forms`. Each time is the median of three fits and predictions, after one
+that compiles.
+"""
 
 import timeit
 import warnings
@@ -22,7 +26,8 @@ LEARNERS = {
 
 
 def seconds(model, X, y):
-    return min(timeit.repeat(lambda: model.fit(X, y).predict(X), number=1, repeat=3))
+    _, *times = timeit.repeat(lambda: model.fit(X, y).predict(X), number=1, repeat=4)
+    return np.median(times)
 
 
 def main():
@@ -34,7 +39,7 @@ def main():
     forms |= {"DataFrame": pd.DataFrame(X / 255), "of integers": pd.DataFrame(X.astype(int))}
     print(f"| | {' | '.join(forms)} |\n{'|---' * (1 + len(forms))}|")
     for title, model in LEARNERS.items():
-        cells = (f"{seconds(model, each, y):.3f}" for each in forms.values())
+        cells = (f"{seconds(model, pixels, y):.3f}" for pixels in forms.values())
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 

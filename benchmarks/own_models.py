@@ -1,98 +1,105 @@
 """The folds of `kind: sklearn` models, against scikit-learn's `cross_val_predict`.
 
-Run `python -m benchmarks.own_models [ESTIMATOR ...]` on an idle machine. Each time is the best of
-three, and that of a whole new process, imports included. All sides get the same five folds of
-MNIST's 3s and 8s. Ours also saves the model and the held-out predictions.
+`make bench` has these rows. `python -m benchmarks.own_models [ESTIMATOR ...]` also times them with
+one worker. A time is that of a whole new process, imports included. Both sides get the same five
+folds of MNIST's 3s and 8s. Ours also saves the model and the held-out predictions.
+
+Each side imports its libraries inside its function, so that it does not pay for the other's.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
 
+from benchmarks.timing import time_process
+
+# By name: the estimator's import path, and its arguments.
 ESTIMATORS = {
-    "sklearn.naive_bayes.BernoulliNB": {},
-    "sklearn.linear_model.LogisticRegression": {"max_iter": 300},
-    "sklearn.ensemble.RandomForestClassifier": {"n_estimators": 50},
-    "sklearn.svm.SVC": {},
+    "BernoulliNB": ("sklearn.naive_bayes.BernoulliNB", {}),
+    "LogisticRegression": ("sklearn.linear_model.LogisticRegression", {"max_iter": 300}),
+    "RandomForestClassifier": ("sklearn.ensemble.RandomForestClassifier", {"n_estimators": 50}),
+    "SVC": ("sklearn.svm.SVC", {}),
 }
-ROWS, REPEATS, CORES = 10_000, 3, 2
+ROWS, CORES = 10_000, 2
 
 
-def prepare(folder):
-    from digitlab import load_dataset
+@cache
+def prepared_folder(scratch):
+    """A folder with the images and their folds, both as our stages and as NumPy store them."""
+    from benchmarks.data import MNIST, load
     from digitlab.data.splits import SplitSettings, split
     from digitlab.data.subset import Subset, SubsetSettings, write_subset
 
+    folder = Path(scratch, "own-models")
     for name in ("subset", "split", "model"):
-        (folder / name).mkdir()
-    settings = SubsetSettings(digits=[3, 8], max_rows=ROWS)
-    write_subset(load_dataset("data/raw/mnist"), settings, 0, folder / "subset")
+        (folder / name).mkdir(parents=True)
+    write_subset(load(MNIST), SubsetSettings(digits=[3, 8], max_rows=ROWS), 0, folder / "subset")
     data = Subset.open(folder / "subset").data
-    rows = split(data, SplitSettings(method="kfold", folds=5), 0)
-    rows.save(folder / "split")
-    fold_of = np.empty(len(data), int)
-    for fold in range(len(rows)):
-        fold_of[rows.scored(fold)] = fold
-    np.savez(folder / "arrays.npz", data.images, data.labels, fold_of)
+    folds = split(data, SplitSettings(method="kfold", folds=5), 0)
+    folds.save(folder / "split")
+    fold_of_row = np.empty(len(data), int)
+    for fold in range(len(folds)):
+        fold_of_row[folds.scored(fold)] = fold
+    np.savez(folder / "arrays.npz", data.images, data.labels, fold_of_row)
+    return folder
 
 
-def ours(estimator, folder):
+def digitlab_accuracy(estimator, arguments, folder):
+    """Fit the folds as the train stage does, and return the held-out accuracy."""
     from digitlab.data.splits import Split
     from digitlab.data.subset import Subset
     from digitlab.training.folds import train
 
-    settings = {"kind": "sklearn", "estimator": estimator, "arguments": ESTIMATORS[estimator]}
-    subset, rows = Subset.open(folder / "subset"), Split.open(folder / "split")
-    train("own", settings, 0, subset, rows, folder / "model")
+    settings = {"kind": "sklearn", "estimator": estimator, "arguments": arguments}
+    subset, folds = Subset.open(folder / "subset"), Split.open(folder / "split")
+    outcome = train("own", settings, 0, subset, folds, folder / "model")
+    return np.mean(outcome.predicted == subset.targets[outcome.row])
 
 
-def theirs(estimator, folder):
-    """Like ours, it gets each row's probabilities, or else its score."""
+def sklearn_accuracy(estimator, arguments, folder):
+    """Get each held-out row's probabilities or score, as ours does, and return the accuracy."""
     from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-    images, labels, fold_of = np.load(folder / "arrays.npz").values()
+    images, labels, fold_of_row = np.load(folder / "arrays.npz").values()
     X = images.reshape(len(images), -1) / np.float32(255)
-    model = resolve_name(estimator)(**ESTIMATORS[estimator])
+    model, folds = resolve_name(estimator)(**arguments), PredefinedSplit(fold_of_row)
     method = "predict_proba" if hasattr(model, "predict_proba") else "decision_function"
-    cross_val_predict(model, X, labels, cv=PredefinedSplit(fold_of), n_jobs=CORES, method=method)
+    scores = cross_val_predict(model, X, labels, cv=folds, n_jobs=CORES, method=method)
+    says_eight = scores[:, 1] > 0.5 if method == "predict_proba" else scores > 0
+    return np.mean(says_eight == (labels == 8))
 
 
-def seconds(side, estimator, folder, workers=CORES):
-    command = sys.executable, "-m", "benchmarks.own_models", "--side", side, estimator, folder
-    environment = os.environ | {"DIGITLAB_WORKERS": str(workers), "OPENBLAS_NUM_THREADS": "1"}
-    start = time.perf_counter()
-    subprocess.run(command, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - start
+SIDES = {"digitlab": digitlab_accuracy, "sklearn": sklearn_accuracy}
 
 
-def main(wanted):
-    print(f"{'seconds':24}{'1 worker':>10}{f'{CORES} workers':>11}{'sklearn':>9}{'ratio':>7}")
-    with tempfile.TemporaryDirectory() as folder:
-        prepare(Path(folder))
-        for estimator in ESTIMATORS:
-            name = estimator.rpartition(".")[2]
-            if wanted and name not in wanted:
-                continue
-            sides = ("ours", 1), ("ours", CORES), ("theirs", CORES)
-            runs = [
-                [seconds(side, estimator, folder, workers) for side, workers in sides]
-                for _ in range(REPEATS)
-            ]
-            alone, shared, peer = np.min(runs, axis=0)
-            print(
-                f"{name:24}{alone:10.2f}{shared:11.2f}{peer:9.2f}{peer / shared:7.2f}", flush=True
-            )
+def time_folds(side, name, folder, workers=CORES, python=sys.executable):
+    """The `Timing` of a new process in which one side fits all folds of the named estimator."""
+    command = [python, "-m", "benchmarks.own_models", "--side", side, name, folder]
+    variables = os.environ | {"DIGITLAB_WORKERS": str(workers), "OPENBLAS_NUM_THREADS": "1"}
+    return time_process(command, lambda: variables)
+
+
+def main(names):
+    print(f"| estimator | 1 worker | {CORES} workers | `cross_val_predict` | ratio |")
+    print("|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = prepared_folder(scratch)
+        for name in names or ESTIMATORS:
+            one_worker = time_folds("digitlab", name, folder, workers=1).seconds
+            ours = time_folds("digitlab", name, folder).seconds
+            peer = time_folds("sklearn", name, folder).seconds
+            cells = [f"{value:.1f}" for value in (one_worker, ours, peer, peer / ours)]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--side"]:
-        side, estimator, folder = sys.argv[2:]
-        {"ours": ours, "theirs": theirs}[side](estimator, Path(folder))
+        side, name, folder = sys.argv[2:]
+        print(SIDES[side](*ESTIMATORS[name], Path(folder)))
     else:
         main(sys.argv[1:])

@@ -1,4 +1,4 @@
-"""The default pipeline on MNIST and on ten times MNIST: python -m benchmarks.scale"""
+"""Time the default pipeline on MNIST and on ten times MNIST: python -m benchmarks.scale"""
 
 import tempfile
 import time
@@ -16,13 +16,14 @@ from digitlab.project.scaffold import make_project
 
 
 def write_idx(file, array):
+    """Write an array of bytes in MNIST's own file format."""
     with file.open("wb") as out:
         out.write(bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes())
         array.astype(np.uint8).tofile(out)
 
 
 def write_copies(folder, copies):
-    """Each copy is shifted in its own way, so that no two images are the same."""
+    """Write so many copies of MNIST, each shifted in its own way so that no images are equal."""
     folder.mkdir()
     shifts = list(product((0, 1, -1, 2), (0, 1, -1)))[:copies]
     arrays = data.arrays("mnist")
@@ -33,7 +34,7 @@ def write_copies(folder, copies):
 
 
 def seconds_and_gigabytes(project):
-    """Of `dvc repro`. The memory is the peak of all its processes, mapped files included."""
+    """Run `dvc repro`. Return its time and its processes' peak memory, mapped files included."""
     start, peak = time.perf_counter(), 0
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(dvc, "repro", folder=project)
@@ -47,6 +48,7 @@ def seconds_and_gigabytes(project):
 
 
 def main():
+    print("| images | seconds | peak memory of all processes | report |\n|---|---|---|---|")
     for copies in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:
             make_project(project := Path(scratch, "project"))
@@ -55,7 +57,8 @@ def main():
             params.write_text(params.read_text().replace("data/raw/mnist", f"{scratch}/images"))
             seconds, gigabytes = seconds_and_gigabytes(project)
             report = (project / "plots/report.html").stat().st_size / 1e6
-        print(f"{copies} x MNIST: {seconds:.0f} s, {gigabytes:.1f} GB, report {report:.1f} MB")
+        cells = f"{70_000 * copies:,}", f"{seconds:.0f}", f"{gigabytes:.1f} GB", f"{report:.1f} MB"
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

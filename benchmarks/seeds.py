@@ -1,6 +1,7 @@
-"""How often real fits that differ only in their seed are called different.
+"""How often our significance test calls two groups of fits different when only the seeds differ.
 
-Run `dvc repro split` first, and then `python -m benchmarks.seeds`.
+It prints the table in docs/evaluation.md. Run `dvc repro split` first, and then `python -m
+benchmarks.seeds`.
 """
 
 import tempfile
@@ -19,7 +20,8 @@ from digitlab.reporting.text import markdown_table
 from digitlab.training.folds import train
 
 SEEDS, WEAKER_SEEDS, DRAWS = 40, 10, 1000
-# A model, its changes, its training rows, and a change that really makes it worse.
+# Each case is a shipped model, changes to its settings, a cap on its training rows, and a further
+# change that really makes it worse.
 CASES = [
     ("ex3_mlp", {}, None, {"epochs": 10}),
     ("mnist10_mlp", {"hidden": [256], "epochs": 5}, None, {"hidden": [128]}),
@@ -27,21 +29,24 @@ CASES = [
 ]
 
 
-def fitted(params, name, changes, rows):
-    """The task's results, and a run for each seed."""
+def fit_and_score(params, name, changes, rows):
+    """Train a shipped model with changed settings. Return the task's results and its runs."""
     settings = params["models"][name] | changes
     task = settings["task"]
     subset = Subset.open(paths.subset_folder(task))
-    how = SplitSettings(**params["tasks"][task]["split"] | {"train_size": rows})
-    folds = split(subset.data, how, params.tasks[task].seed, subset.threshold)
+    split_settings = SplitSettings(**params["tasks"][task]["split"] | {"train_size": rows})
+    folds = split(subset.data, split_settings, params.tasks[task].seed, subset.threshold)
     with tempfile.TemporaryDirectory() as folder:
         outcome = train(name, settings, params["seed"], subset, folds, Path(folder))
     results = evaluate_task(subset, folds, [outcome])
     return results, runs_of(results["models"][name])
 
 
-def share_called_real(task, first, second, seeds, metric):
-    """Of random pairs of groups of so many seeds, with no seed in both."""
+def fraction_called_real(task, first, second, seeds, metric):
+    """How often a test finds a real gap between `seeds` random runs of `first` and of `second`.
+
+    If both are the same list of runs, no run is in both groups.
+    """
     random, real = np.random.default_rng(0), 0
     for _ in range(DRAWS):
         order = random.permutation(len(first))
@@ -58,14 +63,16 @@ def main():
     params = read_params()
     rows = [["case", "spread", "1 seed", "3 seeds", "5 seeds", "3 seeds, F1", "real gap", "found"]]
     for name, changes, size, weaker in CASES:
-        task, runs = fitted(params, name, changes | {"seeds": SEEDS}, size)
-        other, weak = fitted(params, name, changes | weaker | {"seeds": WEAKER_SEEDS}, size)
-        model, weak_model = task["models"][name], other["models"][name]
+        task, runs = fit_and_score(params, name, changes | {"seeds": SEEDS}, size)
+        weak_task, weak_runs = fit_and_score(
+            params, name, changes | weaker | {"seeds": WEAKER_SEEDS}, size
+        )
+        model, weak_model = task["models"][name], weak_task["models"][name]
         gap = model["scores"]["accuracy"] - weak_model["scores"]["accuracy"]
         tests = (1, "accuracy"), (3, "accuracy"), (5, "accuracy"), (3, "f1")
         row = [f"{name} {changes} {size or 'all'} rows", f"{model['spreads']['accuracy']:.4f}"]
-        row += [share_called_real(task, runs, runs, *test) for test in tests]
-        row += [f"{weaker}: {gap:.4f}", share_called_real(task, runs, weak, 3, "accuracy")]
+        row += [fraction_called_real(task, runs, runs, *test) for test in tests]
+        row += [f"{weaker}: {gap:.4f}", fraction_called_real(task, runs, weak_runs, 3, "accuracy")]
         rows.append(row)
     print(markdown_table(rows))
 

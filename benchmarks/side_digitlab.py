@@ -1,12 +1,13 @@
-"""Our side, through the public estimators, from the raw bytes.
+"""Our side of the benchmarks, through the public estimators and from the raw bytes.
 
-No peer calibrates its probabilities, so our networks do not either.
+measure.py says what each function takes and returns. No peer calibrates its probabilities, so our
+networks do not either.
 """
 
 import os
 import warnings
 
-from digitlab import CNN, MLP, FitWarning, NaiveBayes, OneVsAll
+from digitlab import CNN, MLP, RNN, FitWarning, NaiveBayes, OneVsAll
 
 warnings.simplefilter("ignore", FitWarning)
 
@@ -36,10 +37,15 @@ def _network(blocks, **settings):
     return CNN(**blocks._asdict(), **settings) if blocks.channels else MLP(**settings)
 
 
-def adam(X, y, hidden, blocks, batch, epochs, rate, warp, fade, smoothing, decay):
+def adam(X, y, hidden, blocks, batch_norm, batch, epochs, rate, warp, fade, smoothing, decay):
     model = _network(blocks, hidden=hidden, batch_size=batch, epochs=epochs, learning_rate=rate)
     model.set_params(deskew=warp > 0, affine=warp, elastic=warp, fade=fade)
-    model.set_params(label_smoothing=smoothing, weight_decay=decay)
+    model.set_params(label_smoothing=smoothing, weight_decay=decay, batch_norm=batch_norm)
+    return {"": lambda: model.fit(X, y).predict}
+
+
+def gru(X, y, units, batch, epochs, rate):
+    model = RNN(hidden=units, batch_size=batch, epochs=epochs, learning_rate=rate, calibrate=False)
     return {"": lambda: model.fit(X, y).predict}
 
 

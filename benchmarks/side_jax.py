@@ -1,5 +1,9 @@
-"""JAX, with whole epochs compiled through `scan`."""
+"""JAX's side of the benchmarks. Where that is faster, whole epochs are compiled with `scan`.
 
+measure.py says what each function takes and returns.
+"""
+
+from dataclasses import dataclass
 from functools import cache, partial
 
 import jax
@@ -11,28 +15,34 @@ from jax.scipy.ndimage import map_coordinates
 from benchmarks import recipe
 from benchmarks.rows import Blocks
 
-DENSE = Blocks()
+NO_BLOCKS = Blocks()
 
 
 def use_threads(_count):
     """XLA shares one pool among concurrent calls."""
 
 
-def forward(layers, x, blocks=DENSE, activation=jax.nn.relu):
+def forward(layers, x, blocks=NO_BLOCKS, activation=jax.nn.relu, normalise=None):
+    """The logits of unrolled images. With `normalise`, the hidden biases are its shifts."""
     if blocks.channels:
         side, padding = round(x.shape[1] ** 0.5), "SAME" if blocks.padding else "VALID"
-        x, order = x.reshape(-1, side, side, 1), ("NHWC", "HWIO", "NHWC")
-        for n in range(1, len(blocks.channels) * blocks.convolutions + 1):
+        x, axes = x.reshape(-1, side, side, 1), ("NHWC", "HWIO", "NHWC")
+        for number in range(1, len(blocks.channels) * blocks.convolutions + 1):
             (w, b), *layers = layers
-            x = jax.lax.conv_general_dilated(x, w, (1, 1), padding, dimension_numbers=order)
-            x = activation((x if n % blocks.convolutions else _pooled(x)) + b)
+            x = jax.lax.conv_general_dilated(x, w, (1, 1), padding, dimension_numbers=axes)
+            if normalise:
+                x = normalise(x)
+            if number % blocks.convolutions == 0:  # pooling first leaves a quarter of the work
+                x = _max_pooled(x)
+            x = activation(x + b)
         x = x.reshape(len(x), -1)
     for weights, biases in layers[:-1]:
-        x = activation(x @ weights + biases)
+        z = x @ weights
+        x = activation((normalise(z) if normalise else z) + biases)
     return x @ layers[-1][0] + layers[-1][1]
 
 
-def _pooled(x):
+def _max_pooled(x):
     half = x.shape[1] // 2
     return x[:, : 2 * half, : 2 * half].reshape(len(x), half, 2, half, 2, -1).max((2, 4))
 
@@ -43,7 +53,7 @@ def labels_of(logits):
 
 def per_sample(X, y, epochs, units):
     X, Y = jnp.asarray(X), jnp.asarray(recipe.targets(y))
-    start = recipe.layers([X.shape[1], units, Y.shape[1]], relu=False)
+    start = recipe.dense_layers([X.shape[1], units, Y.shape[1]], relu=False)
 
     @partial(jax.jit, static_argnums=(4, 5))
     def epoch(layers, X, Y, order, fused, unroll):
@@ -66,8 +76,11 @@ def per_sample(X, y, epochs, units):
         jax.block_until_ready(layers)
         return lambda X: labels_of(forward(layers, X, activation=jax.nn.sigmoid))
 
-    ways = [(False, 1), (False, 4), (True, 1)]
-    return {f"{'sum' if f else 'dot'}, unroll {u}": partial(fit, f, u) for f, u in ways}
+    return {
+        "matmul": partial(fit, fused=False, unroll=1),
+        "matmul, unrolled": partial(fit, fused=False, unroll=4),
+        "products and sums, which XLA fuses": partial(fit, fused=True, unroll=1),
+    }
 
 
 def _objective(w, X, Y, l2):
@@ -88,7 +101,8 @@ def optimum(X, y, l2, **_):
             change, state = solver.update(
                 grad, state, w, value=value, grad=grad, value_fn=objective
             )
-            return w + change, state, value - optax.tree.get(state, "value")
+            gain = value - optax.tree.get(state, "value")
+            return w + change, state, gain
 
         w = jnp.zeros((1 + X.shape[1], Y.shape[1]))
         return jax.lax.while_loop(lambda carry: carry[2] > 1e-7, step, (w, solver.init(w), 1.0))[0]
@@ -113,70 +127,155 @@ def descent(X, y, steps):
 
     Xt = X.T
     return {
-        f"by class: {way}": lambda way=way: np.asarray(fit(X, Xt, Y, way)[0])
-        for way in (False, True)
+        "a row for each image": lambda: np.asarray(fit(X, Xt, Y, False)[0]),
+        "a row for each class": lambda: np.asarray(fit(X, Xt, Y, True)[0]),
     }
 
 
 def _warped(images, mixes, fields):
-    across, down = recipe.places(images, mixes, fields)
+    """The images, deskewed and distorted."""
+    across, down = recipe.source_positions(images, mixes, fields)
     sample = jax.vmap(lambda image, y, x: map_coordinates(image, [y + 13.5, x + 13.5], order=1))
     return sample(images.reshape(-1, 28, 28), down, across)
 
 
-@cache
-def _adam_epoch(blocks, warp, smoothing, decay):
+@dataclass(frozen=True)
+class FeedForward:
+    """An MLP or a CNN. Its parameters are its layers and any batch norm gains.
+
+    Its `statistics` are the running (mean, variance) of each batch norm.
+    """
+
+    blocks: Blocks
+
+    @property
+    def scans_epochs(self):
+        return not self.blocks.channels  # convolutions are slower in a scan
+
+    def __call__(self, parameters, statistics, x, training):
+        """The logits, and the new statistics."""
+        layers, gains = parameters
+        updated = []
+
+        def batch_norm(z):
+            number = len(updated)
+            running = mean, variance = statistics[number]
+            if training:
+                rows = z.reshape(-1, z.shape[-1])
+                mean = rows.mean(0)
+                variance = (rows * rows).mean(0) - mean * mean  # one pass, as in Flax
+            updated.append((0.9 * running[0] + 0.1 * mean, 0.9 * running[1] + 0.1 * variance))
+            return (z - mean) * (gains[number] * jax.lax.rsqrt(variance + 1e-5))
+
+        logits = forward(layers, x, self.blocks, normalise=batch_norm if gains else None)
+        return logits, updated
+
+
+@dataclass(frozen=True)
+class Recurrent:
+    """A GRU over the rows of a square image, and an output layer on its last state."""
+
+    unroll: int  # how many rows one turn of the compiled loop handles
+    scans_epochs: bool
+
+    def __call__(self, parameters, statistics, x, training):
+        """The logits, and the statistics, of which it has none."""
+        (W, b), (U, c), (V, d) = parameters
+        rows = x.reshape(len(x), -1, len(W)).swapaxes(0, 1)
+
+        def read_row(h, projected_row):
+            x1, x2, x3 = jnp.split(projected_row, 3, axis=1)
+            h1, h2, h3 = jnp.split(h @ U + c, 3, axis=1)
+            candidate = jnp.tanh(x3 + jax.nn.sigmoid(x1 + h1) * h3)
+            return candidate + jax.nn.sigmoid(x2 + h2) * (h - candidate), None
+
+        start = jnp.zeros((len(x), len(U)))
+        # One large product for all rows is faster than one for each.
+        h, _ = jax.lax.scan(read_row, start, rows @ W + b, unroll=self.unroll)
+        return h @ V + d, statistics
+
+
+@cache  # so that all folds share the compiled code
+def _adam_epoch(network, warp, smoothing, decay):
+    """A function that trains for one epoch. It carries (parameters, statistics, Adam's state)."""
     fields, spreads = recipe.warp_fields(warp)
 
-    def loss(layers, x, y):
-        logits = forward(layers, x, blocks)
-        wanted = optax.smooth_labels(jax.nn.one_hot(y, logits.shape[1]), smoothing)
-        return optax.softmax_cross_entropy(logits, wanted).mean()
+    def loss(parameters, statistics, x, y):
+        logits, statistics = network(parameters, statistics, x, training=True)
+        targets = optax.smooth_labels(jax.nn.one_hot(y, logits.shape[1]), smoothing)
+        return optax.softmax_cross_entropy(logits, targets).mean(), statistics
 
     @partial(jax.jit, donate_argnums=0)
     def step(carry, X, y, batch):
-        (layers, state), (rows, rate, draw) = carry, batch
-        x = _warped(X[rows], draw * spreads, fields) if warp else X[rows]
-        change, state = optax.scale_by_adam().update(jax.grad(loss)(layers, x, y[rows]), state)
-        layers = jax.tree.map(
-            lambda w, d: w - rate * (d + decay * (w.ndim > 1) * w), layers, change
+        parameters, statistics, adam_state = carry
+        rows, rate, draws = batch
+        x = _warped(X[rows], draws * spreads, fields) if warp else X[rows]
+        gradients, statistics = jax.grad(loss, has_aux=True)(parameters, statistics, x, y[rows])
+        directions, adam_state = optax.scale_by_adam().update(gradients, adam_state)
+        parameters = jax.tree.map(
+            lambda w, d: w - rate * (d + decay * (w.ndim > 1) * w), parameters, directions
         )
-        return layers, state
+        return parameters, statistics, adam_state
 
     @partial(jax.jit, donate_argnums=0)
     def scanned(carry, X, y, *batches):
         return jax.lax.scan(lambda c, batch: (step(c, X, y, batch), None), carry, batches)[0]
 
-    def stepwise(carry, X, y, *batches):
+    def step_by_step(carry, X, y, *batches):
         for batch in zip(*batches, strict=True):
             carry = step(carry, X, y, batch)
         return carry
 
-    return stepwise if blocks.channels else scanned, fields  # convolutions are slower in a scan
+    return scanned if network.scans_epochs else step_by_step
 
 
-def adam(X, y, hidden, blocks, batch, epochs, rate, warp, fade, smoothing, decay):
-    X, labels, steps = jnp.asarray(X), jnp.asarray(y), -(-len(X) // batch)
-    epoch, fields = _adam_epoch(blocks, warp, smoothing, decay)
-    start = recipe.network(X.shape[1], hidden, y.max() + 1, blocks)
+def _trainer(network, start, X, y, batch, epochs, rate, warp=0, fade=0, smoothing=0, decay=0):
+    """The timed function, which trains the network from `start`: its parameters and statistics."""
+    X, labels = jnp.asarray(X), jnp.asarray(y)
+    steps = -(-len(X) // batch)  # in an epoch
+    epoch = _adam_epoch(network, warp, smoothing, decay)
+    fields, _ = recipe.warp_fields(warp)
     all_rates = recipe.one_cycle(rate, epochs * steps).reshape(epochs, steps)
     strengths = recipe.fading(fade, epochs * steps).reshape(epochs, steps, 1, 1, 1)
+    draws_shape = steps, 2, batch, len(fields) if warp else 0
 
     def fit():
-        layers, random = jax.tree.map(jnp.array, start), np.random.default_rng(0)
-        carry = layers, optax.scale_by_adam().init(layers)
+        parameters, statistics = jax.tree.map(jnp.array, start)
+        random = np.random.default_rng(0)
+        carry = parameters, statistics, optax.scale_by_adam().init(parameters)
         for rates, strength in zip(all_rates, strengths, strict=True):
             batches = np.resize(random.permutation(len(X)), (steps, batch))
-            draws = (random.random((steps, 2, batch, 28 * (warp > 0)), np.float32) - 0.5) * strength
+            draws = (random.random(draws_shape, np.float32) - 0.5) * strength
             carry = epoch(carry, X, labels, batches, rates, draws)
-        layers = jax.block_until_ready(carry[0])
-        upright = (
-            (lambda X: _warped(X, np.zeros((2, 1, 28), "f4"), fields)) if warp else jnp.asarray
-        )
-        label = jax.jit(lambda x: labels_of(forward(layers, upright(x), blocks)))
-        return lambda X: np.concatenate([label(X[at : at + 500]) for at in range(0, len(X), 500)])
+        parameters, statistics, _ = jax.block_until_ready(carry)
 
-    return {"": fit}
+        @jax.jit
+        def label(x):
+            if warp:  # deskewed, but not distorted
+                x = _warped(x, np.zeros((2, 1, len(fields)), "f4"), fields)
+            return labels_of(network(parameters, statistics, x, training=False)[0])
+
+        return lambda X: np.concatenate([label(X[n : n + 500]) for n in range(0, len(X), 500)])
+
+    return fit
+
+
+def adam(X, y, hidden, blocks, batch_norm, **training):
+    layers = recipe.network(X.shape[1], hidden, y.max() + 1, blocks)
+    gains = [np.ones_like(biases) for _, biases in layers[:-1]] if batch_norm else []
+    statistics = [(np.zeros_like(gain), np.ones_like(gain)) for gain in gains]
+    start = (layers, gains), statistics
+    return {"": _trainer(FeedForward(blocks), start, X, y, **training)}
+
+
+def gru(X, y, units, **training):
+    start = recipe.gru_layers(round(X.shape[1] ** 0.5), units, y.max() + 1), []
+    networks = {
+        "step by step": Recurrent(unroll=1, scans_epochs=False),
+        "whole epochs": Recurrent(unroll=1, scans_epochs=True),
+        "step by step, unrolled": Recurrent(unroll=4, scans_epochs=False),
+    }
+    return {name: _trainer(network, start, X, y, **training) for name, network in networks.items()}
 
 
 def predict(X, y, images, calls, hidden, blocks):

@@ -1,4 +1,8 @@
-"""scikit-learn, in float32. Its MLP has no schedule, so it keeps half of the peak rate."""
+"""scikit-learn's side of the benchmarks, in float32 and with its checks of the input turned off.
+
+measure.py says what each function takes and returns. scikit-learn's MLP has no one-cycle schedule,
+so it trains at half of the peak rate throughout.
+"""
 
 import warnings
 
@@ -29,8 +33,10 @@ def optimum(X, y, l2, solver, tol):
         models = OneVsRestClassifier(one, n_jobs=jobs).fit(X, y).estimators_
         return np.array([np.append(model.intercept_, model.coef_) for model in models]).T
 
-    in_turn = {solver: lambda: fit(1)}
-    return in_turn | ({f"{solver}, classes in parallel": lambda: fit(-1)} if y.max() > 1 else {})
+    variants = {solver: lambda: fit(jobs=1)}
+    if y.max() > 1:
+        variants[f"{solver}, classes in parallel"] = lambda: fit(jobs=-1)
+    return variants
 
 
 def adam(X, y, hidden, batch, epochs, rate, **_):
