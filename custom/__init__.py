@@ -1,1 +1,1 @@
-"""Your own classifiers, for `kind: sklearn`. DVC retrains when a file in this folder changes."""
+"""Your own classifiers, for `kind: sklearn`. After an edit here, DVC retrains those in use."""

@@ -1,1 +1,1 @@
-"""The learners. They take arrays and know no files, but for `storage`."""
+"""The learners, which take arrays of images, and the code that saves and loads them."""

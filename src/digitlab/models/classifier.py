@@ -1,4 +1,8 @@
-"""scikit-learn's conventions, which every kind of model follows."""
+"""`Classifier`, the base class that gives every kind of model scikit-learn's interface.
+
+Our own learners, committees and wrapped scikit-learn estimators all derive from it. `Monitor` is
+how the train stage follows a fit while it runs.
+"""
 
 import warnings
 from dataclasses import dataclass, fields, replace
@@ -16,29 +20,39 @@ from digitlab.models.inputs import InputSpec, as_labels
 
 
 class Monitor:
-    """What a fit tells its caller as it goes. This one only passes on warnings."""
+    """The callbacks and options with which a caller follows a fit.
 
-    watched: Array | None = None  # rows of X to score after each epoch. They steer nothing.
-    first_extra: float = np.inf  # rows of X from this one on are fitted, and never set aside
-    finishes = False  # whether the caller calibrates the model, and looks for a collapsed fit
+    This default only issues the warnings. The train stage's subclass also shows progress and
+    keeps checkpoints.
+    """
 
-    def progress(self, share: float, **figures: float) -> None:
-        """So much of the fit is done, with these results so far."""
+    # Rows of X to score after each epoch, for the learning curves. They do not affect the fit.
+    watched: Array | None = None
+    # The rows of X from this one on come from `also_train`. Early stopping never sets them aside.
+    first_extra: float = np.inf
+    # True if the caller itself calibrates the model and warns if it predicts one class only.
+    finishes = False
+
+    def progress(self, fraction: float, **figures: float) -> None:
+        """Report that this fraction of the fit is done, with figures such as the current loss."""
 
     def warn(self, message: str) -> None:
         warnings.warn(message, FitWarning, stacklevel=5)
 
     def save_checkpoint(self, state: dict[str, Array]) -> None:
-        """A chance to keep all that is needed to resume."""
+        """Keep the arrays from which an interrupted fit can resume."""
 
     def load_checkpoint(self) -> dict[str, Array] | None:
-        """The last state saved by this very fit, if there is one."""
+        """The arrays that an earlier run of this very fit saved last, or None."""
         return None
 
 
 @dataclass(kw_only=True, eq=False)
 class Classifier:
-    """scikit-learn's protocol, with the dataclass's fields as the parameters."""
+    """A classifier with scikit-learn's methods. Its parameters are its dataclass fields.
+
+    A subclass implements `fit` and `answer`. Predicting and scoring are built on those two.
+    """
 
     def fit(
         self,
@@ -49,11 +63,11 @@ class Classifier:
         rows: Array | None = None,
         monitor: Monitor | None = None,
     ) -> Self:
-        """Learn from all of X and y or, without a copy, from `rows` of them in that order."""
+        """Learn from X and y. With `rows`, use only those rows, in that order, without a copy."""
         raise NotImplementedError
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
-        """All that the model has to say of each image, in one pass."""
+        """The label, probabilities and ranking of each image, or of those in `rows`."""
         raise NotImplementedError
 
     def classify(self, X: Any) -> tuple[Array, Any]:
@@ -61,7 +75,7 @@ class Classifier:
         return self.answer(X)[:2]
 
     def exhibits(self) -> list[Exhibit]:
-        """What to draw of the fitted model."""
+        """The training curves and pictures of weights that the report draws for this model."""
         return []
 
     @property
@@ -70,19 +84,19 @@ class Classifier:
         return "seed" in self.get_params()
 
     def idle_params(self) -> set[str]:
-        """The parameters that have no effect, given the others."""
+        """The names of the parameters that have no effect, given the values of the others."""
         return set()
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
-        """Roughly how many bytes a fit takes, besides its input."""
+        """Roughly how many bytes a fit on so many images takes, besides the images themselves."""
         return 0
 
     def least_memory(self) -> float:
-        """What it needs whatever the data."""
+        """Roughly how many bytes a fit takes on the smallest possible data."""
         return self.memory_needed(1, (1, 1), 2)
 
     def check_memory(self, rows: int, shape: tuple[int, int], classes: int) -> float:
-        """`memory_needed`, or an error if the machine has less."""
+        """Return `memory_needed`, or raise an error if the machine has less."""
         needed = self.memory_needed(rows, shape, classes)
         require_memory(needed, "Use a smaller model, a smaller batch or fewer rows.")
         return needed
@@ -94,7 +108,7 @@ class Classifier:
         return self.classify(X)[1]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy."""
+        """The accuracy on X and y."""
         predicted = self.predict(X)
         truth = as_labels(y, len(predicted))
         if isinstance(truth[0], str) != isinstance(predicted[0], str):
@@ -102,6 +116,7 @@ class Classifier:
         return float(np.average(predicted == truth, weights=sample_weight))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name. If `deep`, a nested model's are there too, as `outer__inner`."""
         params = {field.name: getattr(self, field.name) for field in fields(self)}
         for name, value in list(params.items()):
             if deep and isinstance(value, Classifier):
@@ -109,11 +124,16 @@ class Classifier:
         return params
 
     def set_params(self, **params: Any) -> Self:
+        """Change parameters for the next fit. `outer__inner` names one of a nested model."""
         for key, value in params.items():
-            if key not in (known := self.get_params()):
-                raise DigitlabError(f"{key}: unknown key. {suggest(key, known)}")
-            name, _, rest = key.partition("__")
-            setattr(self, name, known[name].set_params(**{rest: value}) if rest else value)
+            current = self.get_params()
+            if key not in current:
+                raise DigitlabError(f"{key}: unknown key. {suggest(key, current)}")
+            name, _, inner_key = key.partition("__")
+            if inner_key:
+                current[name].set_params(**{inner_key: value})
+            else:
+                setattr(self, name, value)
         return self
 
     def validated(self) -> Self:
@@ -121,7 +141,10 @@ class Classifier:
         return replace(self, **checked(type(self), self.get_params(deep=False)))
 
     def _fitted_to(self, classes: Array, spec: InputSpec, threshold: float) -> Self:
-        self.classes_, self.input_spec_, self.image_shape_ = classes, spec, spec.shape
+        """Set the attributes that every fitted model has. The temperature starts at 1."""
+        self.classes_ = classes
+        self.input_spec_ = spec
+        self.image_shape_ = spec.shape
         self.n_features_in_ = spec.shape[0] * spec.shape[1]
         self.rule_ = DecisionRule(threshold=threshold)
         return self
@@ -144,6 +167,7 @@ class Classifier:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn that this is a classifier, and that X may have three axes."""
         from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
 
         return Tags(
@@ -154,6 +178,7 @@ class Classifier:
         )
 
     def get_metadata_routing(self) -> Any:
+        """Tell scikit-learn's searches and pipelines to pass `sample_weight` on to this model."""
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)

@@ -1,4 +1,7 @@
-"""Several networks that differ only in their seeds, voting with the mean of their probabilities."""
+"""An ensemble of networks that differ only in their seeds, and average their probabilities.
+
+In params.yaml, `members` above 1 turns a network into such a committee.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,9 +20,10 @@ from digitlab.models.neural.network import Network
 
 @dataclass(eq=False)
 class Committee(Classifier):
-    """`members` copies of a network. After a fit they are in `members_`.
+    """An ensemble of `members` copies of a network. After a fit they are in `members_`.
 
-    The network's `calibrate` and `decision_threshold` act on the vote.
+    The network's `calibrate` and `decision_threshold` act on the mean of the members'
+    probabilities, which is called their vote.
     """
 
     network: Any
@@ -37,7 +41,10 @@ class Committee(Classifier):
         return float(self.network.least_memory())
 
     def unfitted_members(self) -> list[Network]:
-        """They give raw probabilities: the temperature and the threshold come after the vote."""
+        """A copy of the network for each member, with a seed of its own.
+
+        The members give raw probabilities, since the temperature and threshold follow the vote.
+        """
         raw = replace(self.network, calibrate=False, decision_threshold=LIKELIEST)
         seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]
         return [replace(raw, seed=seed) for seed in seeds]
@@ -54,7 +61,9 @@ class Committee(Classifier):
         settings = self.validated()
         _, _, examples = settings.network.examples_of(X, y, rows, sample_weight)
         members = settings.unfitted_members()
-        self.restore([m.fit(X, y, sample_weight, rows=rows, monitor=monitor) for m in members])
+        for member in members:
+            member.fit(X, y, sample_weight, rows=rows, monitor=monitor)
+        self.restore(members)
         if settings.network.calibrate:
             sample = examples.sample()
             scores = self._vote(X, sample.rows).log_probabilities()
@@ -62,9 +71,10 @@ class Committee(Classifier):
         return self
 
     def restore(self, members: Sequence[Any]) -> Self:
-        """Become fitted, with these fitted members."""
+        """Make this a fitted committee, from members that have been fitted or loaded."""
         self.members_: list[Network] = list(members)
-        self.settings_, first = replace(self.network), self.members_[0]
+        self.settings_ = replace(self.network)
+        first = self.members_[0]
         return self._fitted_to(first.classes_, first.input_spec_, self.settings_.decision_threshold)
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
@@ -72,6 +82,7 @@ class Committee(Classifier):
         return self.rule_.applied(self.classes_, self._vote(X, rows))
 
     def _vote(self, X: Any, rows: Array | None) -> Answers:
+        """The mean of the members' answers, before the temperature and the threshold."""
         return vote(self.classes_, [member.answer(X, rows=rows) for member in self.members_])
 
     is_random = True

@@ -1,4 +1,8 @@
-"""Any scikit-learn-compatible classifier, named by its import path, behind our interface."""
+"""The model of `kind: sklearn`: a wrapper around any scikit-learn-compatible classifier.
+
+params.yaml names the classifier by its import path. The wrapper seeds it, gives it the same pixels
+as our own learners get, and turns its failures into one-line errors.
+"""
 
 import copy
 import random
@@ -22,16 +26,18 @@ from digitlab.models.packed_estimator import PackedEstimator, pack
 from digitlab.models.user_code import cause_of, forget_own_modules, import_named
 from digitlab.models.weighting import as_sample_weight
 
-# Others' code may draw on global random state or thread limits, so a process fits one at a time.
+# An estimator may use the global random generators, and thread limits are global too. So a process
+# runs only one such estimator at a time.
 _one_at_a_time = threading.RLock()
 
 
 @dataclass(kw_only=True, eq=False)
 class External(Classifier):
-    """`estimator` is a class such as sklearn.svm.SVC, and `arguments` are its keyword arguments.
+    """A classifier from another library, or from the project's custom/, with our interface.
 
-    It gets unrolled float32 pixels of 0..1. Its `random_state`, unless given, comes from `seed`.
-    After a fit, or `load_model`, the estimator itself is `classifier_`.
+    `estimator` is the import path of a class such as sklearn.svm.SVC, and `arguments` are its
+    keyword arguments. It gets unrolled float32 pixels of 0..1. Its `random_state`, unless given,
+    comes from `seed`. After a fit, or `load_model`, the estimator itself is `classifier_`.
     """
 
     estimator: str
@@ -41,8 +47,9 @@ class External(Classifier):
     seed: Seed = 0
 
     def validated(self) -> Self:
+        """An unfitted copy with checked settings. The estimator checks its own arguments."""
         settings = super().validated()
-        classifier = settings._new()
+        classifier = settings._new_estimator()
         if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
             raise DigitlabError(f"estimator: {self.estimator} has no fit and predict methods.")
         if settings.decision_threshold != LIKELIEST and not hasattr(classifier, "predict_proba"):
@@ -69,43 +76,57 @@ class External(Classifier):
         monitor: Monitor | None = None,
     ) -> Self:
         labels = np.asarray(y) if rows is None else np.asarray(y)[rows]
-        self._fitted_to(np.unique(labels), InputSpec.of(X, rows)[0], self.decision_threshold)
-        check_threshold(self.decision_threshold, len(self.classes_))
+        classes = np.unique(labels)
+        spec, _ = InputSpec.of(X, rows)
+        check_threshold(self.decision_threshold, len(classes))
+        self._fitted_to(classes, spec, self.decision_threshold)
         options = {}
         if sample_weight is not None:
             weights = as_sample_weight(sample_weight, len(y))
             options["sample_weight"] = np.array(weights if rows is None else weights[rows])
-        self._factory()  # imported first, so that its libraries are seeded and limited too
-        with self._running():
+        self._imported_factory()  # only loaded libraries can be seeded and limited to one thread
+        with self._calling_the_estimator():
             _seed_global_generators(self.seed % 2**32)
-            self.classifier_ = self._new()
+            self.classifier_ = self._new_estimator()
             self.classifier_.fit(self._features(X, rows), labels, **options)
         return self
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
+        """The estimator's labels, with its probabilities or else its decision function."""
         self._require_fit()
         features, classifier = self._features(X, rows), self.classifier_
-        order = np.argsort(getattr(classifier, "classes_", self.classes_))
-        with self._running():
+        # The estimator may list the classes in any order. Ours are sorted.
+        column_order = np.argsort(getattr(classifier, "classes_", self.classes_))
+        with self._calling_the_estimator():
             labels = np.ravel(classifier.predict(features))
             if not np.isin(labels, self.classes_).all():
                 raise ValueError("it predicted labels that are not among the classes")
             if hasattr(classifier, "predict_proba"):
                 probabilities = np.asarray_chkfinite(classifier.predict_proba(features))
-                answers = Answers(labels, probabilities[:, order], None)
+                answers = Answers(labels, probabilities[:, column_order], None)
                 return self.rule_.applied(self.classes_, answers)
             if not hasattr(classifier, "decision_function"):
                 return Answers(labels, None, None)
-            scores = np.asarray_chkfinite(classifier.decision_function(features))
-        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-        # Three classes make three pairs: only the best column's being the label tells them apart.
-        by_class = scores.shape[1] == len(order) and (
-            np.mean(self.classes_[scores[:, order].argmax(axis=1)] == labels) > 0.9
-        )
-        return Answers(labels, None, scores[:, order] if by_class else None)
+            decisions = np.asarray_chkfinite(classifier.decision_function(features))
+        return Answers(labels, None, self._ranking_of(decisions, column_order, labels))
+
+    def _ranking_of(self, decisions: Array, column_order: Array, labels: Array) -> Array | None:
+        """A decision function's values as an (image, class) array, or None if they are not such.
+
+        Some estimators give a column for each pair of classes.
+        """
+        if decisions.ndim == 1:
+            decisions = np.column_stack([-decisions, decisions])
+        if decisions.shape[1] != len(column_order):
+            return None
+        scores = decisions[:, column_order]
+        # Three classes also make three pairs. Columns of classes nearly always peak at the label.
+        peaks_at_label = self.classes_[scores.argmax(axis=1)] == labels
+        return scores if peaks_at_label.mean() > 0.9 else None
 
     def predict_proba(self, X: Any) -> Any:
-        if (probabilities := super().predict_proba(X)) is None:
+        probabilities = super().predict_proba(X)
+        if probabilities is None:
             raise DigitlabError(f"{self.estimator} gives no probabilities. Use predict.")
         return probabilities
 
@@ -114,7 +135,10 @@ class External(Classifier):
         return self._features(X, rows).reshape(-1, *self.image_shape_)
 
     def packed(self, probes: Array) -> Self:
-        """A copy to save, or to send to another process: its `classifier_` is a PackedEstimator."""
+        """A copy to save or to send to another process, whose `classifier_` is packed as bytes.
+
+        `probes` are a few images as bytes. The estimator's answers to them are packed with it.
+        """
         if isinstance(self.classifier_, PackedEstimator):
             return self
         pixels = thresholded(Pixels(probes, np.arange(len(probes)), 255), self.binarize)
@@ -124,49 +148,63 @@ class External(Classifier):
 
     @property
     def is_random(self) -> bool:
-        return "random_state" not in self.arguments and hasattr(self._new(), "random_state")
+        return "random_state" not in self.arguments and hasattr(
+            self._new_estimator(), "random_state"
+        )
 
     def _features(self, X: Any, rows: Array | None) -> Array:
+        """The images as the estimator gets them: unrolled float32 of 0..1, maybe binarized."""
         pixels = self.input_spec_.pixels_of(X, rows, self.estimator)
         return as_floats(thresholded(pixels, self.binarize))
 
-    def _factory(self) -> Any:
+    def _imported_factory(self) -> Any:
+        """The class or function that `estimator` names."""
         with under_key("estimator: "):
             return import_named(self.estimator)
 
-    def _new(self) -> Any:
-        make = self._factory()
+    def _new_estimator(self) -> Any:
+        """A new, seeded instance of the estimator, or an error that says what is wrong."""
+        make = self._imported_factory()
         try:
             classifier = make(**self.arguments)
         except TypeError as error:
-            known: list[str] = getattr(make, "_get_param_names", list)()
-            wrong = [suggest(key, known) for key in self.arguments if known and key not in known]
-            raise DigitlabError(f"arguments: {error}. {''.join(wrong[:1])}".strip()) from error
+            hint = self._hint_for_unknown_argument(make)
+            raise DigitlabError(f"arguments: {error}. {hint}".strip()) from error
         except Exception as error:  # such as an import that the constructor makes
-            raise self._failed(error) from error
+            raise self._failure(error) from error
         if getattr(classifier, "random_state", 0) is None:
             classifier.random_state = self.seed % 2**32
         if getattr(classifier, "decision_function_shape", None) == "ovo":
             classifier.decision_function_shape = "ovr"  # the same fit, with a score for each class
         return classifier
 
+    def _hint_for_unknown_argument(self, factory: Any) -> str:
+        """A suggestion for the first of `arguments` that a scikit-learn class lacks, or ""."""
+        known: list[str] = getattr(factory, "_get_param_names", list)()
+        unknown = [key for key in self.arguments if key not in known]
+        return suggest(unknown[0], known) if known and unknown else ""
+
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _calling_the_estimator(self) -> Iterator[None]:
+        """Run the block alone and on one thread. Any exception becomes a `DigitlabError`."""
         from threadpoolctl import threadpool_limits
 
         with _one_at_a_time, threadpool_limits(1):  # BLAS results vary with its thread count
             try:
                 yield
             except Exception as error:
-                raise self._failed(error) from error
+                raise self._failure(error) from error
 
-    def _failed(self, error: Exception) -> DigitlabError:
+    def _failure(self, error: Exception) -> DigitlabError:
         return DigitlabError(f"estimator: {self.estimator} failed. {cause_of(error)}")
 
 
 @contextmanager
 def fresh_start() -> Iterator[None]:
-    """For one fit and its answers, which nothing that an earlier fit left behind may change."""
+    """Isolate one fit and its predictions from earlier fits in this process.
+
+    The modules in custom/ are imported anew, so nothing that they kept can change the result.
+    """
     with _one_at_a_time:
         forget_own_modules()
         yield
@@ -175,6 +213,7 @@ def fresh_start() -> Iterator[None]:
 def _seed_global_generators(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")  # only if the estimator has imported it
+    if torch:
         torch.manual_seed(seed)
-        torch.set_num_threads(1)  # its sums vary with the count, which it keeps to itself
+        torch.set_num_threads(1)  # its sums vary with the number of threads, which it sets itself

@@ -1,4 +1,7 @@
-"""From logits z to probabilities, for all the learners. Each row is one image."""
+"""The sigmoid, the softmax and the log loss, which all the learners share.
+
+Each takes logits z, with a row for each image.
+"""
 
 import numpy as np
 
@@ -10,7 +13,7 @@ def sigmoid(z: Array) -> Array:
 
 
 def log_sigmoid(z: Array) -> Array:
-    """Finite even where the sigmoid rounds to 0."""
+    """log(sigmoid(z)), in a form that stays finite where the sigmoid rounds to 0."""
     return -np.logaddexp(0, -z)
 
 
@@ -20,5 +23,8 @@ def log_softmax(z: Array) -> Array:
 
 
 def log_loss(z: Array, y: Array) -> Array:
-    """Of h = sigmoid(z), for which 1 - h = sigmoid(-z)."""
+    """The binary cross-entropy between sigmoid(z) and the targets y, entry by entry.
+
+    It uses 1 - sigmoid(z) = sigmoid(-z).
+    """
     return -y * log_sigmoid(z) - (1 - y) * log_sigmoid(-z)

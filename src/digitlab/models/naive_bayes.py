@@ -1,4 +1,7 @@
-"""Bernoulli Naive Bayes: within a class, each pixel is on or off independently of the others."""
+"""Bernoulli Naive Bayes, the learner of `kind: naive_bayes`.
+
+It assumes that, within a class, each pixel is on or off independently of the others.
+"""
 
 from dataclasses import dataclass
 
@@ -20,26 +23,32 @@ class NaiveBayes(Learner):
     uses_sample_weight = True
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
-        sizes = np.bincount(examples.labels, examples.sample_weight)
+        """Count the pixels that are on, and write the log-probabilities as one linear layer."""
+        sizes = np.bincount(examples.labels, examples.sample_weight)  # of the classes
         on = np.minimum(_count_on(examples).T, sizes)  # a sum of weights may round up
-        p = (on + self.alpha) / (sizes + 2 * self.alpha)  # that a pixel is on, by class
-        log_on, log_off = np.log(p), np.log((sizes - on + self.alpha) / (sizes + 2 * self.alpha))
-        # log P(class) + x log_on + (1 - x) log_off is linear in the pixels x.
-        layer = np.vstack([np.log(sizes / sizes.sum()) + log_off.sum(axis=0), log_on - log_off])
-        if examples.outputs == 1:
+        off = sizes - on
+        log_prior = np.log(sizes / sizes.sum())
+        log_on = np.log((on + self.alpha) / (sizes + 2 * self.alpha))  # (pixel, class)
+        log_off = np.log((off + self.alpha) / (sizes + 2 * self.alpha))
+        # log_prior + x log_on + (1 - x) log_off is linear in the pixels x.
+        layer = np.vstack([log_prior + log_off.sum(axis=0), log_on - log_off])
+        if examples.outputs == 1:  # two classes share one logit
             layer = layer[:, 1:] - layer[:, :1]
         return [layer.astype(np.float32)], {}
 
 
 def _count_on(examples: Examples) -> Array:
-    """(class, pixel): in how many images of the class the pixel is on, each by its weight."""
+    """A (class, pixel) array: in how many images of the class the pixel is on.
+
+    If the images have weights, each counts by its weight.
+    """
     counts = matrix(np.zeros((examples.classes, examples.pixels.matrix.shape[1])))
 
-    def add(x: Array, is_of_class: Array) -> None:
-        counts[:] = counts + is_of_class.T @ x
+    def add_batch(x: Array, one_hot: Array) -> None:
+        counts[:] = counts + one_hot.T @ x
 
-    classes = Pixels(np.eye(examples.classes, dtype=np.float32), examples.labels)
+    one_hot = Pixels(np.eye(examples.classes, dtype=np.float32), examples.labels)
     if examples.sample_weight is not None:
-        classes = as_pixels(as_floats(classes) * examples.sample_weight[:, None])
-    in_turn(add, 64)(examples.pixels, classes)
+        one_hot = as_pixels(as_floats(one_hot) * examples.sample_weight[:, None])
+    in_turn(add_batch, 64)(examples.pixels, one_hot)
     return np.array(counts, float)

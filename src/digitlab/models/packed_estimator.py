@@ -1,7 +1,8 @@
-"""A fitted scikit-learn-compatible estimator as bytes, and back.
+"""Packing the fitted estimator of a `kind: sklearn` model into bytes, and unpacking it.
 
-Its answers for a few made-up images, the probes, are kept with it. They show whether it is still
-the same model when it is loaded, by code or libraries that may have changed.
+storage.py saves those bytes, and training sends them between processes. The estimator's answers to
+a few made-up images, the probes, are kept with it. They show whether it is still the same model
+when it is loaded, by code or libraries that may have changed.
 """
 
 import inspect
@@ -17,23 +18,28 @@ from digitlab.models.skops_archive import reproducible_dump
 from digitlab.models.trust import load_trusted
 from digitlab.models.user_code import cause_of, is_own, own_modules
 
-_LIBRARIES = "numpy", "scipy", "sklearn", "skops"
-_ROUNDING = 1e-3  # what another machine may change in an answer
+_LIBRARIES_FOR_SAVING = "numpy", "scipy", "sklearn", "skops"
+_ROUNDING = 1e-3  # how much another machine's rounding may change an answer
 
 
 class PackedEstimator(NamedTuple):
+    """A fitted estimator as bytes, with what is needed to check it after loading."""
+
     archive: bytes  # a skops file
-    probes: Array  # as the estimator takes them
+    probes: Array  # unrolled float32 images, as the estimator takes them
     answers: Array  # to the probes
     libraries: dict[str, str]  # their versions, by the name that they are imported under
 
 
 def pack(estimator: Any, probes: Array) -> PackedEstimator:
-    """It is loaded once here, so that no model is saved which would not open."""
+    """Pack a fitted estimator, or raise an error that says why it cannot be saved.
+
+    The bytes are loaded once here, so that no model is saved which would not open.
+    """
     try:
         archive = reproducible_dump(estimator)
-        answers = _answers(estimator, probes)
-        if not _agree(_answers(load_trusted(archive), probes), answers):
+        answers = _answers_to(estimator, probes)
+        if not _are_same_answers(_answers_to(load_trusted(archive), probes), answers):
             raise DigitlabError("a saved copy gives other answers.")
     except Exception as error:  # the estimator's own code can raise anything
         raise DigitlabError(
@@ -44,10 +50,13 @@ def pack(estimator: Any, probes: Array) -> PackedEstimator:
 
 
 def unpack(packed: PackedEstimator, folder: Path) -> Any:
-    """The estimator that was saved in this folder."""
+    """The estimator itself, if it still answers the probes as it did when it was packed.
+
+    `folder` is where it was saved. An error names any library whose version has changed since.
+    """
     try:
         estimator = load_trusted(packed.archive, folder)
-        if not _agree(_answers(estimator, packed.probes), packed.answers):
+        if not _are_same_answers(_answers_to(estimator, packed.probes), packed.answers):
             raise DigitlabError(
                 "it answers otherwise than when it was saved. Use the code that trained it, or "
                 "train it again with `dvc repro`."
@@ -62,8 +71,8 @@ def unpack(packed: PackedEstimator, folder: Path) -> Any:
     return estimator
 
 
-def _answers(estimator: Any, probes: Array) -> Array:
-    """The finest that it gives: probabilities, scores, or else the labels as text."""
+def _answers_to(estimator: Any, probes: Array) -> Array:
+    """The estimator's most detailed answers: probabilities, scores, or else its labels as text."""
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1):
@@ -73,23 +82,30 @@ def _answers(estimator: Any, probes: Array) -> Array:
         return np.ravel(estimator.predict(probes.copy())).astype(str)
 
 
-def _agree(found: Array, saved: Array) -> bool:
-    if saved.dtype.kind == "U" or found.dtype.kind == "U" or found.shape != saved.shape:
-        return np.array_equal(found, saved)
-    return np.allclose(found, saved, _ROUNDING, _ROUNDING, equal_nan=True)
+def _are_same_answers(answers: Array, saved: Array) -> bool:
+    """Whether labels are equal, or numbers are equal but for rounding."""
+    are_labels = "U" in (saved.dtype.kind, answers.dtype.kind)
+    if are_labels or answers.shape != saved.shape:
+        return np.array_equal(answers, saved)
+    return np.allclose(answers, saved, rtol=_ROUNDING, atol=_ROUNDING, equal_nan=True)
 
 
 def _reason(error: Exception) -> str:
+    """An error of packing or unpacking, as one sentence."""
     if isinstance(error, DigitlabError):
         return str(error).rstrip(".") + "."
     return f"skops cannot restore it as a working model ({cause_of(error)})."
 
 
 def _libraries_of(estimator: Any) -> set[str]:
-    """Those that saving needs, and those that the project's own modules import at their top."""
-    modules = {type(estimator).__module__, *_LIBRARIES}
-    for own in own_modules().values():
-        for value in vars(own).values():
+    """The packages whose versions are saved with the estimator.
+
+    They are its own package, those that saving needs, and those that the files in custom/ import at
+    their top.
+    """
+    modules = {type(estimator).__module__, *_LIBRARIES_FOR_SAVING}
+    for own_module in own_modules().values():
+        for value in vars(own_module).values():
             if inspect.ismodule(value):
                 modules.add(value.__name__)
             elif inspect.isclass(value) or inspect.isroutine(value):
@@ -99,6 +115,9 @@ def _libraries_of(estimator: Any) -> set[str]:
 
 
 def _versions(libraries: set[str]) -> dict[str, str]:
-    """Nothing is imported for this, since the names may come from a file."""
-    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
-    return {name: str(found[name]) for name in sorted(found) if found[name]}
+    """The version of each of these libraries that is already imported.
+
+    Nothing is imported for this, since the names may come from a saved file.
+    """
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
+    return {name: str(versions[name]) for name in sorted(versions) if versions[name]}

@@ -1,4 +1,7 @@
-"""The kinds of model that params can name. To add a learner, add its line here."""
+"""The class behind each `kind` of model that params.yaml can name.
+
+To add a learner, add its line to `KINDS`. A class is imported only when its kind is used.
+"""
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
@@ -19,12 +22,14 @@ KINDS = {
 
 
 def class_of(kind: object) -> type[Classifier]:
+    """The class of a `kind`, or an error that suggests the nearest name."""
     if not isinstance(kind, str) or kind not in KINDS:
         raise DigitlabError(f"kind: {kind!r} is not a kind of model. {suggest(kind, KINDS)}")
     return resolve_name(KINDS[kind])
 
 
 def kind_of(model: Classifier) -> str:
+    """The `kind` under which the model's class is listed."""
     path = f"{type(model).__module__}:{type(model).__name__}"
     for kind, registered in KINDS.items():
         if registered == path:
@@ -33,9 +38,9 @@ def kind_of(model: Classifier) -> str:
 
 
 def new_model(kind: object, settings: Mapping[str, Any]) -> Classifier:
-    """An unfitted, validated model. With `members` other than 1 it is a committee."""
-    own = {key: value for key, value in settings.items() if key != "members"}
-    model = build(class_of(kind), own)
+    """An unfitted model with checked settings. With `members` other than 1 it is a committee."""
+    arguments = {key: value for key, value in settings.items() if key != "members"}
+    model = build(class_of(kind), arguments)
     if settings.get("members", 1) != 1:
         from digitlab.models.committee import Committee
 

@@ -1,9 +1,9 @@
-"""Saving an object with skops, in bytes that depend on nothing but the object.
+"""Saving a `kind: sklearn` model with skops, so that equal models give equal bytes.
 
 A skops file is a zip archive. Its schema.json is a tree with a node for each Python object, and
-each array is a file beside it. skops names nodes and files by their objects' addresses, and stamps
-the files with the time. Here nodes are numbered in order, and files are named by their content.
-The result is still a file that `skops.io.load` reads.
+each array is a file beside it. skops names nodes and files by their objects' memory addresses, and
+stamps the files with the time. Here nodes are numbered in order, and files are named by their
+content. The result is still a file that `skops.io.load` reads.
 """
 
 import io
@@ -15,18 +15,25 @@ from zipfile import ZipFile, ZipInfo
 from digitlab.core.files import digest
 
 _SCHEMA = "schema.json"
-_UNIX = 3
+_UNIX = 3  # the zip format's code for the system that wrote a file
 # Python shares equal numbers, texts and tuples as it sees fit, so their identity is not kept.
-_IMMUTABLE = {"JsonNode", "TupleNode", "BytesNode", "TypeNode", "FunctionNode", "DTypeNode"}
-# The seconds that GridSearchCV and its like note of their fits. They are stored as None.
+_IMMUTABLE_NODES = {"JsonNode", "TupleNode", "BytesNode", "TypeNode", "FunctionNode", "DTypeNode"}
+# The attributes in which GridSearchCV and its like keep how long their fits took. They differ from
+# run to run, so they are stored as None.
 _TIMINGS = {"refit_time_", "mean_fit_time", "std_fit_time", "mean_score_time", "std_score_time"}
-_NONE = {"__class__": "str", "__module__": "builtins", "__loader__": "JsonNode", "content": "null"}
+_NONE_NODE = {
+    "__class__": "str",
+    "__module__": "builtins",
+    "__loader__": "JsonNode",
+    "content": "null",
+}
 
 
-def reproducible_dump(thing: object) -> bytes:
+def reproducible_dump(estimator: object) -> bytes:
+    """The bytes of a skops file of the estimator, with no memory address or time in them."""
     import skops.io  # slow, as it imports all of scikit-learn
 
-    with ZipFile(io.BytesIO(skops.io.dumps(thing))) as original:
+    with ZipFile(io.BytesIO(skops.io.dumps(estimator))) as original:
         rewriter = _SchemaRewriter(original)
         schema = rewriter.rewritten(json.loads(original.read(_SCHEMA)))
     result = io.BytesIO()
@@ -39,26 +46,31 @@ def reproducible_dump(thing: object) -> bytes:
 
 
 class _SchemaRewriter:
+    """Rewrites the schema of a skops file, and collects in `files` the arrays that it names."""
+
     def __init__(self, original: ZipFile) -> None:
         self._original = original
-        self._numbers: dict[int, int] = {}  # by address
+        self._numbers: dict[int, int] = {}  # the number that replaces each memory address
         self.files: dict[str, bytes] = {}
 
     def rewritten(self, part: Any) -> Any:
-        """Any part of the schema, without addresses."""
+        """A copy of any part of the schema, with all addresses and timings in it replaced."""
         if isinstance(part, list):
-            return [self.rewritten(each) for each in part]
+            return [self.rewritten(item) for item in part]
         if not isinstance(part, dict):
             return part
         if isinstance(part.get("__loader__"), str):
-            part = self._renamed(part)
-        return {key: self.rewritten(_NONE if key in _TIMINGS else part[key]) for key in part}
+            part = self._without_addresses(part)
+        timings = {key: _NONE_NODE for key in part if key in _TIMINGS}
+        return {key: self.rewritten(value) for key, value in (part | timings).items()}
 
-    def _renamed(self, node: dict[str, Any]) -> dict[str, Any]:
-        node, loader = dict(node), node["__loader__"]
+    def _without_addresses(self, node: dict[str, Any]) -> dict[str, Any]:
+        """A copy of one node, with a number for its address and a hash for its file's name."""
+        node = dict(node)
+        loader = node["__loader__"]
         address = node.pop("__id__", None)
         is_scalar = loader == "NdArrayNode" and node["__class__"] != "ndarray"
-        if address and loader not in _IMMUTABLE and not is_scalar:
+        if address and loader not in _IMMUTABLE_NODES and not is_scalar:
             node["__id__"] = self._numbers.setdefault(address, len(self._numbers) + 1)
         if "file" in node:
             content = self._original.read(node["file"])
@@ -69,4 +81,5 @@ class _SchemaRewriter:
         return node
 
     def _as_text(self, node: dict[str, Any]) -> str:
+        """A node as text to sort by, which does not depend on the nodes that came before it."""
         return json.dumps(_SchemaRewriter(self._original).rewritten(node))

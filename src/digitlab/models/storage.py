@@ -1,4 +1,12 @@
-"""A fitted model as a folder: model.json and weights.npz. docs/library.md describes the format."""
+"""Saving a fitted model as a folder, and loading it again, without pickle.
+
+The folder has model.json, called the description here, and weights.npz. docs/library.md lists what
+is in them.
+
+A saved model holds weights and no code, so an edit to a formula would change its answers unseen. To
+catch that, it is saved with its logits for a few made-up images, the probes, and loading checks
+that it still gives those logits.
+"""
 
 import json
 import os
@@ -24,60 +32,80 @@ from digitlab.core.seeds import stream
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier, Learner
 from digitlab.models.external import External
-from digitlab.models.inputs import FAINTEST, InputSpec, thresholded
+from digitlab.models.inputs import InputSpec, thresholded
 from digitlab.models.kernels.pixels import Pixels, as_floats
+from digitlab.models.old_formats import in_current_format
 from digitlab.models.packed_estimator import PackedEstimator, unpack
 from digitlab.models.registry import class_of, kind_of
 
 FORMAT = 3
 _ARCHIVE = "estimator.skops"  # the third file of a model of kind sklearn
-_PROBES = 4
-_GAINS = 4, 16, 64  # how much brighter than the training images the probes are shown as well
-_ROUNDING = 1e-4  # of the largest logit
-_DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, OSError)
+_PROBES = 4  # how many there are
+_GAINS = 4, 16, 64  # the probes are also run so many times brighter than the training images
+_ROUNDING = 1e-4  # how far another machine may move a logit, as a fraction of the largest
+_ERRORS_OF_DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, OSError)
+# The fields of the input spec that model.json has under their own names. `shape` is image_shape.
+_SPEC_FIELDS = InputSpec._fields[1:]
 
 
 def save_model(
     model: Classifier, folder: str | os.PathLike[str], about: Mapping[str, Any] | None = None
 ) -> None:
-    """Write a fitted model into a folder. `about` is kept in model.json, as JSON has it."""
+    """Write a fitted model into a folder. `about` is any notes that JSON can hold, kept with it."""
     model._require_fit()
-    folder, archive = Path(folder).expanduser(), None
+    archive, about_archive = None, {}
     if isinstance(model, External):
+        settings: Classifier = model
         archive, probes, answers, libraries = model.packed(probes_for(model)).classifier_
         arrays = {"probes": probes, "answers": answers}
-        template: Classifier = model
-        of_archive = {"libraries": libraries, "estimator_checksum": digest(archive)}
+        about_archive = {"libraries": libraries, "estimator_checksum": digest(archive)}
     else:
         members = members_of(model)
-        arrays, of_archive = _arrays_of(members, probes_for(model)), {}
-        template = (model if isinstance(model, Committee) else members[0]).settings_.validated()
+        arrays = _arrays_of(members, probes_for(model))
+        settings = (model if isinstance(model, Committee) else members[0]).settings_.validated()
     description = {
         "format": FORMAT,
-        "kind": kind_of(template),
-        "params": _stored_params(template),
+        "kind": kind_of(settings),
+        "params": _params_for_json(settings),
         "members": len(members) if isinstance(model, Committee) else None,
         "classes": model.classes_.tolist(),
         "temperature": model.rule_.temperature,
         "positive": model.rule_.positive,
-        **dict(zip(("image_shape", *InputSpec._fields[1:]), model.input_spec_, strict=True)),
-        **of_archive,
+        "image_shape": model.input_spec_.shape,
+        **{name: getattr(model.input_spec_, name) for name in _SPEC_FIELDS},
+        **about_archive,
         "about": dict(about or {}),
     }
+    _write(Path(folder).expanduser(), _as_json_reads_it(description), arrays, archive)
+
+
+def _as_json_reads_it(description: dict[str, Any]) -> dict[str, Any]:
+    """The description as loading will see it, so that both compute the same checksum."""
     try:
         text = json.dumps(description, allow_nan=False, default=lambda value: value.tolist())
     except (ValueError, TypeError, AttributeError) as error:
         raise DigitlabError(f"about: it may hold only what JSON can ({error}).") from error
-    description, arrays = json.loads(text), {k: np.asarray(v) for k, v in arrays.items()}
-    with replacing(folder / "model.json") as first, replacing(folder / "weights.npz") as second:
-        write_json(first, description | {"checksum": _checksum(description, arrays)})
-        write_arrays(second, arrays)
+    return json.loads(text)
+
+
+def _write(
+    folder: Path, description: dict[str, Any], arrays: dict[str, Array], archive: bytes | None
+) -> None:
+    """Write a model's files. Any that are there already are replaced only when all are written."""
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    with (
+        replacing(folder / "model.json") as description_file,
+        replacing(folder / "weights.npz") as arrays_file,
+    ):
+        write_json(description_file, description | {"checksum": _checksum(description, arrays)})
+        write_arrays(arrays_file, arrays)
         if archive:
-            with replacing(folder / _ARCHIVE) as third:
-                third.write_bytes(archive)
+            with replacing(folder / _ARCHIVE) as archive_file:
+                archive_file.write_bytes(archive)
 
 
 def _arrays_of(members: list[Learner], probes: Array) -> dict[str, Array]:
+    """The content of weights.npz: the probes, and each member's weights, history and logits."""
     gains = _gains_for(members[0])
     arrays = {"probes": probes, "gains": gains}
     for index, member in enumerate(members):
@@ -89,54 +117,64 @@ def _arrays_of(members: list[Learner], probes: Array) -> dict[str, Array]:
 
 def load_model(folder: str | os.PathLike[str]) -> Any:
     """The fitted estimator that the train stage, or `save_model`, wrote into this folder."""
-    description, file = describe_model(folder), Path(folder, "weights.npz").expanduser()
-    arrays = read_stored(file)
+    description = describe_model(folder)
+    arrays_file = Path(folder, "weights.npz").expanduser()
+    arrays = read_stored(arrays_file)
     if description.pop("checksum", None) != _checksum(description, arrays):
-        raise _damaged(file.with_name("model.json"), "it and weights.npz fail their checksum")
-    description, arrays = _migrated(description, arrays)
+        raise _damaged(
+            arrays_file.with_name("model.json"), "it and weights.npz fail their checksum"
+        )
+    description, arrays = in_current_format(description, arrays)
 
-    template: Any = class_of(description["kind"])(**_loaded_params(description["params"]))
-    fields = {name: description[name] for name in InputSpec._fields[1:]}
-    spec = InputSpec(tuple(description["image_shape"]), **fields)
-    if isinstance(template, External):  # not validated, which would call whatever it names
-        template.classifier_ = _load_estimator(file.parent, description, arrays)
-        template._fitted_to(np.array(description["classes"]), spec, template.decision_threshold)
-        return _with_stored_rule(template, description)
-    template.validated()
-    model = Committee(template, description["members"]) if description["members"] else template
-    members = model.unfitted_members() if description["members"] else [template]
+    model: Any = class_of(description["kind"])(**_params_from_json(description["params"]))
+    classes = np.array(description["classes"])
+    spec_fields = {name: description[name] for name in _SPEC_FIELDS}
+    spec = InputSpec(tuple(description["image_shape"]), **spec_fields)
+    if isinstance(model, External):  # it is not validated, which would call whatever it names
+        model.classifier_ = _load_estimator(arrays_file.parent, description, arrays)
+        model._fitted_to(classes, spec, model.decision_threshold)
+        return _with_stored_rule(model, description)
+
+    model.validated()
+    committee = Committee(model, description["members"]) if description["members"] else None
+    members = committee.unfitted_members() if committee else [model]
     for index, member in enumerate(members):
-        layers = [array for name, array in arrays.items() if name.startswith(f"{index}.layer")]
-        prefix = f"{index}.history."
-        history = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+        weights = list(_with_prefix(f"{index}.layer", arrays).values())
         with under_key(f"{folder}: "):
-            member.restore(np.array(description["classes"]), spec, layers, history)
+            member.restore(classes, spec, weights, _with_prefix(f"{index}.history.", arrays))
         if not _answers_as_saved(member, arrays, index):
             raise DigitlabError(
                 f"{folder} answers otherwise than when it was saved, so a formula has changed. "
                 "Use the code that trained it, or train it again with `dvc repro`."
             )
-    model = model.restore(members) if description["members"] else model
-    return _with_stored_rule(model, description)
+    return _with_stored_rule(committee.restore(members) if committee else model, description)
 
 
-def _stored_params(template: Classifier) -> dict[str, Any]:
-    """JSON has only text for keys, and no infinity.
+def _with_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays whose names start with the prefix, under the rest of their names."""
+    names = [name for name in arrays if name.startswith(prefix)]
+    return {name.removeprefix(prefix): arrays[name] for name in names}
 
-    So a mapping of class weights goes in as pairs, and an estimator's arguments as a line of YAML.
+
+def _params_for_json(model: Classifier) -> dict[str, Any]:
+    """The model's parameters, in a form that JSON gives back unchanged.
+
+    JSON has only text for keys, and no infinity. So a mapping of class weights goes in as pairs,
+    and an estimator's arguments as a line of YAML.
     """
-    params = template.get_params()
-    if isinstance(template, External):
+    params = model.get_params()
+    if isinstance(model, External):
         import yaml  # here, so that no other kind waits for it
 
-        line = yaml.safe_dump(template.arguments, default_flow_style=True, sort_keys=False)
+        line = yaml.safe_dump(model.arguments, default_flow_style=True, sort_keys=False)
         params["arguments"] = line.strip()
     if isinstance(params.get("class_weight"), dict):
         params["class_weight"] = list(params["class_weight"].items())
     return params
 
 
-def _loaded_params(params: dict[str, Any]) -> dict[str, Any]:
+def _params_from_json(params: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a model's class, from what `_params_for_json` stored."""
     if "arguments" in params:
         import yaml
 
@@ -147,13 +185,14 @@ def _loaded_params(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_stored_rule(model: Classifier, description: Mapping[str, Any]) -> Classifier:
-    """Its threshold is among its params."""
+    """The model, given its stored temperature and positive class. Its threshold is a param."""
     temperature, positive = description["temperature"], description["positive"]
     model.rule_ = model.rule_._replace(temperature=temperature, positive=positive)
     return model
 
 
 def _load_estimator(folder: Path, description: dict[str, Any], arrays: dict[str, Array]) -> Any:
+    """The fitted estimator that a model of kind sklearn keeps in its third file."""
     file = folder / _ARCHIVE
     archive = file.read_bytes() if file.is_file() else b""
     if digest(archive) != description["estimator_checksum"]:
@@ -163,65 +202,53 @@ def _load_estimator(folder: Path, description: dict[str, Any], arrays: dict[str,
 
 
 def _answers_as_saved(member: Learner, arrays: Mapping[str, Array], index: int) -> bool:
-    for n, gain in enumerate(arrays["gains"]):
-        found, saved = logits_on(arrays["probes"], member, gain), arrays[f"{index}.logits"][n]
+    """Whether member number `index` gives the probes the logits that were saved for them."""
+    for number, gain in enumerate(arrays["gains"]):
+        saved = arrays[f"{index}.logits"][number]
         # A gain also magnifies rounding errors, while a sigmoid keeps the logits small.
-        if not agree(found, saved, _ROUNDING if gain == 1 else 100 * _ROUNDING):
+        tolerance = _ROUNDING if gain == 1 else 100 * _ROUNDING
+        if not agree(logits_on(arrays["probes"], member, gain), saved, tolerance):
             return False
     return True
 
 
-def _migrated(
-    description: dict[str, Any], arrays: dict[str, Array]
-) -> tuple[dict[str, Any], dict[str, Array]]:
-    """What a model of any format would hold in today's."""
-    brightest = description["brightest"]
-    if description["format"] < 3:  # they keep their probabilities
-        description = description | {"temperature": 1.0, "positive": 1}
-        if description["kind"] in ("mlp", "cnn", "rnn"):
-            description["params"] = description["params"] | {"calibrate": False}
-    if description["format"] == 1:
-        # It has no probes. It gives 1 as the brightest of any bytes, even those of 0..15.
-        faintest = 0.0 if brightest == 1 else FAINTEST * brightest
-        unknown = dict.fromkeys(["integers", "columns", "centred"])
-        description = description | unknown | {"full": 1.0, "faintest": faintest}
-        arrays = arrays | {"gains": np.empty(0)}
-    elif description["format"] == 2:
-        description = description | {"integers": None, "faintest": FAINTEST * brightest}
-        logits = {name: each[None] for name, each in arrays.items() if name.endswith(".logits")}
-        arrays = arrays | logits | {"gains": np.ones(1)}
-    return description, arrays
-
-
 def probes_for(model: Classifier) -> Array:
-    """A few images of random ink, each on a slanted band of its own, so that deskewing shows."""
-    (height, width), random = model.image_shape_, stream(0, "probes")
+    """The probes for this model's image size: a few unrolled images of random bytes.
+
+    The first is all ink. Each of the others has its ink on a band with a slant of its own, so that
+    an edit to the deskewing changes their logits.
+    """
+    height, width = model.image_shape_
     y, x = np.indices((height, width)).reshape(2, -1) / np.array([[height], [width]])
     slants = np.linspace(-0.6, 0.6, _PROBES)[:, None]
-    band = (abs(x - 0.45 - slants * (y - 0.5)) < 0.3) & (y < 0.85) | (slants < -0.5)
-    return (random.integers(256, size=band.shape) * band).astype(np.uint8)
+    has_ink = (abs(x - 0.45 - slants * (y - 0.5)) < 0.3) & (y < 0.85)
+    has_ink[0] = True
+    return (stream(0, "probes").integers(256, size=has_ink.shape) * has_ink).astype(np.uint8)
 
 
 def _gains_for(member: Learner) -> Array:
-    """Random ink excites trained units less than a digit does, so it is also shown brighter.
+    """The factors that the probes are multiplied by, starting with 1.
 
-    An edit that acts only on large values, such as a cap on relu, then shows too. `_logits` is
-    promised images of 0..1, and gets no others.
+    Random ink excites trained units less than a digit does. On brighter probes, an edit that acts
+    only on large values, such as a cap on relu, shows too.
     """
-    ink = max(1.0, member.input_spec_.brightest)
-    return np.array([1.0, *(ink * gain for gain in _GAINS if member.has_formula())])
+    if not member.has_formula():  # a learner's own `_logits` is promised images of 0..1
+        return np.array([1.0])
+    brightest = max(1.0, member.input_spec_.brightest)
+    return np.array([1.0, *(brightest * gain for gain in _GAINS)])
 
 
 def logits_on(probes: Array, member: Learner, gain: float = 1) -> Array:
+    """The member's logits for the probes, after any binarizing and then multiplied by `gain`."""
     pixels = thresholded(Pixels(probes, np.arange(len(probes)), 255), member.settings_.binarize)
     return member._run(Pixels(as_floats(pixels) * np.float32(gain), pixels.rows))
 
 
-def agree(found: Array, expected: Array, fraction: float = _ROUNDING) -> bool:
-    """Whether two sets of logits differ by no more than another machine's rounding."""
+def agree(logits: Array, expected: Array, fraction: float = _ROUNDING) -> bool:
+    """Whether two arrays of logits differ by at most about `fraction` of the largest one."""
     tolerance = fraction * (1 + np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    same_shape = found.shape == expected.shape
-    return same_shape and np.allclose(found, expected, 0, tolerance, equal_nan=True)
+    same_shape = logits.shape == expected.shape
+    return same_shape and np.allclose(logits, expected, rtol=0, atol=tolerance, equal_nan=True)
 
 
 def describe_model(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -235,7 +262,7 @@ def describe_model(folder: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         description: dict[str, Any] = read_json(file)
         newer = description["format"] > FORMAT
-    except _DAMAGE as error:
+    except _ERRORS_OF_DAMAGE as error:
         raise _damaged(file, error) from error
     if newer:
         raise DigitlabError(
@@ -246,13 +273,15 @@ def describe_model(folder: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def read_stored(file: Path) -> dict[str, Array]:
+    """The arrays in one of a model's .npz files, or an error that says that it is damaged."""
     try:
         return read_arrays(file)
-    except (*_DAMAGE, zipfile.BadZipFile, RuntimeError, SyntaxError, TokenError) as error:
+    except (*_ERRORS_OF_DAMAGE, zipfile.BadZipFile, RuntimeError, SyntaxError, TokenError) as error:
         raise _damaged(file, error) from error
 
 
 def members_of(model: Classifier) -> list[Learner]:
+    """A committee's networks, or else a list of the model alone. It must be one of our own."""
     if isinstance(model, Committee):
         return list(model.members_)
     if isinstance(model, Learner):

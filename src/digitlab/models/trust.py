@@ -1,9 +1,9 @@
-"""Which classes and functions a saved `kind: sklearn` model may name.
+"""Loading a saved `kind: sklearn` model safely: which classes and functions its file may name.
 
-A skops file holds data and names, but loading it imports and calls what it names. So each name
-must be on skops's list (scikit-learn's estimators, and NumPy's arrays and ufuncs), be on the list
-below, or be defined in the project's own custom/. No library is trusted as a whole, because most
-have some function that runs a command or reads a pickle.
+A skops file holds data and names, but loading it imports and calls what it names. So each name must
+be on skops's list (scikit-learn's estimators, and NumPy's arrays and ufuncs), be on the list below,
+or be defined in the project's own custom/. No library is trusted as a whole, because most have some
+function that runs a command or reads a pickle.
 """
 
 import inspect
@@ -46,7 +46,10 @@ LISTED = {f"{module}.{name}" for module, names in _LISTED.items() for name in na
 
 
 def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
-    """The object in a skops file, which came from the folder `origin`, if all in it is trusted."""
+    """The object in a skops file, or an error if the file names anything that is not trusted.
+
+    `origin` is the folder that the file came from. Code in that folder is never imported.
+    """
     import skops.io  # slow, as it imports all of scikit-learn
 
     names = skops.io.get_untrusted_types(data=archive)
@@ -54,7 +57,7 @@ def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
     refused = [name for name in unlisted if not is_own(name)]
     if unlisted and not refused:
         _require_project(unlisted, origin)
-        refused = [name for name in unlisted if not _is_defined_there(name)]
+        refused = [name for name in unlisted if not _is_defined_in_custom(name)]
     if refused:
         raise DigitlabError(
             f"it holds {', '.join(refused)}, which digitlab does not trust: it loads only listed "
@@ -64,23 +67,30 @@ def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
 
 
 def _require_project(needed: list[str], origin: Path | None) -> None:
-    """Make sure that custom/ is that of the working directory's project, and not the model's."""
+    """Raise an error unless `import custom` gives the package of the current project.
+
+    `needed` are the names in custom/ that a model uses. A custom/ that came with the model, in its
+    folder `origin`, does not count.
+    """
     folder = own_folder()
     if not folder or (origin and folder.is_relative_to(origin.resolve())):
         raise DigitlabError(
             f"it needs {', '.join(needed)}. Work in the folder of the project that has this in "
             f"its {OWN_PACKAGE}/."
         )
-    places = getattr(import_named(OWN_PACKAGE), "__path__", [])
-    if {Path(place).resolve() for place in places} != {folder.resolve()}:
+    imported_from = getattr(import_named(OWN_PACKAGE), "__path__", [])
+    if {Path(path).resolve() for path in imported_from} != {folder.resolve()}:
         raise DigitlabError(
             f"it needs {', '.join(needed)}, but this process has imported another {OWN_PACKAGE} "
             "than this project's. Load the model in a new process."
         )
 
 
-def _is_defined_there(name: str) -> bool:
-    """At the top of a file in custom/: not a lambda, nor something imported, such as os.system."""
+def _is_defined_in_custom(name: str) -> bool:
+    """Whether a dotted name is a class or function that a file in custom/ defines at its top.
+
+    A lambda is not, and nor is something that the file only imports, such as os.system.
+    """
     module, _, attribute = name.rpartition(".")
-    found = getattr(import_named(f"{module}:"), attribute, None)
-    return (inspect.isclass(found) or inspect.isfunction(found)) and found.__module__ == module
+    named = getattr(import_named(f"{module}:"), attribute, None)
+    return (inspect.isclass(named) or inspect.isfunction(named)) and named.__module__ == module

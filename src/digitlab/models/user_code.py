@@ -23,28 +23,29 @@ _importing = threading.RLock()  # a cluster's worker imports in one thread and f
 
 
 def is_own(name: str) -> bool:
-    """Whether a dotted name lies in the project's own package."""
+    """Whether a dotted name lies in the project's own package, custom/."""
     return name.partition(".")[0] == OWN_PACKAGE
 
 
 def own_modules() -> dict[str, ModuleType]:
-    """Those of the project's own modules that have been imported."""
+    """The modules in custom/ that have been imported, by name."""
     return {name: module for name, module in list(sys.modules.items()) if is_own(name)}
 
 
 def forget_own_modules() -> None:
-    """The next import runs them anew, which resets whatever they keep at module level."""
+    """Make the next import run the modules in custom/ anew, which resets their global variables."""
     with _importing:
         for name in own_modules():
             del sys.modules[name]
 
 
 def own_folder() -> Path | None:
-    """The own package of the nearest project, from the working directory upwards."""
+    """The folder custom/ of the nearest project at or above the working directory, or None."""
     here = Path.cwd().resolve()
     for folder in (here, *here.parents):
-        if (folder / "dvc.yaml").is_file() and (package := folder / OWN_PACKAGE).is_dir():
-            # Anyone may leave code in a shared folder above ours.
+        package = folder / OWN_PACKAGE
+        if (folder / "dvc.yaml").is_file() and package.is_dir():
+            # Anyone may leave code in a shared folder above ours, so it must have the same owner.
             is_ours = folder == here or package.stat().st_uid == here.stat().st_uid
             return package if is_ours else None
     return None
@@ -61,19 +62,21 @@ def import_named(name: str) -> Any:
             return resolve_name(name)
     except Exception as error:  # a module's code can raise anything
         frames = traceback.extract_tb(error.__traceback__)
-        in_a_module = isinstance(error, SyntaxError) or any(f.name == "<module>" for f in frames)
-        remedy = "" if in_a_module else f". {_HOW_TO_NAME}"
+        ran_a_module = any(frame.name == "<module>" for frame in frames)
+        # If the module was found and then failed, the name is not at fault.
+        remedy = "" if ran_a_module or isinstance(error, SyntaxError) else f". {_HOW_TO_NAME}"
         raise DigitlabError(f"cannot import {name}. {cause_of(error)}{remedy}") from error
 
 
 def _import_own_package() -> None:
-    """Import it by its place, since a notebook or script may not have the project on sys.path."""
+    """Import custom/ from its folder, since a notebook may not have the project on sys.path."""
     folder = own_folder()
     if OWN_PACKAGE in sys.modules or not folder:
         return
     spec = PathFinder.find_spec(OWN_PACKAGE, [str(folder.parent)])
     assert spec
-    sys.modules[OWN_PACKAGE] = package = module_from_spec(spec)
+    package = module_from_spec(spec)
+    sys.modules[OWN_PACKAGE] = package
     assert spec.loader
     try:
         spec.loader.exec_module(package)
@@ -83,7 +86,10 @@ def _import_own_package() -> None:
 
 
 def _import_modules_along(name: str) -> None:
-    """`resolve_name` would take a module whose own imports fail for one that does not exist."""
+    """Import each module on a dotted name, such as sklearn and sklearn.svm for sklearn.svm.SVC.
+
+    `resolve_name` does that too, but it reports a module whose own imports fail as missing.
+    """
     parts = name.split(".")
     for length in range(1, len(parts)):
         module = ".".join(parts[:length])
@@ -97,10 +103,11 @@ def _import_modules_along(name: str) -> None:
 
 
 def cause_of(error: Exception) -> str:
-    """An exception in one line, with the last line of the project's own code that led to it."""
+    """An exception as one line of text, with the last line in custom/ that led to it, if any."""
     text = f"{type(error).__name__}: {error}"
-    if folder := own_folder():
-        for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            if (file := Path(frame.filename)).is_relative_to(folder):
-                return f"{text} ({file.relative_to(folder.parent).as_posix()}, line {frame.lineno})"
+    folder = own_folder()
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if folder and file.is_relative_to(folder):
+            return f"{text} ({file.relative_to(folder.parent).as_posix()}, line {frame.lineno})"
     return text

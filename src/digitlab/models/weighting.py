@@ -16,7 +16,7 @@ ClassWeight = Literal["balanced"] | dict[Any, Positive] | None
 
 
 def as_sample_weight(given: Any, count: int) -> Array:
-    """What a user passed, as a number for each of so many images."""
+    """Check a user's `sample_weight`, and return it as a float for each of `count` images."""
     try:
         weights = np.asarray(given, float)
     except (TypeError, ValueError) as error:
@@ -33,32 +33,32 @@ def as_sample_weight(given: Any, count: int) -> Array:
 def row_weights(
     class_weight: ClassWeight, classes: Array, labels: Array, sample_weight: Array | None = None
 ) -> Array | None:
-    """The weight of each row. `labels` are indices into `classes`."""
+    """The weight of each row, or None if nothing is weighted. `labels` index `classes`."""
     if class_weight is None:
         return sample_weight
     if isinstance(class_weight, dict):
-        by_class = listed_weights(class_weight, classes.tolist())
-    else:  # every class gets the same total, and the sum of all weights stays as it was
+        by_class = _weights_by_class(class_weight, classes.tolist())
+    else:  # "balanced": every class gets the same total, and the sum of all weights is kept
         totals = np.bincount(labels, sample_weight)
         by_class = totals.sum() / (len(totals) * totals)
     return by_class[labels] if sample_weight is None else by_class[labels] * sample_weight
 
 
-def listed_weights(listed: dict[Any, float], classes: list[Any]) -> Array:
-    """A weight for each class, 1 unless it is listed. The names 8 and "8" are the same."""
-    places = {name: n for n, label in enumerate(classes) for name in (label, str(label))}
+def _weights_by_class(class_weight: dict[Any, float], classes: list[Any]) -> Array:
+    """A weight for each class, 1 unless the mapping has it. The keys 8 and "8" mean the same."""
+    index_of = {key: n for n, label in enumerate(classes) for key in (label, str(label))}
     weights = np.ones(len(classes))
-    for name, weight in listed.items():
-        place = places.get(name, places.get(str(name)))
-        if place is None:
+    for name, weight in class_weight.items():
+        index = index_of.get(name, index_of.get(str(name)))
+        if index is None:
             hint = suggest(name, [str(label) for label in classes])
             raise DigitlabError(f"class_weight: the training rows have no class {name}. {hint}")
-        weights[place] = weight
+        weights[index] = weight
     return weights
 
 
 def with_mean_one(weights: Array) -> Array:
-    """Scaled so that the mean of weight times loss is the weighted mean of the losses."""
+    """The weights divided by their mean, so that mean(weight * loss) is the weighted mean loss."""
     return np.asarray(weights / weights.mean(), np.float32)
 
 

@@ -1,4 +1,7 @@
-"""Plain gradient descent, as in Study A."""
+"""Batch gradient descent for logistic regression: the solver `gd` of `OneVsAll`.
+
+It is the method of Study A, one of the two tutorials that docs/studies.md describes.
+"""
 
 from collections.abc import Iterator
 
@@ -8,13 +11,16 @@ from digitlab.core.files import Array
 from digitlab.models.kernels.vocabulary import in_turn
 from digitlab.models.logistic.objective import cost_and_gradient
 
-_STEPS_AT_ONCE = 200
+_STEPS_AT_ONCE = 200  # in one call of the compiled code
 
 
 def descend(
     X: Array, y: Array, weights: Array, l2: float, row_weights: Array | None, rate: float, n: int
 ) -> Iterator[Array]:
-    """Move `weights`. Yield each class's cost at the start, and then after each of n steps."""
+    """Take n steps of gradient descent, which change `weights` in place.
+
+    Yields each class's cost at the start, and then after each step.
+    """
 
     def step(rate: Array) -> Array:
         cost, gradient, _ = cost_and_gradient(X, y, weights, l2, row_weights)
@@ -24,4 +30,5 @@ def descend(
     take_steps = in_turn(step, 1)
     rates = np.append(np.full(n, rate), 0)  # a last step of length 0 gives the last cost
     for done in range(0, len(rates), _STEPS_AT_ONCE):
-        yield from take_steps(numbers=[rates[done : done + _STEPS_AT_ONCE]]).reshape(-1, len(y))
+        costs = take_steps(numbers=[rates[done : done + _STEPS_AT_ONCE]])
+        yield from costs.reshape(-1, len(y))

@@ -1,7 +1,11 @@
-"""Newton's method: solve Hessian step = -gradient roughly, search along the step, and repeat.
+"""Newton's method for logistic regression: the solver `newton` of `OneVsAll`.
 
-Every array has a row for each class. All classes advance together, so that one pass over the data
-serves them all. A method that is given to `in_turn` is compiled, and keeps its results in matrices.
+Each iteration solves `Hessian @ step = -gradient` roughly, by conjugate gradients, and then
+searches for a good length of that step.
+
+The weights and all their companions have a row for each class. All classes advance together, so
+that one pass over the data serves them all. A method that is given to `in_turn` is compiled, and
+keeps its results in the matrices of its object.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,14 +18,18 @@ from digitlab.models.logistic.objective import cost_and_gradient, hessian_times
 from digitlab.models.logistic.preconditioner import Preconditioner
 from digitlab.models.weighting import weighted
 
-_FORCING = 0.3  # conjugate gradients stops when its residual has shrunk to this fraction
+_RESIDUAL_FRACTION = 0.3  # conjugate gradients stops when its residual has shrunk so far
 _MOST_INNER_STEPS = 300
 
 
 def minimise(
     X: Array, y: Array, weights: Array, l2: float, row_weights: Array | None, sample: Array
 ) -> Iterator[Array]:
-    """Move `weights`. Yield each class's cost at the start, and then after every step."""
+    """Take Newton steps, which change `weights` in place, for as long as the caller iterates.
+
+    Yields each class's cost at the start, and then after every step. `sample` is some of the rows
+    of X, from which the preconditioner is made.
+    """
     line = StepLine(X, y, weights, l2, row_weights)
     solver = ConjugateGradients(line, Preconditioner(sample, ridge=l2 / len(X)))
     move_to = in_turn(line.move_to, len(y))
@@ -32,7 +40,7 @@ def minimise(
     while True:
         yield cost[:, 0]
         # Each solve goes further than the last, or a small gain would not mean the optimum.
-        tolerance = min(_FORCING**2 * begin_solve().sum(), tolerance / 4)
+        tolerance = min(_RESIDUAL_FRACTION**2 * begin_solve().sum(), tolerance / 4)
         for _ in range(_MOST_INNER_STEPS):
             error, derivative = improve_step()
             if error.sum() <= tolerance:
@@ -41,19 +49,26 @@ def minimise(
 
 
 class StepLine:
-    """The weights `start + length * step`, with the gradient and the outputs h where they stand."""
+    """The line through the weights `start + length * step`, along which a step is searched.
+
+    It keeps the gradient and the outputs h of the point that it last moved to.
+    """
 
     def __init__(
         self, X: Array, y: Array, weights: Array, l2: float, row_weights: Array | None
     ) -> None:
-        self.X, self.y, self.weights, self.l2 = X, y, weights, l2
-        self.row_weights = row_weights
+        self.X, self.y = X, y
+        self.weights = weights
+        self.l2, self.row_weights = l2, row_weights
         self.start = matrix(np.array(weights))
         self.step, self.gradient = _zeros(weights.shape), _zeros(weights.shape)
         self.h = _zeros(y.shape)
 
     def move_to(self, length: Array) -> tuple[Array, Array]:
-        """The cost there, and its derivative by the length."""
+        """Set the weights to `start + length * step`.
+
+        Returns each class's cost there, and the cost's derivative with respect to the length.
+        """
         self.weights[:] = self.start + length * self.step
         cost, self.gradient[:], self.h[:] = cost_and_gradient(
             self.X, self.y, self.weights, self.l2, self.row_weights
@@ -64,15 +79,20 @@ class StepLine:
 def line_search(
     move_to: Callable[[Array], tuple[Array, Array]], first_cost: Array, first_derivative: Array
 ) -> Array:
-    """Move to a good length of the step, and return the cost there. Newton's own length is 1."""
+    """Move each class to a good length of its step, and return the costs there.
+
+    `first_cost` and `first_derivative` are those at length 0. Newton's own length, 1, is tried
+    first.
+    """
     length = np.ones(first_cost.shape)
     cost, derivative = move_to(length)
 
-    # A secant through the two derivatives says where it would be 0. Go there, unless that is near.
-    descent = -first_derivative
-    best = np.clip(_ratio(descent, derivative - first_derivative), 0.25, 4)
-    if (abs(best - 1) * descent).sum() > 0.15 * descent.sum():
-        length = best
+    # A secant through the derivatives at lengths 0 and 1 says where the derivative would be 0.
+    # Moving there costs a pass over the data, which is not worth it if that is close to 1.
+    steepness = -first_derivative
+    secant_length = np.clip(_ratio(steepness, derivative - first_derivative), 0.25, 4)
+    if (abs(secant_length - 1) * steepness).sum() > 0.15 * steepness.sum():
+        length = secant_length
         cost, _ = move_to(length)
 
     # Shorten the step of any class whose cost has risen, in the end to nothing.
@@ -85,20 +105,23 @@ def line_search(
 
 
 class ConjugateGradients:
-    """Solves Hessian step = -gradient by products with the Hessian, which is never written out."""
+    """Solves `Hessian @ step = -gradient` for the step of a `StepLine`.
+
+    It needs only products with the Hessian, which is never written out. Its `error` is the squared
+    size of the residual, as the preconditioner measures it.
+    """
 
     def __init__(self, line: StepLine, preconditioner: Preconditioner) -> None:
         self.line, self.preconditioner = line, preconditioner
         self.residual, self.direction = _zeros(line.step.shape), _zeros(line.step.shape)
         self.curvature = _zeros((len(line.y), 1))  # the mean of h (1 - h)
-        self.error = _zeros((len(line.y), 1))  # the dot of the residual and its preconditioned form
+        self.error = _zeros((len(line.y), 1))
 
     def begin(self) -> Array:
-        """Start the line anew where the weights are, with a step of 0. Return its error."""
+        """Start a new solve at the current weights, with a step of 0. Return that step's error."""
         line = self.line
-        self.curvature[:] = weighted(line.h * (1 - line.h), line.row_weights).mean(
-            axis=1, keepdims=True
-        )
+        curvatures = weighted(line.h * (1 - line.h), line.row_weights)
+        self.curvature[:] = curvatures.mean(axis=1, keepdims=True)
         line.start[:] = line.weights
         line.step[:] = 0
         self.residual[:] = -line.gradient
@@ -107,7 +130,7 @@ class ConjugateGradients:
         return self.error
 
     def iterate(self) -> tuple[Array, Array]:
-        """Improve the step. Return its error, and the cost's derivative along it."""
+        """Improve the step by one iteration. Return its error, and the cost's derivative on it."""
         line, residual, direction = self.line, self.residual, self.direction
         product = hessian_times(line.X, line.h, direction, line.l2, line.row_weights)
         alpha = _ratio(self.error, _dot(direction, product))
@@ -125,9 +148,10 @@ def _zeros(shape: tuple[int, ...]) -> Array:
 
 
 def _dot(a: Array, b: Array) -> Array:
+    """The dot product of each row of a with the same row of b, as a column."""
     return (a * b).sum(axis=1, keepdims=True)
 
 
 def _ratio(a: Array, b: Array) -> Array:
-    """a / b, or 0 for a class that has nothing left to gain."""
+    """a / b, or 0 where b is not positive, as for a class that has nothing left to gain."""
     return a / np.where(b > 0, b, np.inf)

@@ -1,4 +1,4 @@
-"""What logistic regression minimises, for all classes at once.
+"""The cost that logistic regression minimises, with its derivatives, for all classes at once.
 
 X has a row for each image, which starts with a 1. `weights` and the 0/1 targets y have a row for
 each class. `row_weights`, if there are any, say how much each image counts, and have a mean of 1.
@@ -27,11 +27,11 @@ def cost_and_gradient(
 def hessian_times(
     X: Array, h: Array, vectors: Array, l2: float, row_weights: Array | None = None
 ) -> Array:
-    """How fast the gradient changes along `vectors`. Only Newton's method needs it."""
+    """Each class's Hessian times its row of `vectors`. Only Newton's method needs this."""
     curvature = weighted(h * (1 - h), row_weights)
     return ((curvature * (vectors @ X.T)) @ X + l2 * penalised(vectors)) / len(X)
 
 
 def penalised(weights: Array) -> Array:
-    """All but the intercept."""
+    """The weights that the L2 penalty acts on: a copy in which the intercepts are 0."""
     return weights * (np.arange(weights.shape[1]) > 0)

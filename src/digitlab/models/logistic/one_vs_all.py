@@ -1,4 +1,8 @@
-"""One logistic regression per class. The class with the highest output wins."""
+"""One-vs-all logistic regression, the learner of `kind: ova`.
+
+It fits one logistic regression for each class, and the class with the highest output wins. The cost
+is in objective.py, and the two solvers are in descent.py and newton.py.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,29 +52,31 @@ class OneVsAll(Learner):
         return [Curves("cost", "iteration", lines, log_scale=True), *super().exhibits()]
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
-        X, y = design(examples.pixels), matrix(as_floats(examples.targets()).T)
-        weights = matrix(start := np.zeros((len(y), X.shape[1])))
+        X = design(examples.pixels)
+        y = matrix(as_floats(examples.targets()).T)
+        weights = matrix(np.zeros((len(y), X.shape[1])))
         l2, row_weights = self.l2, None
-        if (given := examples.sample_weight) is not None:
+        if examples.sample_weight is not None:
+            row_weights = matrix(with_mean_one(examples.sample_weight)[None])
             # Twice the weight is like twice the rows, against which the penalty counts half.
-            l2, row_weights = self.l2 / float(given.mean()), matrix(with_mean_one(given)[None])
+            l2 = self.l2 / float(examples.sample_weight.mean())
         if self.solver == "gd":
             steps = descent.descend(
                 X, y, weights, l2, row_weights, self.learning_rate, self.iterations
             )
-            costs = self._follow_descent(steps, monitor)
+            costs = self._run_descent(steps, monitor)
         else:
-            sizes = np.bincount(examples.labels, examples.sample_weight)
-            prior = sizes[-len(y) :] / sizes.sum()
-            start[:, 0] = np.log(prior / (1 - prior))
-            weights[:] = start
-            every = 1 + len(X) // preconditioner.SAMPLE
-            sample = design(take(examples.pixels, slice(None, None, every))) if every > 1 else X
+            weights[:] = _weights_of_the_prior(examples, columns=X.shape[1])
+            sample = _preconditioner_sample(examples, X)
             steps = newton.minimise(X, y, weights, l2, row_weights, sample)
-            costs = self._follow_newton(steps, monitor)
+            costs = self._run_newton(steps, monitor)
         return [np.array(weights).T.copy()], {"cost": costs[1:]}
 
-    def _follow_descent(self, steps: Iterator[Array], monitor: Monitor) -> Array:
+    def _run_descent(self, steps: Iterator[Array], monitor: Monitor) -> Array:
+        """Take all steps of gradient descent, and return the (1 + step, class) costs.
+
+        It is an error if the descent diverged, and a warning if it was still far from its end.
+        """
         costs = np.tile(next(steps).astype(float), (1 + self.iterations, 1))
         for done, cost in enumerate(steps, 1):
             costs[done] = cost
@@ -83,15 +89,17 @@ class OneVsAll(Learner):
                 f"learning_rate: the descent diverged at a rate of {self.learning_rate:g}: "
                 "its cost ended above where it began. Lower the rate, or use solver newton."
             )
-        earlier, last = costs[[-2 - self.iterations // 10, -1]].sum(axis=1)
-        if (change := abs(earlier - last) / max(earlier, 1e-30)) > 0.01:
+        before_last_tenth, last = costs[[-2 - self.iterations // 10, -1]].sum(axis=1)
+        change = abs(before_last_tenth - last) / max(before_last_tenth, 1e-30)
+        if change > 0.01:
             monitor.warn(
                 f"gradient descent stopped short: its cost changed by {change:.0%} over the last "
                 "tenth of the steps. Raise iterations, or use solver newton."
             )
         return costs
 
-    def _follow_newton(self, steps: Iterator[Array], monitor: Monitor) -> Array:
+    def _run_newton(self, steps: Iterator[Array], monitor: Monitor) -> Array:
+        """Take Newton steps until one gains too little, and return the (1 + step, class) costs."""
         costs = [next(steps).astype(float)]
         for cost in islice(steps, self.iterations):
             gain = (costs[-1] - cost).sum()
@@ -100,10 +108,28 @@ class OneVsAll(Learner):
                 raise DigitlabError("solver: the fit diverged. Scale the pixels to 0..1.")
             if gain < self.tolerance:
                 break
-            monitor.progress(min(max(np.log(gain) / np.log(self.tolerance), 0), 1), loss=cost.sum())
+            done = np.log(gain) / np.log(self.tolerance)  # the gains shrink about geometrically
+            monitor.progress(min(max(done, 0), 1), loss=cost.sum())
         else:
             monitor.warn(
                 f"the solver stopped short of the optimum after {self.iterations} steps. "
                 "Raise iterations."
             )
         return np.array(costs)
+
+
+def _weights_of_the_prior(examples: Examples, columns: int) -> Array:
+    """Weights of 0, with intercepts at which each output is the frequency of its class."""
+    sizes = np.bincount(examples.labels, examples.sample_weight)
+    prior = sizes[-examples.outputs :] / sizes.sum()
+    weights = np.zeros((examples.outputs, columns))
+    weights[:, 0] = np.log(prior / (1 - prior))
+    return weights
+
+
+def _preconditioner_sample(examples: Examples, X: Array) -> Array:
+    """Evenly spaced rows of the design matrix X, as many as the preconditioner needs."""
+    stride = 1 + len(X) // preconditioner.SAMPLE_ROWS
+    if stride == 1:
+        return X
+    return design(take(examples.pixels, slice(None, None, stride)))

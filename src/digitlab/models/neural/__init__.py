@@ -1,1 +1,1 @@
-"""Neural networks. Start with `layers`, which has backpropagation, and then read `network`."""
+"""The neural networks. Start with layers.py, which has backpropagation, then read network.py."""

@@ -1,4 +1,7 @@
-"""The hidden units' activation functions. A line added to the table is a choice in params.yaml."""
+"""The activation functions of the hidden units, each with its derivative.
+
+A line that is added to `ACTIVATIONS` becomes a choice for `activation` in params.yaml.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,7 +18,7 @@ from digitlab.models.kernels.vocabulary import erf
 class Activation(NamedTuple):
     value: Callable[[Array], Array]  # h = f(z)
     derivative: Callable[[Array, Array], Array]  # f'(z), from z or from h
-    rectifier: bool = False  # it silences half its inputs, so the weights start larger
+    rectifier: bool = False  # whether it is like relu, and so gets He's initialisation
 
 
 def normal_cdf(z: Array) -> Array:
@@ -41,15 +44,16 @@ ACTIVATIONS = {
 
 @cache
 def commutes_with_max(f: Callable[[Array], Array]) -> bool:
-    """Whether f(max(a, b)) = max(f(a), f(b)): true of relu, which never falls, but not of gelu.
+    """Whether f(max(a, b)) = max(f(a), f(b)), so that a CNN may pool before it activates.
 
-    It is tried on numbers and not declared in the table, so that it follows an edit to a formula.
+    That is true of relu, which never falls, but not of gelu. It is tried on numbers and not
+    declared in the table, so that it follows an edit to a formula.
     """
     z = np.sinh(np.linspace(-12, 12, 4001))[None] / 100  # from -800 to 800, densest around 0
-    # Neighbours, of which a is the larger in every other column.
+    # Pairs of neighbouring values. a is the larger in the even columns, and b in the odd ones.
     a, b = np.repeat(z[:, 1::2], 2, axis=1), np.repeat(z[:, ::2], 2, axis=1)[:, 1:-1]
     try:
         with np.errstate(all="ignore"):
             return np.allclose(f(np.maximum(a, b)), np.maximum(f(a), f(b)), rtol=1e-9, atol=0)
-    except Exception:  # the compiler will report it, with its line
+    except Exception:  # a faulty formula, which the compiler will report with its line
         return False

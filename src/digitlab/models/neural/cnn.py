@@ -1,4 +1,7 @@
-"""The convolutional network: blocks of convolutions, and then a perceptron."""
+"""The convolutional network, the learner of `kind: cnn`: blocks of convolutions, then an MLP.
+
+This file says which layers it has. The layers themselves are in convolution.py and layers.py.
+"""
 
 import math
 from collections.abc import Iterator
@@ -19,19 +22,21 @@ from digitlab.models.neural.mlp import MLP, Units
 
 
 class ConvolutionSize(NamedTuple):
-    window: Window
-    channels: int  # that it is given
-    filters: int
-    pooled: bool
+    """The sizes of one convolution of a CNN."""
+
+    window: Window  # the shape of its input, and the size and padding of its kernel
+    channels: int  # of its input
+    filters: int  # the channels of its output
+    pooled: bool  # whether it ends a block, and so is followed by pooling
 
 
 @dataclass(kw_only=True, eq=False)
 class CNN(MLP):
-    """A block for each entry of `channels`: its convolutions, then 2x2 max pooling.
+    """A CNN with a block for each entry of `channels`: its convolutions, then 2x2 max pooling.
 
-    After a fit, `weights_` starts with a (1 + kernel * kernel * channels, filters) matrix for
-    each convolution, and then the perceptron's. Both read their inputs down, across, then by
-    channel.
+    After a fit, `weights_` starts with a (1 + kernel * kernel * channels, filters) matrix for each
+    convolution, followed by those of the dense layers. A matrix's inputs are ordered by row, then
+    by column, then by channel.
     """
 
     channels: Annotated[tuple[Annotated[int, Ge(1), Le(4096)], ...], MaxLen(16)] = (16, 32)
@@ -47,7 +52,8 @@ class CNN(MLP):
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
         layers: list[Layer] = [Reshape(1)]
-        init, features = self.initializer(hidden=True), shape[0] * shape[1]
+        init = self.initializer(hidden=True)
+        features = shape[0] * shape[1]  # how many values of an image reach the dense layers
         for window, channels, filters, pooled in self._convolutions(shape):
             layers.append(Convolve(window, channels, filters, init))
             layers += [Shift(filters, init), *self.activation_layers(filters)]
@@ -57,18 +63,23 @@ class CNN(MLP):
         return [*layers, Reshape(features), *super().layers((1, features), outputs)]
 
     def _convolutions(self, image: Shape) -> Iterator[ConvolutionSize]:
+        """The sizes of each convolution in order, for images of this shape."""
         shape, channels = image, 1
         for block, filters in enumerate(self.channels, 1):
-            for n in range(1, self.convolutions + 1):
+            for number in range(1, self.convolutions + 1):
                 window = Window(shape, self.kernel, self.padding)
                 if min(window.places) < 2:
                     raise self._too_deep(image, block)
-                yield ConvolutionSize(window, channels, filters, pooled=n == self.convolutions)
+                ends_block = number == self.convolutions
+                yield ConvolutionSize(window, channels, filters, pooled=ends_block)
                 shape, channels = window.places, filters
             shape = _halved(shape)
 
     def _too_deep(self, image: Shape, block: int) -> DigitlabError:
-        remedies = [f"keep the first {block - 1} of channels"] * (block > 1)
+        """The error for a block that has too few pixels left, with the remedies that can work."""
+        remedies = []
+        if block > 1:
+            remedies.append(f"keep the first {block - 1} of channels")
         if min(image) >= 2 ** len(self.channels):
             remedies.append("set padding to true, or lower kernel or convolutions")
         remedy = ", or ".join(remedies) or "pass X as (n, height, width), with sides of 2 or more"
@@ -79,17 +90,18 @@ class CNN(MLP):
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
         batch = min(self.batch_size, rows)
-        cells = (
+        floats_per_image = (
             max(filters, 16) * (6 * math.prod(window.places) + self.kernel**2 * channels)
             for window, channels, filters, _ in self._convolutions(shape)
         )
-        return 4 * batch * sum(cells) + super().memory_needed(rows, shape, classes)
+        return 4 * batch * sum(floats_per_image) + super().memory_needed(rows, shape, classes)
 
     def least_memory(self) -> float:
-        """That of the dense layers alone: the blocks would refuse an image of one pixel."""
+        """The memory of the dense layers alone. The blocks would refuse an image of one pixel."""
         return MLP(hidden=self.hidden).least_memory()
 
     def exhibits(self) -> list[Exhibit]:
+        """The training curves, and the first convolution's filters as pictures."""
         side = self.settings_.kernel
         if not self.settings_.channels or len(self.weights_[0]) != 1 + side**2:
             return super().exhibits()
@@ -98,4 +110,5 @@ class CNN(MLP):
 
 
 def _halved(shape: Shape) -> Shape:
+    """The shape of an image after 2x2 pooling."""
     return shape[0] // 2, shape[1] // 2

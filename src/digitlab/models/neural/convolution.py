@@ -1,4 +1,8 @@
-"""The CNN's own layers. Their arrays have a row for each pixel, and a column for each channel."""
+"""The layers that only a CNN has: convolution and pooling, forward and backward.
+
+Their arrays have a row for each pixel of each image, and a column for each channel. layers.py says
+what any layer must do.
+"""
 
 import numpy as np
 
@@ -16,7 +20,11 @@ from digitlab.models.neural.parameters import Init, bias, parameter
 
 
 class Convolve(Layer):
-    """A dense layer on each patch of an image. Each column of W is a filter."""
+    """A convolution without biases: a dense layer on each patch. Each column of W is a filter.
+
+    `patches` writes each patch of the images as a row. `overlaid` goes back, and adds each row to
+    the pixels of its patch.
+    """
 
     def __init__(self, window: Window, channels: int, filters: int, init: Init) -> None:
         self.window = window
@@ -32,7 +40,7 @@ class Convolve(Layer):
 
 
 class Pool(Layer):
-    """The largest of each 2x2 square. Only that pixel gets a gradient; of equal ones, the first."""
+    """2x2 max pooling. Only the largest pixel of a square gets a gradient; in a tie, the first."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -40,7 +48,7 @@ class Pool(Layer):
     def forward(self, z: Array) -> Array:
         a, b, c, d = corners(z, self.shape)
         upper, lower = np.maximum(a, b), np.maximum(c, d)
-        self.winner = np.where(lower > upper, 2 + (d > c), b > a)
+        self.winner = np.where(lower > upper, 2 + (d > c), b > a)  # 0 to 3, for a to d
         return np.maximum(upper, lower)
 
     def backward(self, d: Array) -> Array:
@@ -48,7 +56,7 @@ class Pool(Layer):
 
 
 class Shift(Layer):
-    """A convolution's biases."""
+    """Adds a convolution's biases. It is a layer of its own so that pooling can go before it."""
 
     def __init__(self, filters: int, init: Init) -> None:
         self.b = bias(filters, init.biases, init.trains_biases)
@@ -65,7 +73,7 @@ class Shift(Layer):
 
 
 class Reshape(Layer):
-    """Between a row for each image and a row for each pixel."""
+    """Regroups the values into rows of `columns`: a row for each image, or one for each pixel."""
 
     def __init__(self, columns: int) -> None:
         self.columns = columns
@@ -79,8 +87,11 @@ class Reshape(Layer):
 
 
 def with_early_pooling(layers: list[Layer], pool: Pool) -> list[Layer]:
-    """The same function as `[*layers, pool]`. Any layer after `pool` has a quarter of the work."""
-    place = len(layers)
-    while place and layers[place - 1].commutes_with_pooling():
-        place -= 1
-    return [*layers[:place], pool, *layers[place:]]
+    """`[*layers, pool]`, with `pool` moved before the last layers if that gives the same result.
+
+    Every layer that comes after the pooling has only a quarter of the work.
+    """
+    position = len(layers)
+    while position and layers[position - 1].commutes_with_pooling():
+        position -= 1
+    return [*layers[:position], pool, *layers[position:]]

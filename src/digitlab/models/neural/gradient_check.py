@@ -1,8 +1,10 @@
-"""Checking backpropagation against finite differences, as plain NumPy in float64.
+"""Checking a network's backpropagation against finite differences, as plain NumPy in float64.
 
-Each parameter is moved a tiny step forth and back along a random direction. Its gradient predicts
-how much the loss changes, and the two losses show how much it did. One direction tests all the
-parameter's entries at once, so the check costs two forward passes for each parameter.
+Users call `check_gradients`, and the train stage runs the same check on every network.
+
+Each parameter is moved a tiny step forwards and backwards along a random direction. Its gradient
+predicts how much the loss changes, and the two losses show how much it did. One direction tests all
+the parameter's entries at once, so the check costs two forward passes for each parameter.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,9 +25,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TOLERANCE = 1e-4  # of the relative error
-_ROWS = 4
-# A step across relu's kink, or a change of the pooling's winner, spoils a difference. So a
-# parameter that fails is tried again, in a new direction. A wrong derivative fails every time.
+_ROWS = 4  # how many examples the check runs on
+# A step that crosses relu's kink, or changes which pixel a pooling picks, spoils a finite
+# difference. So a parameter that fails is tried again, in a new direction and with the next of
+# these step sizes. A wrong derivative fails every time.
 _STEPS = 1e-6, 1e-7, 1e-7, 1e-8, 1e-8
 _ROUNDING = 1e-10  # a change of the loss below this fraction is too small to measure well
 
@@ -47,24 +50,26 @@ def check_gradients(network: Network | Committee, X: Any, y: Any) -> "pd.DataFra
     checked = checked.validated()
     _, _, examples = checked.examples_of(X, y)
     checked.check_memory(_ROWS, examples.shape, examples.classes)
-    results = GradientCheck(checked, examples.subset(a_few(len(examples.labels)))).results()
-    return pd.DataFrame(results).set_index("parameter")
+    few_examples = examples.subset(rows_to_check(len(examples.labels)))
+    return pd.DataFrame(GradientCheck(checked, few_examples).results()).set_index("parameter")
 
 
-def a_few(count: int) -> Array:
-    """The places of the rows to check on, spread evenly over so many."""
+def rows_to_check(count: int) -> Array:
+    """The indices of the few examples that the check runs on, spread evenly over `count`."""
     return np.linspace(0, count - 1, _ROWS).astype(int)
 
 
 class ParameterResult(NamedTuple):
+    """One row of the table that `check_gradients` returns."""
+
     parameter: str
     error: float
     ok: bool
-    culprit: str  # empty if it is ok
+    culprit: str  # the layer or loss whose derivative is wrong, or "" if the parameter is ok
 
 
 class GradientCheck:
-    """One training step on these examples, which can be run again with a parameter moved."""
+    """One forward and backward pass on some examples, to be repeated with a parameter moved."""
 
     @np.errstate(all="ignore")  # as in compiled code
     def __init__(self, network: Network, examples: Examples) -> None:
@@ -76,92 +81,102 @@ class GradientCheck:
         x = as_floats(examples.pixels).astype(float)
         x *= np.geomspace(1, 8, len(x))[:, None] / (abs(x).max() or 1)
 
-        # One pass keeps what each layer was given, and the mean loss's derivative by it.
-        self._base = self._bound(self._arrays)
-        self._values = _continued(self._base, [x])
+        # Keep each layer's input, and the mean loss's derivative with respect to that input.
+        self._unmoved = self._stack_with(self._arrays)
+        self._values = _finish_forward_pass(self._unmoved, [x])
         # The loss sees logits of ordinary size, where a guard such as log(o + 1e-9) has no effect.
         self._logit_scale = 1 / max(1, abs(self._values[-1]).max() / 3)
         self._mean_loss, d = self._loss(self._values[-1])
         self._derivatives = [d]
-        for layer in reversed(self._base.layers):
+        for layer in reversed(self._unmoved.layers):
             self._derivatives.insert(0, backward_through(layer, self._derivatives[0].copy()))
-        self._base.refuse_undeclared_arrays()
+        self._unmoved.refuse_undeclared_arrays()
 
     def _weights_to_check_at(self) -> Arrays:
-        """The start, with noise: a gain of exactly 1, or a bias of 0, would hide a mistake."""
+        """The initial arrays plus noise. A gain of exactly 1, or a bias of 0, hides mistakes."""
         stack = self._stack()
         arrays = {name: a.astype(float) for name, a in stack.first_values(self._random).items()}
         for name in stack.parameters:
-            w, noise = arrays[name], self._random.random(arrays[name].shape) - 0.5
+            w = arrays[name]
+            noise = self._random.random(w.shape) - 0.5
             arrays[name] = w * (1 + noise) if w.all() else w + noise / np.sqrt(len(w))
         return arrays
 
     def _stack(self) -> Stack:
         return self._network.stack(self._examples.shape, self._examples.outputs)
 
-    def _bound(self, arrays: Arrays) -> Stack:
-        """It is always step 1, which holds dropout fixed, and the running state is a copy."""
+    def _stack_with(self, arrays: Arrays) -> Stack:
+        """New layers in training mode, with these arrays and a copy of the running state.
+
+        It is always step 1, so that dropout drops the same units in every pass.
+        """
         stack = self._stack()
         state = {name: a.copy() for name, a in arrays.items() if name not in stack.parameters}
         return stack.bind(arrays | state, t=np.array(1.0))
 
     def _loss(self, z: Array) -> tuple[float, Array]:
-        """The mean over the rows, and its derivative by the logits."""
+        """The mean loss over the rows, and its derivative with respect to the logits z."""
         _, value, derivative = LOSSES[self._network.loss](z * self._logit_scale, self._y)
         return value.sum() / len(z), derivative * self._logit_scale / len(z)
 
     @np.errstate(all="ignore")
     def results(self) -> list[ParameterResult]:
-        return [self._result(name) for name in self._base.parameters]
+        return [self._result(name) for name in self._unmoved.parameters]
 
     def _result(self, name: str) -> ParameterResult:
+        """Check one parameter, in up to five directions."""
         failures = []
         for step in _STEPS:
-            if (result := self._attempt(name, step)).ok:
+            result = self._attempt(name, step)
+            if result.ok:
                 return result
             failures.append(result)
-        # A kink may have spoiled one attempt too, and have drawn the blame there.
-        culprits = [each.culprit for each in failures]
+        # A kink may have spoiled an attempt too, so blame what most of the attempts blame.
+        culprits = [failure.culprit for failure in failures]
         return failures[0]._replace(culprit=max(culprits, key=culprits.count))
 
     def _attempt(self, name: str, step: float) -> ParameterResult:
-        w, gradient, first = (
-            self._arrays[name],
-            self._base.gradient(name),
-            self._base.place_of(name),
-        )
-        # Entries of this size move each of the layer's outputs by about `step`.
-        spread = step / np.sqrt(len(w))
-        move = (self._random.random(w.shape) - 0.5) * (spread * np.sqrt(12))
-        known = self._values[: first + 1]
-        ahead = _continued(self._bound(self._arrays | {name: w + move}), known)
-        behind = _continued(self._bound(self._arrays | {name: w - move}), known)
+        """Check one parameter along one random direction."""
+        w, gradient = self._arrays[name], self._unmoved.gradient(name)
+        layer_index = self._unmoved.place_of(name)
+        # Entries with this standard deviation move each of the layer's outputs by about `step`.
+        deviation = step / np.sqrt(len(w))
+        move = (self._random.random(w.shape) - 0.5) * (deviation * np.sqrt(12))
+        unchanged = self._values[: layer_index + 1]
+        ahead = _finish_forward_pass(self._stack_with(self._arrays | {name: w + move}), unchanged)
+        behind = _finish_forward_pass(self._stack_with(self._arrays | {name: w - move}), unchanged)
 
         predicted = np.sum(gradient * move)
         measured = (self._loss(ahead[-1])[0] - self._loss(behind[-1])[0]) / 2
         # By chance both may be near 0, so the error is relative to the usual size of such a change.
-        usual = spread * np.sqrt(np.sum(gradient**2))
-        size = np.nanmax([usual, abs(measured), _ROUNDING * (1 + abs(self._mean_loss)), 0])
-        error = float(abs(predicted - measured) / size)
+        usual = deviation * np.sqrt(np.sum(gradient**2))
+        scale = np.nanmax([usual, abs(measured), _ROUNDING * (1 + abs(self._mean_loss)), 0])
+        error = float(abs(predicted - measured) / scale)
         if error < TOLERANCE:
             return ParameterResult(name, error, True, "")
 
-        # The change of each later value, times the derivative by it, predicts the same change.
-        later = list(zip(self._derivatives, ahead, behind, strict=True))[first + 1 :]
-        predictions = [predicted, *(np.sum(d * (a - b)) / 2 for d, a, b in later), measured]
-        return ParameterResult(name, error, False, self._culprit(predictions, first, size))
+        # The change in any later layer's input, times the derivative there, should also equal
+        # the change of the loss.
+        later = list(zip(self._derivatives, ahead, behind, strict=True))[layer_index + 1 :]
+        estimates = [predicted, *(np.sum(d * (a - b)) / 2 for d, a, b in later), measured]
+        return ParameterResult(name, error, False, self._culprit(estimates, layer_index, scale))
 
-    def _culprit(self, predictions: list[float], first: int, size: float) -> str:
-        """The last place at which one prediction departs from the next. It spoils all before it."""
-        suspects = [f"the layer {layer}" for layer in self._base.layers[first:]]
+    def _culprit(self, estimates: list[float], first_layer: int, scale: float) -> str:
+        """The name of the layer or loss whose derivative is wrong.
+
+        `estimates` are of one change of the loss: from the parameter's gradient, from the output
+        of each layer from `first_layer` on, and last as measured. Two neighbours disagree if what
+        lies between them is wrong. The last such pair counts, as its error spoils all before it.
+        """
+        suspects = [f"the layer {layer}" for layer in self._unmoved.layers[first_layer:]]
         suspects.append(f"the loss {self._network.loss}")
-        agrees = abs(np.diff(predictions)) < TOLERANCE * size / len(predictions)
+        agrees = abs(np.diff(estimates)) < TOLERANCE * scale / len(estimates)
         return suspects[np.flatnonzero(~agrees)[-1]]
 
 
-def _continued(stack: Stack, known: list[Array]) -> list[Array]:
-    """What each layer is given, and then the logits. The first few are known."""
+def _finish_forward_pass(stack: Stack, known: list[Array]) -> list[Array]:
+    """The input of every layer and then the logits, given the first few inputs as `known`."""
     values = list(known)
     for layer in stack.layers[len(known) - 1 :]:
-        values.append(forward_through(layer, values[-1].copy()))  # it may work in place
+        values.append(forward_through(layer, values[-1].copy()))  # a layer may work in place
     return values

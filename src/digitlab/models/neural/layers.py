@@ -1,7 +1,7 @@
-"""The layers of a network, and backpropagation. Every array has a row for each image of the batch.
+"""The layers that networks are built from, each with its forward pass and its backpropagation.
 
-The derivative that starts backpropagation is a loss's `derivative`. Each layer's `backward` takes
-it one layer further towards the input.
+Every array has a row for each image of the batch. Backpropagation starts from the `derivative` of a
+loss in losses.py. Each layer's `backward` takes it one layer further towards the input.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,11 +15,13 @@ from digitlab.models.neural.parameters import Init, bias, parameter, running_sta
 
 
 class Layer:
-    """A layer declares its arrays in `__init__`, and has `forward` and `backward`.
+    """The base of all layers. One declares its arrays in `__init__`, and has two methods.
 
-    `backward` is given d, the loss's derivative by what `forward` returned. It returns the
-    derivative by what `forward` was given, and keeps those by its own parameters in `gradients`,
-    under their names. A layer is made anew for each batch, so only its declared arrays last.
+    `forward` returns the layer's output. `backward` is given d, the derivative of the loss with
+    respect to that output, and returns the derivative with respect to the layer's input. It also
+    puts the gradient of each of its parameters into `gradients`, under the parameter's name.
+
+    A layer is made anew for each batch, so only its declared arrays last.
     """
 
     forward: Callable[..., Array]
@@ -71,7 +73,7 @@ class Activate(Layer):
 
 
 class Dropout(Layer):
-    """In training, silences a random fraction of the units and scales up the others to match."""
+    """In training, sets a random fraction of the units to 0, and scales up the others to match."""
 
     def __init__(self, fraction: float, seed: int) -> None:
         self.fraction, self.seed = fraction, seed

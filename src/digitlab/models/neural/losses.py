@@ -1,7 +1,8 @@
-"""A network's outputs o and its loss, from the last layer's logits z and the targets y.
+"""The losses that a network can minimise. Each key of `LOSSES` is a choice in params.yaml.
 
-Two classes share one logit, which stands for the second. A loss with a softmax must treat that
-case on its own, as `cross_entropy` does.
+Each takes the last layer's logits z and the targets y, and gives the outputs o, the loss and its
+derivative. Two classes share one logit, which stands for the second. A loss with a softmax must
+treat that case on its own, as `cross_entropy` does.
 """
 
 from typing import NamedTuple
@@ -13,9 +14,11 @@ from digitlab.models.functions import log_loss, log_softmax, sigmoid
 
 
 class Loss(NamedTuple):
-    outputs: Array
-    value: Array  # of each output: an image's loss is the sum of its row
-    derivative: Array  # of that sum, by z
+    """What a loss function returns. Each array has the shape of the logits z."""
+
+    outputs: Array  # the sigmoid or the softmax of z
+    value: Array  # an image's loss is the sum of its row
+    derivative: Array  # of that sum, with respect to z
 
 
 def cross_entropy(z: Array, y: Array) -> Loss:

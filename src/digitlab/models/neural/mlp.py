@@ -1,4 +1,7 @@
-"""The multilayer perceptron."""
+"""The multilayer perceptron, the learner of `kind: mlp`.
+
+This file has its settings and says which layers it has. network.py trains it.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
@@ -15,7 +18,7 @@ from digitlab.models.neural.network import Network
 from digitlab.models.neural.parameters import Init, glorot, he
 
 Units = Annotated[int, Ge(1), Le(10**6)]
-CONSTANT_START = 0.01
+CONSTANT_START = 0.01  # every weight and bias under `init: constant`, as in Study B
 
 
 @dataclass(kw_only=True, eq=False)
@@ -34,7 +37,8 @@ class MLP(Network):
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
         layers: list[Layer] = []
-        init, inputs = self.initializer(hidden=True), shape[0] * shape[1]
+        init = self.initializer(hidden=True)
+        inputs = shape[0] * shape[1]
         for number, units in enumerate(self.hidden, 1):
             layers += [Dense(inputs, units, init), *self.activation_layers(units)]
             if self.dropout:
@@ -43,18 +47,20 @@ class MLP(Network):
         return [*layers, Dense(inputs, outputs, self.initializer(hidden=False))]
 
     def activation_layers(self, units: int) -> list[Layer]:
-        """What follows each hidden dense layer, and each convolution of a CNN."""
+        """The layers that follow each hidden dense layer, and each convolution of a CNN."""
         layers: list[Layer] = []
         if self.batch_norm:
             layers.append(BatchNorm(units))
         return [*layers, Activate(self.activation)]
 
     def initializer(self, hidden: bool) -> Init:
+        """How the weights and biases of a hidden layer, or else of the output layer, start."""
         # Batch norm subtracts any bias with the mean, so that bias's gradient is mere rounding.
         trains_biases = not (hidden and self.batch_norm)
         if self.init == "constant":
             return Init(CONSTANT_START, CONSTANT_START, trains_biases)
-        return Init(he if ACTIVATIONS[self.activation].rectifier else glorot, 0.0, trains_biases)
+        draw_weights = he if ACTIVATIONS[self.activation].rectifier else glorot
+        return Init(draw_weights, 0.0, trains_biases)
 
     def validated(self) -> Self:
         settings = super().validated()
@@ -65,8 +71,8 @@ class MLP(Network):
         return settings
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
-        declared = self.stack(shape, classes).declarations.values()
-        sizes = [each.shape for each in declared if not each.is_bias]
-        weights = sum(inputs * max(units, 16) for inputs, units in sizes)
-        cells = min(self.batch_size, rows) * (classes + sum(inputs for inputs, _ in sizes))
-        return 32 * weights + 40 * cells + 12 * rows * classes
+        arrays = self.stack(shape, classes).declarations.values()
+        shapes = [array.shape for array in arrays if not array.is_bias]
+        weights = sum(inputs * max(units, 16) for inputs, units in shapes)
+        activations = min(self.batch_size, rows) * (classes + sum(inputs for inputs, _ in shapes))
+        return 32 * weights + 40 * activations + 12 * rows * classes

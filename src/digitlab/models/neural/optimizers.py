@@ -1,6 +1,8 @@
-"""How a gradient g becomes step number t, counted from 1. m and v are running means, from 0.
+"""The optimizers and the learning-rate schedules. A key of either table is a choice in params.
 
-The schedules of the learning rate are at the end.
+An optimizer turns a parameter's gradient g into the direction that `descend` moves it against. t is
+the number of the step, counted from 1. m and v are running means of g and of g², which start at 0
+and which the optimizer updates in place.
 """
 
 from collections.abc import Callable
@@ -34,25 +36,27 @@ OPTIMIZERS = {"sgd": sgd, "momentum": momentum, "adam": adam}
 
 
 def descend(w: Array, direction: Array, rate: Array, weight_decay: float) -> None:
+    """Update the parameter w in place: shrink it by the weight decay, and take one step."""
     w[:] = (1 - rate * weight_decay) * w - rate * direction
 
 
 class StepCount(NamedTuple):
-    """How far a fit has come, with an entry for each of some steps."""
+    """What a schedule is given: where some steps lie in the fit, with an entry for each step."""
 
     step: Array  # counted from 0
     epoch: Array  # counted from 1
     steps: int  # in the whole fit
 
 
-def one_cycle(at: StepCount) -> Array:
-    return np.interp((at.step + 0.5) / at.steps, [0, WARM_UP, 1], [0, 1, 0])
+def one_cycle(count: StepCount) -> Array:
+    """Rises in a straight line from 0 to 1 during the warm-up, and then falls back to 0."""
+    return np.interp((count.step + 0.5) / count.steps, [0, WARM_UP, 1], [0, 1, 0])
 
 
-# What the learning rate is multiplied by.
+# A schedule gives the factor that the learning rate is multiplied by in each step.
 SCHEDULES: dict[str, Callable[[StepCount], Array]] = {
     "one_cycle": one_cycle,
-    "constant": lambda at: np.ones(len(at.step)),
-    "inverse_sqrt": lambda at: 1 / np.sqrt(at.epoch),
-    "cosine": lambda at: (1 + np.cos(np.pi * at.step / at.steps)) / 2,
+    "constant": lambda count: np.ones(len(count.step)),
+    "inverse_sqrt": lambda count: 1 / np.sqrt(count.epoch),
+    "cosine": lambda count: (1 + np.cos(np.pi * count.step / count.steps)) / 2,
 }

@@ -1,4 +1,7 @@
-"""The recurrent network: a `gru` over an image's rows, then an output layer on its last state."""
+"""The recurrent network, the learner of `kind: rnn`.
+
+A GRU (see gru.py) reads an image's rows, and a dense output layer reads its last state.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -30,5 +33,6 @@ class RNN(Network):
         return [GRU(shape[1], self.hidden, start), Dense(self.hidden, outputs, Init(start))]
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
-        tape = min(self.batch_size, rows) * shape[0] * (7 * self.hidden + shape[1])
-        return 8 * tape + 144 * self.hidden * (self.hidden + shape[1])
+        height, width = shape
+        saved_for_backward = min(self.batch_size, rows) * height * (7 * self.hidden + width)
+        return 8 * saved_for_backward + 144 * self.hidden * (self.hidden + width)

@@ -1,4 +1,4 @@
-"""The settings that say how any network is trained. docs/params.md explains each."""
+"""The training settings that the MLP, the CNN and the RNN share. docs/params.md explains each."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -39,4 +39,5 @@ class TrainingSettings:
 
     @property
     def distorts(self) -> bool:
+        """Whether the training images get random distortions."""
         return bool(self.affine or self.elastic)
