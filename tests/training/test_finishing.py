@@ -6,7 +6,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
-from digitlab import load_model
+from digitlab import DigitlabError, load_model
 from digitlab.data.outcome import Outcome
 from digitlab.data.splits import SplitSettings, split
 from digitlab.data.subset import Subset, SubsetSettings, write_subset
@@ -100,3 +100,11 @@ def test_class_weights_by_number_go_through_dvc(project):
     after = project.json("metrics/tasks/pair.json")["models"]["pair_nb"]["scores"]
     assert after["recall"] > before["recall"] and after["precision"] < before["precision"]
     assert "1000000" in project.run("digitlab", "compare", "HEAD", "workspace")
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_threshold_on_three_classes_is_refused_before_any_fit(name, mnist, tmp_path, monkeypatch):
+    write_subset(mnist, SubsetSettings(digits=[3, 5, 8], max_rows=60), 0, tmp_path)
+    monkeypatch.delattr(folds, "run_locally")
+    with pytest.raises(DigitlabError, match=r"decision_threshold: .* classes, and there are 3"):
+        trained(Subset.open(tmp_path), tmp_path, SETTINGS[name] | {"decision_threshold": 0.2})

@@ -1,1 +1,1 @@
-"""Fitting a model on every fold of a split, on this machine or on a cluster."""
+"""The work of the train stage: fitting a model on every fold. Start with folds.py."""

@@ -1,4 +1,8 @@
-"""Running jobs on a Dask cluster. Workers get the data once, and must have our very code."""
+"""Running a model's fits on a Dask cluster, when DIGITLAB_SCHEDULER names one.
+
+The images are sent once for all jobs. Every worker must run exactly this project's code, so that
+the results are those of a local run.
+"""
 
 import logging
 import warnings
@@ -10,7 +14,7 @@ from digitlab.core.errors import DigitlabError
 from digitlab.training.job import Data, Fit, Job, code_of, run
 from digitlab.training.progress import Progress
 
-_PATIENCE = 5  # seconds
+_TIMEOUT_SECONDS = 5
 _OTHER_CODE = (
     "DIGITLAB_SCHEDULER: a worker has other code than this experiment, another numpy or numba, or "
     "another NUMBA_DISABLE_JIT. Install this project's code on every worker and restart them, or "
@@ -25,6 +29,7 @@ def capacity(address: str) -> int:
 
 
 def _connect(address: str) -> Any:
+    """A Dask client of the scheduler, which has at least one worker, or an error with a remedy."""
     try:
         import distributed
     except ImportError as error:
@@ -33,7 +38,7 @@ def _connect(address: str) -> Any:
         ) from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)
+        client = distributed.Client(address, timeout=_TIMEOUT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise DigitlabError(
             f"DIGITLAB_SCHEDULER: no scheduler answers at {address}. "
@@ -41,7 +46,7 @@ def _connect(address: str) -> Any:
         ) from error
 
     try:
-        client.wait_for_workers(1, timeout=2 * _PATIENCE)
+        client.wait_for_workers(1, timeout=2 * _TIMEOUT_SECONDS)
     except TimeoutError as error:
         client.close()
         raise DigitlabError(
@@ -51,6 +56,7 @@ def _connect(address: str) -> Any:
 
 
 def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress) -> list[Fit]:
+    """Run the jobs on the scheduler's workers, and return their results in the same order."""
     with _connect(address) as client, warnings.catch_warnings():
         import distributed
 
@@ -61,7 +67,8 @@ def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress
         futures = [client.submit(_run_on_worker, job, code, *arrays, pure=False) for job in jobs]
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
-                progress.update(futures.index(future), 1, **future.result()[1])
+                _, figures = future.result()
+                progress.update(futures.index(future), 1, **figures)
             return [future.result()[0] for future in futures]
         except (distributed.CancelledError, distributed.KilledWorker) as error:
             raise DigitlabError(
@@ -71,19 +78,20 @@ def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress
 
 
 def _check_workers(client: Any, job: Job) -> str:
+    """Raise an error unless every worker has our code for this job. Return its fingerprint."""
     code = code_of(job.model)
     try:
-        theirs = set(client.run(code_of, job.model).values())
+        on_workers = set(client.run(code_of, job.model).values())
     except (ImportError, AttributeError, DigitlabError) as error:
         raise DigitlabError(_OTHER_CODE) from error
-    if theirs != {code}:
+    if on_workers != {code}:
         raise DigitlabError(_OTHER_CODE)
     return code
 
 
 def _run_on_worker(job: Job, code: str, images: Any, labels: Any) -> tuple[Fit, dict[str, float]]:
-    """The fit, and the last figures that it reported."""
-    if code_of(job.model) != code:  # it may have joined after the first check
+    """Run a job on a worker. Return its result, and the last figures that the fit reported."""
+    if code_of(job.model) != code:  # this worker may have joined after the first check
         raise DigitlabError(_OTHER_CODE)
     figures: dict[str, float] = {}
     fit = run(job, Data(images, labels), lambda _, **latest: figures.update(latest), print)

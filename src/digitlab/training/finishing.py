@@ -1,7 +1,8 @@
-"""From the raw answers of one model's fits to those of the finished model.
+"""Finishing a model after its jobs have run: the vote, the temperature and the threshold.
 
-A committee's members are fitted as jobs of their own, so its vote can only be taken here. What
-follows it is here too, for every kind of model alike: the temperature, and then the threshold.
+A job returns raw answers. A committee's members are fitted as jobs of their own, so their vote can
+only be taken afterwards. The two steps that follow the vote, calibration and the decision
+threshold, are therefore taken here too, for every kind of model alike.
 """
 
 from dataclasses import dataclass
@@ -23,17 +24,17 @@ from digitlab.training.job import Fit
 # Another library's model, such as an SVM, may predict as slowly as it learns. So its folds share a
 # smaller sample.
 _ROWS_FOR_ALL_FOLDS, _FEWEST_ROWS = 2000, 200
-_DECIMALS = 6  # far above the last bits, in which processors' exp and log differ
+_DECIMALS = 6  # few enough that the rounding of a processor's exp and log does not show
 
 
 def training_sample(
     model: Classifier, rows: Array, labels: Array, classes: Array, folds: int
 ) -> TrainingSample:
-    """The sample of its training `rows` that the model is to answer for.
+    """The sample of a fit's training `rows` on which it is calibrated and gets training scores.
 
     `labels` are those rows' indices into `classes`.
     """
-    settings = _settings_of(model)
+    settings = settings_of(model)
     if not isinstance(settings, Learner):
         size = max(_FEWEST_ROWS, _ROWS_FOR_ALL_FOLDS // folds)
         return TrainingSample.of(rows, labels, None, size)
@@ -43,38 +44,44 @@ def training_sample(
 
 @dataclass(frozen=True, eq=False)
 class FinishedModel:
-    """One fold's model with one seed, or the refit."""
+    """The model of one fold and seed, or the refit, as the results of the jobs that fitted it."""
 
     unfitted: Classifier
-    fits: list[Fit]  # its only one, or its members'
+    fits: list[Fit]  # one, or for a committee one for each member
     sample: TrainingSample
     subset: Subset
 
     @cached_property
     def rule(self) -> DecisionRule:
-        settings, positive = _settings_of(self.unfitted), self.subset.positive
+        """The model's temperature, which is chosen here, with its threshold and positive class."""
+        settings = settings_of(self.unfitted)
         temperature = 1.0
         if isinstance(settings, Learner) and settings.calibrates():
             temperature = temperature_for(self._on_sample.log_probabilities(), self.sample)
-        return DecisionRule(
-            temperature, settings.decision_threshold, 1 if positive is None else positive
-        )
+        positive = 1 if self.subset.positive is None else self.subset.positive
+        return DecisionRule(temperature, settings.decision_threshold, positive)
 
     def answers(self, part: int) -> Answers:
-        """For the scored rows, which are part 0, or for a dataset of also_test."""
-        return self.rule.applied(self._classes, self._vote([f.answers[part] for f in self.fits]))
+        """The final answers for the scored rows (part 0), or for the nth dataset of also_test."""
+        raw = self._vote([fit.answers[part] for fit in self.fits])
+        return self.rule.applied(self._classes, raw)
 
     def training_scores(self) -> dict[str, float | None]:
-        """Unweighted, like the held-out scores that they are compared with."""
+        """The accuracy and log loss on the sample of the training rows.
+
+        They are unweighted, like the held-out scores that they are compared with.
+        """
         labels, probabilities, _ = self.rule.applied(self._classes, self._on_sample)
-        truth, loss = self.sample.labels, None
+        truth = self.sample.labels
         accuracy = float(np.mean(labels == self._classes[truth]))
+        loss = None
         if probabilities is not None:
             loss = round(float(log_losses(truth, probabilities).mean()), _DECIMALS)
         return {"train_accuracy": round(accuracy, _DECIMALS), "train_log_loss": loss}
 
     @cached_property
     def _on_sample(self) -> Answers:
+        """The raw answers for the sample of the training rows, which each job predicts last."""
         return self._vote([fit.answers[-1] for fit in self.fits])
 
     @property
@@ -85,5 +92,6 @@ class FinishedModel:
         return answers[0] if len(answers) == 1 else vote(self._classes, answers)
 
 
-def _settings_of(model: Classifier) -> Any:
+def settings_of(model: Classifier) -> Any:
+    """The object that has the model's settings: a committee's network, or else the model itself."""
     return model.network if isinstance(model, Committee) else model

@@ -1,10 +1,15 @@
-"""Training one model on every fold of a split, and keeping the results."""
+"""Training one model of params.yaml on every fold of its task: the body of the train stage.
+
+`train` plans the fits, runs them as jobs (job.py) on this machine or a cluster, and finishes each
+fold's model (finishing.py). It then writes one fitted model, and the held-out predictions of all of
+them, from which the later stages compute every score.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from annotated_types import Ge, Le
@@ -18,6 +23,8 @@ from digitlab.data.extras import TEST, TRAIN, Extra, tested_on, used
 from digitlab.data.outcome import Outcome
 from digitlab.data.splits import Split
 from digitlab.data.subset import Subset
+from digitlab.models.answers import check_threshold
+from digitlab.models.calibration import TrainingSample
 from digitlab.models.committee import Committee
 from digitlab.models.estimator import Classifier
 from digitlab.models.exhibits import Curves, Pictures
@@ -25,19 +32,19 @@ from digitlab.models.neural.epochs import DivergenceError
 from digitlab.models.registry import class_of, new_model
 from digitlab.models.storage import save_model
 from digitlab.training.cluster import run_on_cluster
-from digitlab.training.finishing import FinishedModel, training_sample
+from digitlab.training.finishing import FinishedModel, settings_of, training_sample
 from digitlab.training.gradients import gradient_warnings
 from digitlab.training.job import Data, Fit, Job
 from digitlab.training.local import run_locally
 from digitlab.training.pool import ImagePool
 from digitlab.training.progress import Progress
 
-_MOST_FITS_DRAWN = 10
+_MOST_FITS_DRAWN = 10  # in the figure of the training curves
 
 
 @dataclass(frozen=True)
 class FitPlan:
-    """The keys of an entry under `models` that are about its fits, and not its learner's."""
+    """The keys of a model's entry that say which fits to make, and are not the learner's own."""
 
     seeds: Annotated[int, Ge(1), Le(100)] = 1
     refit: bool = False
@@ -47,19 +54,39 @@ _PLAN_KEYS = [field.name for field in fields(FitPlan)]
 
 
 def plan_for(settings: Mapping[str, Any]) -> FitPlan:
+    """The `seeds` and `refit` of a model's entry in params.yaml, checked."""
     return build(FitPlan, {key: settings[key] for key in _PLAN_KEYS if key in settings})
 
 
-def model_for(settings: Mapping[str, Any], seed: int, threshold: float | None) -> Classifier:
-    """The unfitted model of one entry under `models`. All the entry's keys are checked."""
+def model_for(
+    settings: Mapping[str, Any], seed: int, threshold: float | None, classes: int | None = None
+) -> Classifier:
+    """The unfitted model for one entry under `models` in params.yaml. All its keys are checked.
+
+    `threshold` is the task's for binarizing, if it has one. If the task's number of `classes` is
+    known, `decision_threshold` is checked against it.
+    """
     plan_for(settings)
-    arguments = {k: v for k, v in settings.items() if k not in ("task", "kind", *_PLAN_KEYS)}
-    takes = {field.name for field in fields(class_of(settings.get("kind")))}
-    if "seed" in takes:
+    not_the_learners = "task", "kind", *_PLAN_KEYS
+    arguments = {key: value for key, value in settings.items() if key not in not_the_learners}
+    if "seed" in {field.name for field in fields(class_of(settings.get("kind")))}:
         arguments["seed"] = seed
     if threshold is not None:
         arguments["binarize"] = threshold
-    return new_model(settings["kind"], arguments)
+    model = new_model(settings["kind"], arguments)
+    if classes is not None:
+        check_threshold(settings_of(model).decision_threshold, classes)
+    return model
+
+
+class _PlannedModel(NamedTuple):
+    """A model that is to be fitted: that of one seed and fold, or the refit."""
+
+    model: Classifier
+    fitted: Array  # its training rows among the task's own
+    scored: Array  # its held-out rows. The refit has none
+    seed_number: int = 0  # counted from 0
+    fold: int = 0
 
 
 def train(
@@ -71,105 +98,175 @@ def train(
     folder: Path,
     extras: Sequence[Extra] = (),
 ) -> Outcome:
-    """Fit every fold with every seed. Write the outcomes and one model into `folder`."""
+    """Fit every fold with every seed. Write the held-out predictions and one model into `folder`.
 
-    def model(*stream: str | int) -> Classifier:
-        # Each fit draws from a stream of its own, so no model, fold or seed can change another.
-        own_seed = derive_seed(settings.get("seed", seed), name, *stream)
-        return model_for(settings, own_seed, subset.threshold)
+    `settings` are the model's entry in params.yaml, and `seed` is the top-level seed. The saved
+    model is the refit if there is one, and otherwise that of the first seed and fold.
+    """
+    of_folds, refit = _plan_models(name, settings, seed, subset, split)
+    planned = [*of_folds, refit] if refit else of_folds
+    saved = len(of_folds) if refit else 0
+    pool = ImagePool(subset, split, extras)
+    finished, warnings = _fit_models(name, planned, saved, pool, subset, split)
 
-    plan, first, pool = plan_for(settings), model(0), ImagePool(subset, split, extras)
-    seeds = plan.seeds if first.is_random else 1
-    refit = plan.refit
-    places = [(run, fold) for run in range(seeds) for fold in range(len(split))]
-    models = [model(fold, "seed", run) if run else model(fold) for run, fold in places]
-    rows = [(split.fitted(fold), split.scored(fold)) for _, fold in places]
-    if refit:
-        models.append(model("refit"))
-        rows.append((split.usable(), np.empty(0, int)))
+    saved_rows = planned[saved].fitted
+    fitted_on = _describe_training_rows(len(saved_rows), refit is not None, split, extras)
+    _save_model(finished[saved], pool, saved_rows, fitted_on, folder)
 
-    saved = len(places) if refit else 0
-    jobs: list[Job] = []
-    samples = []
-    for index, (each, (fitted, scored)) in enumerate(zip(models, rows, strict=True)):
-        fitted = pool.with_extras(fitted)
-        labels = np.searchsorted(subset.classes, pool.data.labels[fitted])
-        sample = training_sample(each, fitted, labels, np.array(subset.classes), len(split))
-        samples.append(sample)
-        for member in each.unfitted_members() if isinstance(each, Committee) else [each]:
-            watched = not jobs and split.scored_on == "validation"
-            jobs.append(pool.job(member, fitted, scored, sample.rows, index == saved, watched))
-    try:
-        fits = _run(name, jobs, pool.data, len(subset.classes))
-    except DivergenceError as error:  # a wrong derivative would be a likelier cause than the rate
-        causes = gradient_warnings(jobs[0], pool.data, subset.classes)
-        raise DigitlabError(" But ".join([str(error), *causes])) from error
-    warnings = gradient_warnings(jobs[0], pool.data, subset.classes)
-    warnings += [text for fit in fits for text in fit.warnings]
-    members = len(fits) // len(models)
-    finished = [
-        FinishedModel(each, fits[index * members : (index + 1) * members], samples[index], subset)
-        for index, each in enumerate(models)
-    ]
-    source = "rows that are not reserved for tests" if refit else "training rows of the first fold"
-    about = f"the {len(rows[saved][0]):,} {source} ({split.description})"
-    about += "".join(f", and {len(e.subset.data):,} of {e.name}" for e in used(extras, TRAIN))
-    _save(finished[saved], pool, rows[saved][0], about, folder)
-
-    def predictions(part: int, scored: list[Array], places: list[tuple[int, int]]) -> Outcome:
-        answers = [each.answers(part) for each in finished[: len(places)]]
-        run, fold = np.repeat(np.array(places, np.int16), list(map(len, scored)), axis=0).T.copy()
-        return Outcome(
-            name=name,
-            row=np.concatenate(scored).astype(np.int32),
-            seed=run,
-            fold=fold,
-            predicted=np.searchsorted(subset.classes, np.concatenate([a.labels for a in answers])),
-            probabilities=_joined([each.probabilities for each in answers]),
-            ranking=_joined([each.ranking for each in answers]),
-            is_random=first.is_random,
-        )
-
-    # All fits score the same rows of another dataset, so there each counts as a seed.
-    as_seeds = [(number, 0) for number in range(len(places))]
+    finished = finished[: len(of_folds)]  # the refit is not scored
     for part, extra in enumerate(used(extras, TEST), 1):
-        found = predictions(part, [np.arange(len(extra.subset.data))] * len(places), as_seeds)
-        replace(found, name=tested_on(name, extra.name)).save(folder / extra.folder)
-    drawn = fits[: min(_MOST_FITS_DRAWN, members * len(places))]
+        # All folds score the same rows of another dataset, so there each counts as a seed.
+        rows = np.arange(len(extra.subset.data))
+        as_seeds = [
+            plan._replace(scored=rows, seed_number=number, fold=0)
+            for number, plan in enumerate(of_folds)
+        ]
+        predictions = _predictions(tested_on(name, extra.name), as_seeds, finished, part)
+        predictions.save(folder / extra.folder)
+
+    first = of_folds[0].model
+    idle = first.idle_params() | (set() if first.is_random else {"seed", "seeds"})
+    drawn = [fit for model in finished for fit in model.fits][:_MOST_FITS_DRAWN]
     outcome = replace(
-        predictions(0, [scored for _, scored in rows[: len(places)]], places),
-        warnings=list(dict.fromkeys(warnings)),
+        _predictions(name, of_folds, finished, part=0),
+        warnings=warnings,
         split=split.identity,
         scored_on=split.scored_on,
-        idle=sorted(first.idle_params() | (set() if first.is_random else {"seed", "seeds"})),
-        training_scores=[each.training_scores() for each in finished[: len(places)]],
-        curves=[[each for each in fit.exhibits if isinstance(each, Curves)] for fit in drawn],
-        pictures=[each for each in fits[0].exhibits if isinstance(each, Pictures)],
+        idle=sorted(idle),
+        training_scores=[model.training_scores() for model in finished],
+        curves=[[item for item in fit.exhibits if isinstance(item, Curves)] for fit in drawn],
+        pictures=[item for item in drawn[0].exhibits if isinstance(item, Pictures)],
     )
     outcome.save(folder)
     return outcome
 
 
-def _run(name: str, jobs: list[Job], data: Data, classes: int) -> list[Fit]:
+def _plan_models(
+    name: str, settings: Mapping[str, Any], seed: int, subset: Subset, split: Split
+) -> tuple[list[_PlannedModel], _PlannedModel | None]:
+    """The models to fit: one for each seed and fold, and the refit if the settings ask for it."""
+
+    def seeded_model(*purpose: str | int) -> Classifier:
+        # Each fit draws from a stream of its own, so no model, fold or seed can change another.
+        own_seed = derive_seed(settings.get("seed", seed), name, *purpose)
+        return model_for(settings, own_seed, subset.threshold, len(subset.classes))
+
+    plan = plan_for(settings)
+    of_folds = []
+    for number in range(plan.seeds if seeded_model(0).is_random else 1):
+        for fold in range(len(split)):
+            model = seeded_model(fold, "seed", number) if number else seeded_model(fold)
+            rows = split.fitted(fold), split.scored(fold)
+            of_folds.append(_PlannedModel(model, *rows, seed_number=number, fold=fold))
+    if not plan.refit:
+        return of_folds, None
+    return of_folds, _PlannedModel(seeded_model("refit"), split.usable(), np.empty(0, int))
+
+
+def _fit_models(
+    name: str,
+    planned: list[_PlannedModel],
+    saved: int,
+    pool: ImagePool,
+    subset: Subset,
+    split: Split,
+) -> tuple[list[FinishedModel], list[str]]:
+    """Fit the planned models, and return them in order, with the warnings of all their fits.
+
+    Only model number `saved` keeps its weights. A committee has a job for each of its members.
+    """
+    classes = np.array(subset.classes)
+    jobs: list[Job] = []
+    samples: list[TrainingSample] = []
+    for index, plan in enumerate(planned):
+        fitted = pool.with_extras(plan.fitted)
+        labels = np.searchsorted(classes, pool.data.labels[fitted])
+        sample = training_sample(plan.model, fitted, labels, classes, len(split))
+        samples.append(sample)
+        model = plan.model
+        for member in model.unfitted_members() if isinstance(model, Committee) else [model]:
+            # Only the first fit gets validation curves, and test rows are never watched.
+            watched = not jobs and split.scored_on == "validation"
+            rows = fitted, plan.scored, sample.rows
+            jobs.append(pool.job(member, *rows, keep_model=index == saved, watched=watched))
+
+    try:
+        fits = _run_jobs(name, jobs, pool.data, len(classes))
+    except DivergenceError as error:  # a wrong derivative would be a likelier cause than the rate
+        causes = gradient_warnings(jobs[0], pool.data, subset.classes)
+        raise DigitlabError(" But ".join([str(error), *causes])) from error
+    warnings = gradient_warnings(jobs[0], pool.data, subset.classes)
+    warnings += [warning for fit in fits for warning in fit.warnings]
+
+    members = len(fits) // len(planned)
+    finished = []
+    for index, (plan, sample) in enumerate(zip(planned, samples, strict=True)):
+        own_fits = fits[index * members : (index + 1) * members]
+        finished.append(FinishedModel(plan.model, own_fits, sample, subset))
+    return finished, list(dict.fromkeys(warnings))
+
+
+def _run_jobs(name: str, jobs: list[Job], data: Data, classes: int) -> list[Fit]:
+    """Run the jobs on the cluster if there is one, or else here, as many at once as fit."""
     with Progress(name, len(jobs), "fits") as progress:
-        if address := os.environ.get("DIGITLAB_SCHEDULER"):
+        address = os.environ.get("DIGITLAB_SCHEDULER")
+        if address:
             return run_on_cluster(address, jobs, data, progress)
         shape = data.images.shape[1], data.images.shape[2]
-        each = jobs[-1].model.check_memory(len(jobs[-1].fitted), shape, classes)
-        most_at_once = min(usable_cores(), int(0.5 * memory() / (1 + each)))
+        largest = jobs[-1]  # the refit, if there is one. The folds are all about equal
+        bytes_per_job = largest.model.check_memory(len(largest.fitted), shape, classes)
+        most_at_once = min(usable_cores(), int(0.5 * memory() / (1 + bytes_per_job)))
         return run_locally(jobs, data, max(1, most_at_once), progress)
 
 
+def _predictions(
+    name: str, planned: list[_PlannedModel], finished: list[FinishedModel], part: int
+) -> Outcome:
+    """All the models' answers for their scored rows, end to end.
+
+    `part` is 0 for the task's own held-out rows, and n for the nth dataset of also_test.
+    """
+    answers = [model.answers(part) for model in finished]
+    sizes = [len(plan.scored) for plan in planned]
+    labels = np.concatenate([of_model.labels for of_model in answers])
+    return Outcome(
+        name=name,
+        row=np.concatenate([plan.scored for plan in planned]).astype(np.int32),
+        seed=np.repeat([plan.seed_number for plan in planned], sizes).astype(np.int16),
+        fold=np.repeat([plan.fold for plan in planned], sizes).astype(np.int16),
+        predicted=np.searchsorted(finished[0].subset.classes, labels),
+        probabilities=_joined([of_model.probabilities for of_model in answers]),
+        ranking=_joined([of_model.ranking for of_model in answers]),
+        is_random=planned[0].model.is_random,
+    )
+
+
 def _joined(parts: list[Any]) -> Array | None:
+    """The arrays end to end as float32, or None if the model gives None in their place."""
     return None if parts[0] is None else np.concatenate(parts, dtype=np.float32)
 
 
-def _save(
+def _describe_training_rows(
+    count: int, is_refit: bool, split: Split, extras: Sequence[Extra]
+) -> str:
+    """What the saved model was fitted on, in words, for its model.json."""
+    which = "training rows of the first fold"
+    if is_refit:
+        which = "rows that are not reserved for tests"
+    text = f"the {count:,} {which} ({split.description})"
+    for extra in used(extras, TRAIN):
+        text += f", and {len(extra.subset.data):,} of {extra.name}"
+    return text
+
+
+def _save_model(
     finished: FinishedModel, pool: ImagePool, rows: Array, fitted_on: str, folder: Path
 ) -> None:
-    unfitted, fits = finished.unfitted, finished.fits
-    if not (members := [fit.model for fit in fits if fit.model is not None]):
+    """Save a finished model, with the numbers and hashes of its training `rows` beside it."""
+    members = [fit.model for fit in finished.fits if fit.model is not None]
+    if not members:  # a model of kind sklearn that cannot be saved. Its job has warned of that
         return
+    unfitted = finished.unfitted
     model = unfitted.restore(members) if isinstance(unfitted, Committee) else members[0]
     model.rule_ = finished.rule
     about = {"fitted_on": fitted_on, "layout": pool.own.layout, "style": asdict(pool.style(rows))}

@@ -1,4 +1,7 @@
-"""The train stage's check of a network's backpropagation, made once for a model."""
+"""The train stage's gradient check, which warns if a network's backpropagation is wrong.
+
+It runs once for each model. The check itself is in models/neural/gradient_check.py.
+"""
 
 from collections.abc import Sequence
 
@@ -6,16 +9,19 @@ import numpy as np
 
 from digitlab.models.estimator import Examples
 from digitlab.models.inputs import InputSpec
-from digitlab.models.neural.gradient_check import GradientCheck, a_few
+from digitlab.models.neural.gradient_check import GradientCheck, rows_to_check
 from digitlab.models.neural.network import Network
 from digitlab.training.job import Data, Job
 
 
 def gradient_warnings(job: Job, data: Data, classes: Sequence[object]) -> list[str]:
-    """A warning for each wrong derivative. It is stored, so it quotes no computed number."""
+    """A warning for each layer or loss of the job's network whose derivative is wrong.
+
+    Warnings are stored with the results, so they quote no number that rounding could change.
+    """
     if not isinstance(job.model, Network):
         return []
-    rows = job.fitted[a_few(len(job.fitted))]
+    rows = job.fitted[rows_to_check(len(job.fitted))]
     spec, pixels = InputSpec.of(data.images[rows], None)
     labels = np.searchsorted(np.array(classes), data.labels[rows])
     check = GradientCheck(job.model, Examples(pixels, labels, len(classes), spec.shape))

@@ -1,4 +1,8 @@
-"""One fit and its held-out predictions: the unit of work for a thread, process or cluster."""
+"""A job: one fit of one model, with its predictions for the held-out rows.
+
+The train stage makes a job for each fold, seed and committee member. A job is the unit of work that
+a thread, a process or a cluster's worker takes on, and `run` is what each of them calls.
+"""
 
 import inspect
 import io
@@ -25,42 +29,58 @@ from digitlab.models.kernels import vocabulary
 from digitlab.models.storage import probes_for
 from digitlab.models.user_code import import_named
 
+# The subpackages of digitlab whose code can change the result of a fit.
 TRAINING_LAYERS = "core", "data", "models", "training"
 _CODE_AT_IMPORT = source_digest(*TRAINING_LAYERS)
 
 
 class Data(NamedTuple):
+    """All the images and labels that a model's jobs choose their rows from."""
+
     images: Array
     labels: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    model: Classifier
-    fitted: Array
-    scored: Array
-    keep_model: bool
+    """Which model to fit on which rows of the `Data`, and which rows to predict afterwards."""
+
+    model: Classifier  # unfitted
+    fitted: Array  # the training rows
+    scored: Array  # the held-out rows. A refit has none
+    keep_model: bool  # whether the fitted model is wanted too, and not only its predictions
     data_fingerprint: str
     watched: bool = False  # whether the scored rows are also scored after each epoch
-    also_scored: tuple[Array, ...] = ()  # each dataset of also_test, then a sample of `fitted`
-    first_extra: float = math.inf  # the rows from this one on are not the task's own
+    # More rows to predict: those of each dataset of also_test, and then a sample of `fitted`.
+    also_scored: tuple[Array, ...] = ()
+    first_extra: float = math.inf  # the rows from this one on come from other datasets
 
     @cached_property
     def checkpoint(self) -> Path:
-        """Named by all that the fit depends on, so that no other fit can pick it up."""
-        rows = self.fitted, self.scored if self.watched else ""
-        key = digest(self.data_fingerprint, *rows, repr(self.model), code_of(self.model))
+        """The file for this fit's checkpoints.
+
+        Its name is a hash of all that the fit depends on, so that no other fit can resume from it.
+        """
+        watched_rows = self.scored if self.watched else ""
+        key = digest(
+            self.data_fingerprint, self.fitted, watched_rows, repr(self.model), code_of(self.model)
+        )
         return cache_folder("checkpoints") / key
 
 
 class Fit(NamedTuple):
-    answers: list[Answers]  # uncalibrated: for any scored rows, and then for `also_scored`
+    """The result of a job."""
+
+    # For the job's scored rows, if it has any, and then for each part of its `also_scored`. They
+    # are not calibrated yet: finishing.py does that.
+    answers: list[Answers]
     exhibits: list[Exhibit]
     warnings: list[str]
-    model: Learner | External | None
-    checkpoint: Path | None  # if it saved one, or resumed from one
+    model: Learner | External | None  # if the job asked to keep it, and it can be saved
+    checkpoint: Path | None  # if the fit saved one, or resumed from one
 
     def forget_checkpoint(self) -> None:
+        """Delete the checkpoint, which a finished fit no longer needs."""
         if self.checkpoint:
             forget(self.checkpoint)
 
@@ -68,7 +88,8 @@ class Fit(NamedTuple):
 def code_of(model: Classifier) -> str:
     """A fingerprint of the code that fits this model, as imported and as it is on disk now."""
     parts = [_CODE_AT_IMPORT, source_digest(*TRAINING_LAYERS), np.__version__, llvmlite.__version__]
-    parts.append("compiled" if vocabulary.COMPILED else "plain")  # their last bits differ
+    # An uncompiled fit rounds differently, and training magnifies that into another model.
+    parts.append("compiled" if vocabulary.COMPILED else "plain")
     if isinstance(model, External):
         with suppress(TypeError, OSError):  # a compiled class has no source
             parts.append(Path(inspect.getfile(import_named(model.estimator))).read_text("latin-1"))
@@ -76,16 +97,23 @@ def code_of(model: Classifier) -> str:
 
 
 def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str], None]) -> Fit:
+    """Fit a copy of the job's model, and predict the rows that the job names.
+
+    `progress` is called with the fraction of the fit that is done and its latest figures, and
+    `say` with any line for the user.
+    """
     monitor = _JobMonitor(job, progress, say)
-    with sharing_cores(), fresh_start() if isinstance(job.model, External) else nullcontext():
+    isolation = fresh_start() if isinstance(job.model, External) else nullcontext()
+    with sharing_cores(), isolation:
         model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
         parts = [rows for rows in (job.scored, *job.also_scored) if len(rows)]
         answers = [model.answer(data.images, rows=rows) for rows in parts]
-        kept = _to_keep(model, monitor) if job.keep_model else None
-    return Fit(answers, model.exhibits(), monitor.warnings, kept, monitor.file)
+        kept = _model_to_save(model, monitor) if job.keep_model else None
+    return Fit(answers, model.exhibits(), monitor.warnings, kept, monitor.checkpoint)
 
 
-def _to_keep(model: Classifier, monitor: Monitor) -> Learner | External | None:
+def _model_to_save(model: Classifier, monitor: Monitor) -> Learner | External | None:
+    """The fitted model in a form that can be sent and saved, or None if it has no such form."""
     if not isinstance(model, External):
         return model if isinstance(model, Learner) else None
     try:
@@ -96,32 +124,36 @@ def _to_keep(model: Classifier, monitor: Monitor) -> Learner | External | None:
 
 
 class _JobMonitor(Monitor):
-    finishes = True  # in `finishing`, and among the held-out answers
+    """Passes on a job's progress, collects its warnings, and keeps its checkpoints in the cache."""
+
+    finishes = True  # finishing.py calibrates, and scoring notices a model of one class only
 
     def __init__(self, job: Job, progress: Callable[..., None], say: Callable[[str], None]):
         self._job, self._progress, self._say = job, progress, say
         self.watched = job.scored if job.watched else None
         self.first_extra = job.first_extra
-        self.file: Path | None = None
+        self.checkpoint: Path | None = None  # set once the file is in use
         self.warnings: list[str] = []
 
-    def progress(self, share: float, **figures: float) -> None:
-        self._progress(share, **figures)
+    def progress(self, fraction: float, **figures: float) -> None:
+        self._progress(fraction, **figures)
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
 
     def save_checkpoint(self, state: dict[str, Array]) -> None:
-        if not vocabulary.COMPILED:  # such a run is for looking at a formula, from its first step
+        if not vocabulary.COMPILED:  # such a run is for debugging, and should start at step 1
             return
-        np.savez(content := io.BytesIO(), allow_pickle=False, **state)
-        self.file = self._job.checkpoint
-        keep(self.file, content.getvalue())
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, **state)
+        self.checkpoint = self._job.checkpoint
+        keep(self.checkpoint, content.getvalue())
 
     def load_checkpoint(self) -> dict[str, Array] | None:
-        if (content := recall(self._job.checkpoint)) is None:
+        content = recall(self._job.checkpoint)
+        if content is None:
             return None
-        self.file = self._job.checkpoint
+        self.checkpoint = self._job.checkpoint
         state = dict(np.load(io.BytesIO(content), allow_pickle=False))
         self._say(f"resuming a fit after epoch {len(state['loss'])}")
         return state

@@ -1,5 +1,6 @@
-"""Running jobs on this machine, as threads: they share the mapped images and end with us.
+"""Running a model's fits on this machine, several at a time.
 
+Our own learners run in threads, which share the memory-mapped images and end with this process.
 Models of kind sklearn are handed over to processes.py.
 """
 
@@ -14,15 +15,16 @@ from digitlab.training.progress import Progress
 
 
 def run_locally(jobs: list[Job], data: Data, most_at_once: int, progress: Progress) -> list[Fit]:
+    """Run the jobs, and return their results in the same order. The first error stops them all."""
     if isinstance(jobs[0].model, External):
         return run_in_processes(jobs, data, most_at_once, progress)
     stopped = threading.Event()
 
-    def work(index: int) -> Fit:
-        def report(share: float, **figures: float) -> None:
+    def run_job(index: int) -> Fit:
+        def report(fraction: float, **figures: float) -> None:
             if stopped.is_set():
                 raise CancelledError
-            progress.update(index, share, **figures)
+            progress.update(index, fraction, **figures)
 
         report(0)
         with cancelled_by(stopped):
@@ -31,7 +33,7 @@ def run_locally(jobs: list[Job], data: Data, most_at_once: int, progress: Progre
         return fit
 
     with ThreadPoolExecutor(most_at_once) as pool:
-        futures = [pool.submit(work, index) for index in range(len(jobs))]
+        futures = [pool.submit(run_job, index) for index in range(len(jobs))]
         try:
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()

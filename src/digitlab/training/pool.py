@@ -1,4 +1,7 @@
-"""All the images that a task's fits draw on: its own, and after them those of other datasets."""
+"""Joining a task's own images and those of `also_train` and `also_test` into one array.
+
+Every job of a model then names its training and held-out rows as indices into that array.
+"""
 
 from collections.abc import Sequence
 
@@ -17,45 +20,89 @@ from digitlab.training.job import Data, Job
 
 
 class ImagePool:
-    def __init__(self, subset: Subset, split: Split, extras: Sequence[Extra]) -> None:
-        self.own, self._extras = subset.data, used(extras, TRAIN) + used(extras, TEST)
-        self.data, self._fingerprint = Data(self.own.images, self.own.labels), split.fingerprint
-        self.repeated = np.empty(0, int)  # the rows of also_train, each as often as it counts
-        self._tested: list[Array] = []
-        if self._extras:
-            self._join()
+    """The task's own images, followed by those of also_train, and then those of also_test."""
 
-    def _join(self) -> None:
-        parts = [self.own, *(each.subset.data for each in self._extras)]
+    def __init__(self, subset: Subset, split: Split, extras: Sequence[Extra]) -> None:
+        self.own = subset.data
+        self.data = Data(self.own.images, self.own.labels)
+        self._fingerprint = split.fingerprint
+        self._extras = used(extras, TRAIN) + used(extras, TEST)
+        self._also_train_rows = np.empty(0, int)  # each is repeated as often as it counts
+        self._also_test_rows: list[Array] = []  # for each dataset
+        if self._extras:
+            self._append_extras()
+
+    def _append_extras(self) -> None:
+        """Copy all the datasets into one array, and note which rows came from where."""
+        datasets = [self.own, *(extra.subset.data for extra in self._extras)]
         remedy = "also_train and also_test hold the task's images in memory. Set subset.max_rows."
-        require_memory(sum(part.images.nbytes for part in parts), remedy)
-        images, labels = [part.images for part in parts], [part.labels for part in parts]
+        require_memory(sum(dataset.images.nbytes for dataset in datasets), remedy)
+        images = [dataset.images for dataset in datasets]
+        labels = [dataset.labels for dataset in datasets]
         self.data = Data(np.concatenate(images), np.concatenate(labels))
         self._fingerprint = digest(self._fingerprint, *images[1:], *labels[1:])
-        starts = np.cumsum([len(part) for part in parts])
-        for each, rows in zip(self._extras, map(np.arange, starts, starts[1:]), strict=True):
-            self.repeated = np.append(self.repeated, np.tile(rows, each.repeats))
-            self._tested += [rows] * (each.key == TEST)
+        start = len(self.own)
+        for extra in self._extras:
+            rows = start + np.arange(len(extra.subset.data))
+            self._also_train_rows = np.append(self._also_train_rows, np.tile(rows, extra.repeats))
+            if extra.key == TEST:
+                self._also_test_rows.append(rows)
+            start += len(rows)
 
     def with_extras(self, fitted: Array) -> Array:
-        """The extra rows are spread evenly among `fitted`, for learners that do not shuffle."""
-        places = np.linspace(0, len(fitted), len(self.repeated), endpoint=False).astype(int)
-        return np.insert(fitted, places, self.repeated) if len(places) else fitted
+        """The training rows `fitted`, with those of also_train added.
+
+        The added rows are spread evenly among the others, for learners that do not shuffle.
+        """
+        extra_rows = self._also_train_rows
+        if not len(extra_rows):
+            return fitted
+        positions = np.linspace(0, len(fitted), len(extra_rows), endpoint=False).astype(int)
+        return np.insert(fitted, positions, extra_rows)
 
     def job(
-        self, model: Classifier, rows: Array, scored: Array, sampled: Array, keep: bool, watch: bool
+        self,
+        model: Classifier,
+        fitted: Array,
+        scored: Array,
+        sampled: Array,
+        *,
+        keep_model: bool,
+        watched: bool,
     ) -> Job:
-        """A fit on `rows`, of which it also answers for those that are `sampled`."""
-        also = (*self._tested, sampled) if len(scored) else (sampled,)
-        return Job(model, rows, scored, keep, self._fingerprint, watch, also, len(self.own))
+        """A job that trains on the rows `fitted`, and predicts `scored`, also_test and `sampled`.
+
+        A refit has no scored rows, and is not tested on also_test either.
+        """
+        also_scored = (*self._also_test_rows, sampled) if len(scored) else (sampled,)
+        return Job(
+            model,
+            fitted,
+            scored,
+            keep_model,
+            self._fingerprint,
+            watched,
+            also_scored,
+            first_extra=len(self.own),
+        )
 
     def hashes(self, rows: Array, threshold: float | None) -> Array:
-        """Of these rows and the extra ones, also as the bytes that `predict` makes of a picture."""
-        extra = self.data.images[np.unique(self.repeated)]
-        forms = (as_type(extra, kind) for kind in (np.uint8, np.float32))
-        of_extra = (image_hashes(each, np.arange(len(each)), threshold) for each in forms)
-        return np.concatenate([image_hashes(self.own.images, rows, threshold), *of_extra])
+        """A hash of each training image, by which `predict` notices one that it was trained on.
+
+        `rows` are the task's own training rows. The images of also_train are hashed both as bytes
+        and as floats, since `predict` may meet them in either form.
+        """
+        hashes = [image_hashes(self.own.images, rows, threshold)]
+        extra_images = self.data.images[np.unique(self._also_train_rows)]
+        for dtype in (np.uint8, np.float32):
+            images = as_type(extra_images, dtype)
+            hashes.append(image_hashes(images, np.arange(len(images)), threshold))
+        return np.concatenate(hashes)
 
     def style(self, rows: Array) -> Style:
-        """That of these rows or, if other images were brought to a style, that very one."""
+        """How the training images look, which `predict` makes a picture look like.
+
+        If other datasets were converted to the task's style, it is exactly the one they were given.
+        Otherwise it is measured on these rows.
+        """
         return self._extras[0].subset.data.style() if self._extras else self.own.style(rows)

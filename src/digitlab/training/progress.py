@@ -1,4 +1,7 @@
-"""Showing progress: a bar on a terminal, and plain lines in a log."""
+"""Showing how far a model's fits, or a sweep's points, have come.
+
+A terminal gets a progress bar. A log or a pipe gets a plain line every few seconds.
+"""
 
 import sys
 import time
@@ -11,9 +14,11 @@ class Progress:
     """The progress of `parts` equal pieces of work. Any thread may report."""
 
     def __init__(self, title: str, parts: int, unit: str) -> None:
-        self._title, self._unit, self._shares = title, unit, [0.0] * parts
+        self._title = title
+        self._unit = unit  # what the parts are called, such as "fits"
+        self._fractions = [0.0] * parts  # how much of each part is done
         self._last_line = time.monotonic()
-        self._figures = ""  # the latest
+        self._figures = ""  # the latest that were reported, as text
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -28,7 +33,7 @@ class Progress:
             terminal = console.Console(stderr=True)
             self._bar = progress.Progress(*columns, console=terminal, transient=True)
             self._task = self._bar.add_task(
-                "", total=len(self._shares), title=self._title, figures=""
+                "", total=len(self._fractions), title=self._title, figures=""
             )
             self._bar.start()
         return self
@@ -39,21 +44,24 @@ class Progress:
         if self._figures and not error:
             self._say_state()
 
-    def update(self, part: int, share: float, **figures: float) -> None:
-        """`figures` are of the training rows, such as the loss."""
-        self._shares[part] = share
+    def update(self, part: int, fraction: float, **figures: float) -> None:
+        """Note that this fraction of a part is done. `figures` are such as its training loss."""
+        self._fractions[part] = fraction
         if figures:
-            self._figures = "training " + ", ".join(f"{k} {v:#.4g}" for k, v in figures.items())
+            texts = [f"{name} {value:#.4g}" for name, value in figures.items()]
+            self._figures = f"training {', '.join(texts)}"
         if self._bar:
-            self._bar.update(self._task, completed=sum(self._shares), figures=self._figures)
+            self._bar.update(self._task, completed=sum(self._fractions), figures=self._figures)
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._say_state()
 
     def _say_state(self) -> None:
-        parts, done = len(self._shares), self._shares.count(1)
-        state = f"{sum(self._shares) / parts:.0%}, {done} of {parts} {self._unit} done"
-        self.say(", ".join(filter(None, [state, self._figures])))
+        """Print a line with the percentage that is done, and the latest figures."""
+        parts, done = len(self._fractions), self._fractions.count(1)
+        state = f"{sum(self._fractions) / parts:.0%}, {done} of {parts} {self._unit} done"
+        self.say(f"{state}, {self._figures}" if self._figures else state)
 
     def say(self, text: str) -> None:
+        """Print a line under the title, on stderr."""
         self._last_line = time.monotonic()
         print(f"{self._title}: {text}", file=sys.stderr, flush=True)
