@@ -1,1 +1,1 @@
-"""Scores of held-out predictions, and tests of the difference between two models."""
+"""Scoring held-out predictions, and testing whether two models differ. Start with results.py."""

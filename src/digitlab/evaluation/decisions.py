@@ -1,7 +1,10 @@
-"""From probabilities to decisions: when to trust an answer, and where to put the threshold.
+"""The report's advice on probabilities: when to trust an answer, and where to put the threshold.
 
-Every cut-off here means "above this probability", as `decision_threshold` does.
+Both come from sorting the held-out rows by a probability, and trying every cut-off between two of
+them. A cut-off always means "above this probability", as `decision_threshold` does.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,52 +15,76 @@ WANTED_ACCURACIES = 0.99, 0.999
 WANTED_PRECISIONS_AND_RECALLS = 0.8, 0.9, 0.95, 0.99
 
 
+class _CutOffs(NamedTuple):
+    """Every way to split the rows by their probability, from the highest cut-off to the lowest.
+
+    Each array has an entry for each cut-off. None lies below a probability of 0.
+    """
+
+    rows_above: Array
+    hits_above: Array  # how many of those rows are hits: right answers, or positive rows
+    just_above: Array  # the lowest probability above the cut-off
+    just_below: Array  # the highest probability below it
+
+    @classmethod
+    def of(cls, is_hit: Array, probability: Array) -> "_CutOffs":
+        order = np.argsort(-probability)
+        descending = np.append(probability[order].astype(float), 0)
+        last_above = np.flatnonzero(np.diff(descending))
+        hits_above = np.cumsum(is_hit[order])[last_above]
+        return cls(last_above + 1, hits_above, descending[last_above], descending[last_above + 1])
+
+    def probability(self, index: int) -> float:
+        """A probability that makes cut-off number `index`, with as few digits as it needs."""
+        low, high = self.just_below[index], self.just_above[index]
+        middle: float = (low + high) / 2
+        for digits in range(1, 18):
+            rounded = float(f"{middle:.{digits}g}")
+            if low < rounded < high:
+                return rounded
+        return middle
+
+
 def coverage(correct: Array, confidence: Array) -> list[Record]:
-    """For each wanted accuracy, the largest share of the answers that reaches it, surest first."""
-    answered, right, upper, lower = _cuts(correct, confidence)
+    """For each wanted accuracy, how many rows a model can answer with it if it skips the rest.
+
+    A record has the `accuracy`, the fraction of the rows that are answered as `share`, and the
+    confidence `above` which they are. That is None if no cut-off reaches the accuracy.
+    """
+    cut_offs = _CutOffs.of(correct, confidence)
+    accuracies = cut_offs.hits_above / cut_offs.rows_above
     records = []
     for wanted in WANTED_ACCURACIES:
         record: Record = {"accuracy": wanted, "share": 0.0, "above": None}
-        if len(enough := np.flatnonzero(right / answered >= wanted)):
-            cut = enough[-1]
-            record["share"] = float(answered[cut] / len(correct))
-            record["above"] = _short_number_between(lower[cut], upper[cut])
+        good_enough = np.flatnonzero(accuracies >= wanted)
+        if len(good_enough):
+            lowest = good_enough[-1]
+            record["share"] = float(cut_offs.rows_above[lowest] / len(correct))
+            record["above"] = cut_offs.probability(lowest)
         records.append(record)
     return records
 
 
 def thresholds(is_positive: Array, probability: Array) -> list[Record]:
-    """For each wanted precision, the threshold with the best recall, and the other way round."""
-    flagged, hits, upper, lower = _cuts(is_positive, probability)
-    scores = {"precision": hits / flagged, "recall": hits / max(is_positive.sum(), 1)}
+    """For each wanted precision, the threshold with the best recall, and the other way round.
+
+    `probability` is that of the positive class. A threshold is None if none reaches what is wanted.
+    """
+    cut_offs = _CutOffs.of(is_positive, probability)
+    scores = {
+        "precision": cut_offs.hits_above / cut_offs.rows_above,
+        "recall": cut_offs.hits_above / max(is_positive.sum(), 1),
+    }
     records = []
     for name, other in (("precision", "recall"), ("recall", "precision")):
         for wanted in WANTED_PRECISIONS_AND_RECALLS:
             record: Record = {"wanted": name, "at_least": wanted, "threshold": None}
-            if len(enough := np.flatnonzero(scores[name] >= wanted)):
-                best_of_other = enough[scores[other][enough] == scores[other][enough].max()]
-                cut = best_of_other[scores[name][best_of_other].argmax()]
-                record["threshold"] = _short_number_between(lower[cut], upper[cut])
-                record |= {key: float(values[cut]) for key, values in scores.items()}
+            good_enough = np.flatnonzero(scores[name] >= wanted)
+            if len(good_enough):
+                other_scores = scores[other][good_enough]
+                tied_for_best = good_enough[other_scores == other_scores.max()]
+                best = tied_for_best[scores[name][tied_for_best].argmax()]
+                record["threshold"] = cut_offs.probability(best)
+                record |= {key: float(values[best]) for key, values in scores.items()}
             records.append(record)
     return records
-
-
-def _cuts(marked: Array, probability: Array) -> tuple[Array, Array, Array, Array]:
-    """Each way to cut the rows in two by probability, from the highest cut to the lowest.
-
-    For each cut: the rows above it, the marked ones among those, and the probabilities just above
-    and just below it. No cut lies below a probability of 0.
-    """
-    order = np.argsort(-probability)
-    falling = np.append(probability[order].astype(float), 0)
-    last_above = np.flatnonzero(np.diff(falling))
-    marked_above = np.cumsum(marked[order])[last_above]
-    return last_above + 1, marked_above, falling[last_above], falling[last_above + 1]
-
-
-def _short_number_between(low: float, high: float) -> float:
-    """The middle, with only as many digits as it needs to stay strictly between the two."""
-    middle = (low + high) / 2
-    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
-    return next((each for each in rounded if low < each < high), middle)

@@ -1,6 +1,8 @@
-"""How much each scored row adds to the AUC or the log loss. A test on one split needs that.
+"""Each held-out row's effect on the AUC or the log loss, for `compare --metric`.
 
-These come from single rows' probabilities, which are in DVC's cache and never in git.
+A row's effect is how much lower the score would be without it (the jackknife). statistics.py needs
+the effects to test two models on a single split. For these two scores they come from each row's
+probabilities, which are in DVC's cache and never in git.
 """
 
 import numpy as np
@@ -12,25 +14,35 @@ from digitlab.data.outcome import Outcome, log_losses
 def probability_effects(
     metric: str, outcome: Outcome, seed: int, targets: Array, positive: int | None
 ) -> Array:
-    """How much lower one seed's score would be without each row: the jackknife."""
-    part = outcome.seed == seed
-    truth = targets[outcome.row[part]]
+    """For each row that one seed's fit scored, how much lower `metric` would be without it.
+
+    `metric` is "auc" or "log_loss". `targets` has the class index of every row of the task.
+    """
+    of_seed = outcome.seed == seed
+    truth = targets[outcome.row[of_seed]]
     if metric == "log_loss":
         assert outcome.probabilities is not None
-        each = log_losses(truth, outcome.probabilities[part])
-        return np.asarray((each - each.mean()) / max(len(each) - 1, 1))
+        losses = log_losses(truth, outcome.probabilities[of_seed])
+        return np.asarray((losses - losses.mean()) / max(len(losses) - 1, 1))
     assert outcome.scores is not None
     classes = np.unique(truth) if positive is None else [positive]
-    scores = outcome.scores[part]
-    return np.asarray(np.mean([_auc_effects(truth == k, scores[:, k]) for k in classes], axis=0))
+    scores = outcome.scores[of_seed]
+    by_class = [_auc_effects(truth == k, scores[:, k]) for k in classes]
+    return np.asarray(np.mean(by_class, axis=0))
 
 
 def _auc_effects(is_positive: Array, scores: Array) -> Array:
-    """DeLong's placements: a row's share of the other class that it is ranked rightly against."""
+    """Each row's effect on the AUC of one class against the rest, by DeLong's method.
+
+    A row's placement is the fraction of the other side's rows that it is ranked correctly against.
+    The AUC is the mean placement of either side.
+    """
     effects = np.zeros(len(scores))
-    for side, signed in ((is_positive, scores), (~is_positive, -scores)):
-        others = np.sort(signed[~side])
-        below, up_to = (np.searchsorted(others, signed[side], end) for end in ("left", "right"))
-        placements = (below + up_to) / (2 * len(others))  # a tie counts half
-        effects[side] = (placements - placements.mean()) / max(len(placements) - 1, 1)
+    # A negative row should score low, so its scores are negated to make higher better.
+    for on_this_side, signed in ((is_positive, scores), (~is_positive, -scores)):
+        other_side = np.sort(signed[~on_this_side])
+        beaten = np.searchsorted(other_side, signed[on_this_side], "left")
+        beaten_or_tied = np.searchsorted(other_side, signed[on_this_side], "right")
+        placements = (beaten + beaten_or_tied) / (2 * len(other_side))  # a tie counts half
+        effects[on_this_side] = (placements - placements.mean()) / max(len(placements) - 1, 1)
     return effects

@@ -1,4 +1,9 @@
-"""What the stored results keep of each seed, so that git alone is enough for any verdict."""
+"""Storing a model's runs, and reading them back. A run is one seed's fits on all folds.
+
+metrics/tasks/<task>.json keeps each run's scores by fold. On a single split it also keeps which
+rows were wrong, packed into short texts. So `digitlab compare` can test two experiments from git
+alone, without DVC's cache.
+"""
 
 import base64
 from collections.abc import Sequence
@@ -18,25 +23,29 @@ from digitlab.evaluation.scores import (
 
 
 class Run(NamedTuple):
-    """One seed's fits of one model."""
+    """The scores of one model with one seed, and on a single split also its mistakes."""
 
-    folds: list[Record]  # their scores
-    fitted: float  # rows in a fold, on average
-    scored: float
-    mistakes: str  # if there is one fold: a bit for each row, in base64
-    answers: str | None  # the classes given to the mistaken rows; version 0.1 stored none
+    folds: list[Record]  # each fold's scores
+    fitted: float  # the training rows of a fold, on average
+    scored: float  # the held-out rows of a fold, on average
+    mistakes: str  # a bit for each row, in base64: 1 if it was wrong. Empty with several folds
+    answers: str | None  # the classes given to those rows, `packed`. Version 0.1 stored none
 
     @classmethod
     def of(
         cls, folds: list[Record], fitted: float, truth: Array, predicted: Array, classes: int
     ) -> "Run":
+        """A run from its folds' scores, and the true and predicted class indices of all folds."""
         wrong = (truth != predicted) if len(folds) == 1 else np.zeros(0, bool)
         answers = packed(predicted[np.flatnonzero(wrong)], classes)
-        return cls(folds, fitted, len(truth) / len(folds), _text(wrong), answers)
+        return cls(folds, fitted, len(truth) / len(folds), _bits_as_text(wrong), answers)
 
     def effects(self, task: Record, metric: str) -> Array:
-        """Each row's effect on a score of a single fold that is made of right and wrong answers."""
-        wrong = _bits(self.mistakes, round(self.scored)) > 0
+        """For each row of a single split, how much lower the score would be without it.
+
+        `metric` is accuracy or a score of `BY_CLASS`, which depend on the labels alone.
+        """
+        wrong = _bits_of_text(self.mistakes, round(self.scored)) > 0
         if metric == "accuracy":
             return accuracy_effects(~wrong)
         classes = task["classes"]
@@ -48,38 +57,52 @@ class Run(NamedTuple):
 
 
 def of_distinct_images(task: Record, effects: Array) -> Array:
-    """The rows' effects, with that of each exact copy added to its original's."""
-    if originals := task.get("originals"):
-        return np.bincount(_unpacked(originals, len(effects)), effects, len(effects))
-    return effects
+    """The rows' effects on a score, with that of each exact copy moved to the image it copies.
+
+    A significance test then counts an image and its copies as one observation.
+    """
+    if not task.get("originals"):
+        return effects
+    original_of_row = _unpacked(task["originals"], len(effects))
+    return np.bincount(original_of_row, effects, len(effects))
 
 
-def stored(runs: Sequence[Run]) -> Record:
-    """The part of a model's results that `runs_of` reads."""
-    evidence: Record = {"scored": runs[0].scored, "fitted": runs[0].fitted}
-    evidence |= {"mistakes": [r.mistakes for r in runs], "answers": [r.answers for r in runs]}
+def runs_as_record(runs: Sequence[Run]) -> Record:
+    """The runs as they are stored in a model's results. `runs_of` reads them back."""
+    evidence = {
+        "scored": runs[0].scored,
+        "fitted": runs[0].fitted,
+        "mistakes": [run.mistakes for run in runs],
+        "answers": [run.answers for run in runs],
+    }
     return {"folds": [fold for run in runs for fold in run.folds], "evidence": evidence}
 
 
 def runs_of(model: Record) -> list[Run]:
-    kept = model["evidence"]
-    mistakes, answers = (np.ravel(kept.get(key, [None])).tolist() for key in Run._fields[-2:])
-    each = len(model["folds"]) // len(mistakes)
-    return [
-        Run(model["folds"][seed * each :][:each], kept["fitted"], kept["scored"], *texts)
-        for seed, texts in enumerate(zip(mistakes, answers, strict=True))
-    ]
+    """The run of each seed, from a model's stored results."""
+    evidence = model["evidence"]
+    # Version 0.1 had one seed. It stored that seed's mistakes without a list, and no answers.
+    mistakes = np.ravel(evidence["mistakes"]).tolist()
+    answers = evidence.get("answers", [None])
+    folds_per_seed = len(model["folds"]) // len(mistakes)
+    runs = []
+    for seed in range(len(mistakes)):
+        folds = model["folds"][seed * folds_per_seed : (seed + 1) * folds_per_seed]
+        sizes = evidence["fitted"], evidence["scored"]
+        runs.append(Run(folds, *sizes, mistakes[seed], answers[seed]))
+    return runs
 
 
 def means_of(runs: Sequence[Run]) -> Record:
+    """Each score's mean over all seeds and folds, the training scores included."""
     folds = [fold for run in runs for fold in run.folds]
     return {name: mean_of(folds, name) for name in (*SCORES, *ON_TRAINING_ROWS.values())}
 
 
 def spreads_of(runs: Sequence[Run]) -> Record:
-    """Each score's standard deviation over the seeds. One seed has none."""
+    """Each score's standard deviation over the seeds. It is None if there is only one seed."""
     by_seed = [means_of([run]) for run in runs]
-    columns = {name: [each[name] for each in by_seed] for name in SCORES}
+    columns = {name: [means[name] for means in by_seed] for name in SCORES}
     return {
         name: float(np.std(values, ddof=1)) if len(runs) > 1 and None not in values else None
         for name, values in columns.items()
@@ -87,19 +110,26 @@ def spreads_of(runs: Sequence[Run]) -> Record:
 
 
 def packed(numbers: Array, limit: int) -> str:
-    """Numbers below `limit`, each in the fewest bits that hold any: their count, then base64."""
-    return f"{len(numbers)}:{_text(numbers[:, None] >> np.arange((limit - 1).bit_length()) & 1)}"
+    """Whole numbers below `limit` as a short text: their count, a colon, and their bits in base64.
+
+    Each number takes as many bits as `limit - 1` has.
+    """
+    bits = (numbers[:, None] >> np.arange((limit - 1).bit_length())) & 1
+    return f"{len(numbers)}:{_bits_as_text(bits)}"
 
 
 def _unpacked(text: str, limit: int) -> Array:
-    (count, content), width = text.split(":"), (limit - 1).bit_length()
-    bits = _bits(content, int(count) * width).reshape(-1, width)
+    """The numbers that `packed` turned into this text."""
+    count, content = text.split(":")
+    width = (limit - 1).bit_length()
+    bits = _bits_of_text(content, int(count) * width).reshape(-1, width)
     return np.asarray(bits @ (1 << np.arange(width)))
 
 
-def _text(bits: Array) -> str:
+def _bits_as_text(bits: Array) -> str:
     return base64.b64encode(np.packbits(bits).tobytes()).decode()
 
 
-def _bits(text: str, count: int) -> Array:
+def _bits_of_text(text: str, count: int) -> Array:
+    """The first `count` bits of a base64 text, as an array of 0 and 1."""
     return np.unpackbits(np.frombuffer(base64.b64decode(text), np.uint8))[:count]

@@ -1,4 +1,8 @@
-"""Scores of predictions. A ratio whose denominator is 0 counts as 0, so no score is ever NaN."""
+"""The scores of a classifier's predictions: precision, recall, F1, accuracy, AUC and log loss.
+
+`truth` and `predicted` are always indices into the classes. A ratio whose denominator is 0 counts
+as 0, so no score is ever NaN. results.py calls these functions for each fold.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,12 +13,12 @@ import numpy as np
 from digitlab.core.files import Array
 from digitlab.data.outcome import log_losses
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # plain data by name, as it is stored in JSON
 _CALIBRATION_BINS = 10
 
 
 class Counts(NamedTuple):
-    """For each class against all the others: true and false positives and negatives."""
+    """The true and false positives and negatives, with an entry for each class against the rest."""
 
     tp: Array
     tn: Array
@@ -24,22 +28,25 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, truth: Array, predicted: Array, classes: int) -> "Counts":
         tp = np.bincount(truth[truth == predicted], minlength=classes)
-        fp, fn = (np.bincount(each, minlength=classes) - tp for each in (predicted, truth))
+        fp = np.bincount(predicted, minlength=classes) - tp
+        fn = np.bincount(truth, minlength=classes) - tp
         return cls(tp, len(truth) - tp - fp - fn, fp, fn)
 
 
 def ratio(top: Any, bottom: Any) -> Array:
+    """top / bottom, or 0 where the bottom is 0."""
     return np.asarray(top / np.where(bottom == 0, np.inf, bottom))
 
 
-# A line here gives a score its place in all tables, its interval and its verdicts.
+# The scores that each class has. A line added here gives a score its column in all tables, its
+# confidence interval and its significance tests.
 BY_CLASS: dict[str, Callable[[Counts], Array]] = {
     "precision": lambda n: ratio(n.tp, n.tp + n.fp),
     "recall": lambda n: ratio(n.tp, n.tp + n.fn),
     "f1": lambda n: ratio(2 * n.tp, 2 * n.tp + n.fp + n.fn),
 }
 COUNTS = Counts._fields
-HEADLINE = (*BY_CLASS, "accuracy")
+HEADLINE = (*BY_CLASS, "accuracy")  # the scores in metrics/summary.json
 OF_PROBABILITIES = "auc", "log_loss"
 SCORES = (*HEADLINE, *OF_PROBABILITIES)
 # A score's counterpart on the rows that the model was trained on.
@@ -47,17 +54,20 @@ ON_TRAINING_ROWS = {"accuracy": "train_accuracy", "log_loss": "train_log_loss"}
 
 
 def advantage(metric: str, difference: float) -> float:
-    """Positive if a score that differs by so much is the better one."""
+    """A difference in `metric`, with its sign set so that positive means better."""
     return -difference if metric == "log_loss" else difference
 
 
 def confusion(truth: Array, predicted: Array, classes: int) -> Array:
-    """counts[true class, predicted class]"""
+    """The confusion matrix: the number of rows for each (true class, predicted class)."""
     return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def by_class(truth: Array, predicted: Array, scores: Array | None, classes: int) -> list[Record]:
-    """Each class against all the others."""
+    """For each class against all the others: its counts, precision, recall, F1, accuracy and AUC.
+
+    `scores` is the (row, class) array that the AUC ranks by. Without it the AUC is None.
+    """
     counts = Counts.of(truth, predicted, classes)
     columns = counts._asdict() | {name: score(counts) for name, score in BY_CLASS.items()}
     columns["accuracy"] = (counts.tp + counts.tn) / len(truth)
@@ -69,40 +79,52 @@ def by_class(truth: Array, predicted: Array, scores: Array | None, classes: int)
 
 
 def overall(classes: list[Record], positive: int | None) -> Record:
-    """With two classes, the positive one's figures. With more, summed counts and macro averages.
+    """One set of counts and scores for all classes, from the records of `by_class`.
 
-    A class that is neither among the rows nor among the predictions is left out of the averages.
+    With two classes they are the positive one's. With more, counts are summed and scores are macro
+    averages, which leave out a class that is neither among the rows nor among the predictions.
     """
     if positive is not None:
         return dict(classes[positive])
-    record: Record = {name: sum(each[name] for each in classes) for name in COUNTS}
-    met = [each for each in classes if each["tp"] + each["fp"] + each["fn"]]
-    record |= {name: mean_of(met, name) for name in BY_CLASS}
+    record: Record = {name: sum(of_class[name] for of_class in classes) for name in COUNTS}
+    present = [of_class for of_class in classes if of_class["tp"] + of_class["fp"] + of_class["fn"]]
+    record |= {name: mean_of(present, name) for name in BY_CLASS}
     record["accuracy"] = record["tp"] / (record["tp"] + record["fn"])
     return record | {"auc": mean_of(classes, "auc")}
 
 
 def accuracy_effects(correct: Array) -> Array:
-    """How much lower the accuracy would be without each row: the jackknife."""
+    """Each row's effect on the accuracy: how much lower it would be without that row.
+
+    These leave-one-out differences (the jackknife) give the variance for significance tests.
+    """
     return np.asarray((correct - correct.mean()) / max(len(correct) - 1, 1))
 
 
 def row_effects(name: str, truth: Array, predicted: Array, positive: int | None) -> Array:
-    """The same for the overall value of a score by class."""
-    correct = truth == predicted
+    """For each row, how much lower a score of `BY_CLASS`, such as F1, would be without it.
+
+    The score is the positive class's, or with more than two classes the macro average.
+    """
     classes = 1 + max(truth.max(), predicted.max(), positive or 0)
     score, counts = BY_CLASS[name], Counts.of(truth, predicted, classes)
-    averaged = counts.tn < len(truth) if positive is None else np.arange(classes) == positive
-    tp, tn, fp, fn = (
-        (score(counts) - score(counts._replace(**{kind: count - 1}))) * averaged / averaged.sum()
-        for kind, count in counts._asdict().items()
-    )
-    # A row is a true negative of every class but its own and the predicted one.
-    own = np.where(correct, (tp - tn)[truth], (fn - tn)[truth] + (fp - tn)[predicted])
-    return np.asarray(own + tn.sum())
+    is_averaged = counts.tn < len(truth) if positive is None else np.arange(classes) == positive
+
+    def effect_of_one(kind: str) -> Array:
+        """For each class, how far the average falls if it loses one count of this kind."""
+        with_one_less = counts._replace(**{kind: getattr(counts, kind) - 1})
+        return np.asarray((score(counts) - score(with_one_less)) * is_averaged / is_averaged.sum())
+
+    tp, tn, fp, fn = map(effect_of_one, COUNTS)
+    # Count each row as a true negative of every class, and then correct that for its true class
+    # and for the predicted one.
+    if_right = (tp - tn)[truth]
+    if_wrong = (fn - tn)[truth] + (fp - tn)[predicted]
+    return np.asarray(np.where(truth == predicted, if_right, if_wrong) + tn.sum())
 
 
 def mean_of(records: list[Record], name: str) -> float | None:
+    """The mean of one score over the records that have it, or None if none has."""
     values = [record[name] for record in records if record.get(name) is not None]
     return math.fsum(values) / len(values) if values else None
 
@@ -111,43 +133,52 @@ def log_loss(truth: Array, probabilities: Array) -> float:
     return float(np.mean(log_losses(truth, probabilities)))
 
 
-def hits_and_alarms(positive: Array, scores: Array) -> tuple[Array, Array]:
-    """The true and the false positives as the threshold falls past each distinct score."""
+def _positives_by_threshold(positive: Array, scores: Array) -> tuple[Array, Array]:
+    """The numbers of true and of false positives as a threshold falls past each distinct score.
+
+    Both arrays start with 0, for a threshold above all scores.
+    """
     order = np.argsort(-scores)
-    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
-    hits = np.cumsum(positive[order])[ends]
-    return np.append(0, hits), np.append(0, ends + 1 - hits)
+    last_of_each_score = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+    tp = np.cumsum(positive[order])[last_of_each_score]
+    return np.append(0, tp), np.append(0, last_of_each_score + 1 - tp)
 
 
 def auc(positive: Array, scores: Array) -> float | None:
-    """The area under the ROC curve. There is none without rows of both kinds."""
-    hits, alarms = hits_and_alarms(positive, scores)
-    pairs = hits[-1] * alarms[-1]
-    return float(np.trapezoid(hits, alarms) / pairs) if pairs else None
+    """The area under the ROC curve, or None unless there are both positive and negative rows."""
+    tp, fp = _positives_by_threshold(positive, scores)
+    pairs = tp[-1] * fp[-1]
+    return float(np.trapezoid(tp, fp) / pairs) if pairs else None
 
 
 def pooled_curves(truth: Array, scores: Array, positive: int | None) -> dict[str, Array]:
     """The ROC and precision-recall curves of the positive class, or of all classes pooled."""
     if positive is None:
-        wanted = truth[:, None] == np.arange(scores.shape[1])
-        hits, alarms = hits_and_alarms(wanted.ravel(), scores.ravel())
+        one_hot = truth[:, None] == np.arange(scores.shape[1])
+        tp, fp = _positives_by_threshold(one_hot.ravel(), scores.ravel())
     else:
-        hits, alarms = hits_and_alarms(truth == positive, scores[:, positive])
+        tp, fp = _positives_by_threshold(truth == positive, scores[:, positive])
     return {
-        "false_positive_rate": ratio(alarms, alarms[-1]),
-        "recall": ratio(hits, hits[-1]),
-        "precision": np.append(1, hits[1:] / (hits + alarms)[1:]),
+        "false_positive_rate": ratio(fp, fp[-1]),
+        "recall": ratio(tp, tp[-1]),
+        "precision": np.append(1, tp[1:] / (tp + fp)[1:]),
     }
 
 
 def calibration(correct: Array, confidence: Array) -> Record:
-    """Accuracy in bins of confidence, and the expected calibration error: their mean gap."""
+    """A reliability diagram: the rows, mean confidence and accuracy in each bin of confidence.
+
+    Empty bins are left out. `error` is the expected calibration error: the gap between confidence
+    and accuracy, averaged over the bins by their rows.
+    """
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    rows, right, claimed = (np.bincount(bins, weights) for weights in (None, correct, confidence))
+    rows = np.bincount(bins)
+    right = np.bincount(bins, correct)
+    expected_right = np.bincount(bins, confidence)
     used = rows > 0
     return {
-        "error": float(np.abs(right - claimed).sum() / len(bins)),
+        "error": float(np.abs(right - expected_right).sum() / len(bins)),
         "rows": rows[used].tolist(),
-        "confidence": (claimed[used] / rows[used]).tolist(),
+        "confidence": (expected_right[used] / rows[used]).tolist(),
         "accuracy": (right[used] / rows[used]).tolist(),
     }

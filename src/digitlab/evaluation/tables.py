@@ -1,4 +1,8 @@
-"""The results as flat tables: the metrics summary, CSV files to read, and DVC's plot data."""
+"""Writing the tasks' results as flat tables, for the score and evaluate stages.
+
+These are metrics/summary.json, which DVC shows, the CSV files in metrics/tables, and the points in
+metrics/curves, which `dvc plots` draws.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,29 +25,31 @@ from digitlab.evaluation.scores import (
     pooled_curves,
 )
 
-Tasks = Mapping[str, Record]
-_MOST_POINTS = 100
+Tasks = Mapping[str, Record]  # each task's results, by its name
+_MOST_POINTS = 100  # of a training curve
 _TRAINING_COLUMNS = "model", "step", "loss", "accuracy", "validation_accuracy"
 _FALSE_POSITIVE_RATES = np.round(np.append(0, np.geomspace(1e-4, 1, 41)), 6)
 
 
 def with_other_tests(tasks: Tasks) -> dict[str, Record]:
-    """After each task, its datasets of also_test. Their results have the form of a task's."""
-    found = {}
+    """The tasks, each followed by its datasets of also_test as if they were tasks of their own."""
+    expanded = {}
     for name, task in tasks.items():
-        found[name] = task
-        found |= {tested_on(name, other): each for other, each in task.get(TEST, {}).items()}
-    return found
+        expanded[name] = task
+        for dataset, results in task.get(TEST, {}).items():
+            expanded[tested_on(name, dataset)] = results
+    return expanded
 
 
 def each_model(tasks: Tasks) -> Iterator[tuple[Record, Record, Record]]:
-    """For each model: its and its task's names, the task's results and its own."""
+    """For each model, yield {"task": ..., "model": ...}, its task's results and its own results."""
     for task_name, task in tasks.items():
         for name, model in task["models"].items():
             yield {"task": task_name, "model": name}, task, model
 
 
 def summary(tasks: Tasks, headline: str) -> Record:
+    """The content of metrics/summary.json: the headline model's scores, then each model's."""
     models = {
         names["model"]: {score: round(model["scores"][score], 4) for score in HEADLINE}
         for names, _, model in each_model(tasks)
@@ -54,29 +60,37 @@ def summary(tasks: Tasks, headline: str) -> Record:
 
 
 def flat_scores(runs: Sequence[Run], accuracy_interval: Sequence[float] | None) -> Record:
-    """A result as columns, for overall.csv, `results()` and `compare`."""
-    means, (low, high) = means_of(runs), accuracy_interval or (None, None)
-    row = {name: means[name] for name in SCORES} | {"accuracy_low": low, "accuracy_high": high}
-    row |= {"seeds": len(runs), "accuracy_spread": spreads_of(runs)["accuracy"]}
-    return dict(rounded(row | {name: means[name] for name in ON_TRAINING_ROWS.values()}))
+    """One model's mean scores as a table's row, for overall.csv, `results()` and `compare`."""
+    means = means_of(runs)
+    low, high = accuracy_interval or (None, None)
+    row = {
+        **{name: means[name] for name in SCORES},
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "seeds": len(runs),
+        "accuracy_spread": spreads_of(runs)["accuracy"],
+        **{name: means[name] for name in ON_TRAINING_ROWS.values()},
+    }
+    return dict(rounded(row))
 
 
 def write_tables(tasks: Tasks, folder: Path) -> None:
+    """Write overall.csv, folds.csv, classes.csv and verdicts.csv into the folder."""
     overall, folds, classes = [], [], []
-    untrained = dict.fromkeys(ON_TRAINING_ROWS.values())  # also_test has no training rows
+    no_training_scores = dict.fromkeys(ON_TRAINING_ROWS.values())  # also_test has no training rows
     for names, task, model in each_model(tasks):
         about = {"scored_on": task["scored_on"], "split": task["split"]}
         runs = runs_of(model)
         overall.append(names | about | model["counts"] | flat_scores(runs, model["interval"]))
         for seed, run in enumerate(runs, 1):
-            start = names | untrained | {"seed": seed}
-            folds += [start | {"fold": n} | fold for n, fold in enumerate(run.folds, 1)]
-        labelled = zip(task["classes"], model["classes"], strict=True)
-        classes += [names | {"class": label} | each for label, each in labelled]
-    verdicts = [{"task": name} | each for name, task in tasks.items() for each in task["verdicts"]]
+            for fold, scores in enumerate(run.folds, 1):
+                folds.append(names | no_training_scores | {"seed": seed, "fold": fold} | scores)
+        for label, scores in zip(task["classes"], model["classes"], strict=True):
+            classes.append(names | {"class": label} | scores)
+    verdicts = [{"task": name} | test for name, task in tasks.items() for test in task["verdicts"]]
 
     write_records(folder / "overall.csv", overall, list(overall[0]))
-    columns = ["task", "model", "fold", *COUNTS, *SCORES, "seed", *untrained]
+    columns = ["task", "model", "fold", *COUNTS, *SCORES, "seed", *no_training_scores]
     write_records(folder / "folds.csv", folds, columns)
     write_records(folder / "classes.csv", classes, list(classes[0]))
     columns = ["task", "better", "worse", "difference", "test", "p", "p_holm", "real"]
@@ -84,7 +98,10 @@ def write_tables(tasks: Tasks, folder: Path) -> None:
 
 
 def roc_points(subset: Subset, outcomes: list[Outcome]) -> list[Record]:
-    """ROC curves at fixed false positive rates, so that their size does not grow with the data."""
+    """The rows of roc.csv: each model's ROC curve, read off at fixed false positive rates.
+
+    The rates are fixed so that the file does not grow with the data.
+    """
     points = []
     for outcome in outcomes:
         if outcome.scores is None:
@@ -99,26 +116,32 @@ def roc_points(subset: Subset, outcomes: list[Outcome]) -> list[Record]:
 
 
 def training_points(outcome: Outcome) -> list[Record]:
-    """The first fit's first curve, whose lines add up to what it minimised, and its accuracy."""
-    if not (panels := next(iter(outcome.curves), [])):
+    """The rows of training.csv for one model: its first fit's loss and accuracy, step by step.
+
+    A long curve is thinned out. A model without training curves has no rows.
+    """
+    panels = outcome.curves[0] if outcome.curves else []
+    if not panels:
         return []
-    lines = panels[0].lines
-    columns: Record = {"loss": lines.get("training", sum(lines.values()))}
+    # The first panel is what the fit minimised. One-vs-all has a line for each class there.
+    losses = panels[0].lines
+    curves: Record = {"loss": losses.get("training", sum(losses.values()))}
     for panel in panels:
         if panel.quantity == "accuracy":
-            columns["accuracy"] = panel.lines.get("training")
-            columns["validation_accuracy"] = panel.lines.get("validation")
-    known = {name: np.asarray(values) for name, values in columns.items() if values is not None}
-    steps = np.unique(np.linspace(0, len(known["loss"]) - 1, _MOST_POINTS).round().astype(int))
+            curves["accuracy"] = panel.lines.get("training")
+            curves["validation_accuracy"] = panel.lines.get("validation")
+    curves = {name: np.asarray(values) for name, values in curves.items() if values is not None}
+    steps = np.unique(np.linspace(0, len(curves["loss"]) - 1, _MOST_POINTS).round().astype(int))
     return [
         dict.fromkeys(_TRAINING_COLUMNS)
-        | {"model": outcome.name, "step": n + 1}
-        | {name: float(values[n]) for name, values in known.items()}
-        for n in steps
+        | {"model": outcome.name, "step": step + 1}
+        | {name: float(values[step]) for name, values in curves.items()}
+        for step in steps
     ]
 
 
 def write_curves(tasks: Tasks, roc: list[Record], training: list[Record], folder: Path) -> None:
+    """Write the three files that `dvc plots` draws: confusion.csv, roc.csv and training.csv."""
     cells = [
         {"model": names["model"], "actual": actual, "predicted": predicted, "count": count}
         for names, task, model in each_model(tasks)

@@ -1,1 +1,1 @@
-"""Figures, tables and the report."""
+"""Showing results to people: the figures, the HTML report, and tables for the terminal."""

@@ -1,4 +1,7 @@
-"""The look of every figure, and saving one with bytes that depend only on what it shows."""
+"""Making and saving matplotlib figures: the style that all of them share, and their PNG bytes.
+
+Figures are tracked outputs of the pipeline, so their bytes depend only on what they show.
+"""
 
 import io
 import warnings
@@ -43,17 +46,22 @@ def new_figure(
     columns: int = 1,
     margins: tuple[float, float, float, float] = (0.7, 0.15, 0.5, 0.35),
 ) -> tuple[Any, list[Any]]:
-    """A figure and its axes, side by side. Sizes, and the left, right, bottom and top margins
-    of each, are in inches: an automatic layout would draw everything twice."""
-    figure, (left, right, bottom, top) = Figure((width, height), dpi=DPI), margins
-    each = width / columns
-    size = (each - left - right) / width, (height - bottom - top) / height
-    corners = [((column * each + left) / width, bottom / height) for column in range(columns)]
-    return figure, [figure.add_axes((*corner, *size)) for corner in corners]
+    """A figure, and a list of `columns` axes that stand side by side in it.
+
+    Its size, and the left, right, bottom and top margins of each of the axes, are in inches. They
+    are fixed because an automatic layout would draw everything twice.
+    """
+    figure = Figure((width, height), dpi=DPI)
+    left, right, bottom, top = margins
+    column_width = width / columns
+    # matplotlib takes positions and sizes as fractions of the figure.
+    size = (column_width - left - right) / width, (height - bottom - top) / height
+    lefts = [(column * column_width + left) / width for column in range(columns)]
+    return figure, [figure.add_axes((x, bottom / height, *size)) for x in lefts]
 
 
 def log_scale(axes: Any, which: str) -> None:
-    """A logarithmic axis with plain numbers."""
+    """Make the axis `which`, "x" or "y", logarithmic, with plain numbers as its labels."""
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
@@ -66,13 +74,15 @@ def log_scale(axes: Any, which: str) -> None:
 
 
 def png(figures: Sequence[Any], columns: int = 1) -> bytes:
-    """The figures, so many to a row."""
-    images, corners, top = list(map(_drawn, figures)), [], 0
-    across = max(image.width for image in images)
-    for row in (images[at : at + columns] for at in range(0, len(images), columns)):
-        corners += [(across * column, top) for column in range(len(row))]
+    """The bytes of one PNG file that shows the figures in a grid with so many columns."""
+    images = [_as_image(figure) for figure in figures]
+    column_width = max(image.width for image in images)
+    corners, top = [], 0
+    for first in range(0, len(images), columns):
+        row = images[first : first + columns]
+        corners += [(column_width * column, top) for column in range(len(row))]
         top += max(image.height for image in row)
-    picture = Image.new("RGB", (across * min(columns, len(images)), top), "white")
+    picture = Image.new("RGB", (column_width * min(columns, len(images)), top), "white")
     for image, corner in zip(images, corners, strict=True):
         picture.paste(image, corner)
     file = io.BytesIO()
@@ -81,11 +91,13 @@ def png(figures: Sequence[Any], columns: int = 1) -> bytes:
 
 
 def save(figure: Any, path: Path) -> None:
+    """Write a figure as a PNG file."""
     with replacing(path) as draft:
         draft.write_bytes(png([figure]))
 
 
-def _drawn(figure: Any) -> Image.Image:
+def _as_image(figure: Any) -> Image.Image:
+    """Draw a matplotlib figure into a Pillow image."""
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # such a letter shows as a box

@@ -1,4 +1,7 @@
-"""Figures with axes: training curves, confusion matrices, ROC and precision-recall, calibration."""
+"""The report's charts: training curves, confusion matrices, ROC curves and calibration curves.
+
+Each function returns a matplotlib figure. figures.py chooses which are drawn.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,85 +14,118 @@ from digitlab.evaluation.scores import Record, ratio
 from digitlab.reporting.canvas import log_scale, new_figure
 from digitlab.reporting.text import short
 
-_MOST_POINTS = 1000
-_MOST_NAMED_LINES = 16
-_MOST_COUNTS_WRITTEN = 15  # classes
+_MOST_POINTS = 1000  # of one curve
+_MOST_NAMED_LINES = 16  # a panel with more gets no legend
+_MOST_CLASSES_WITH_COUNTS = 15  # a larger confusion matrix has only colours
 
 
 def training_curves(
     name: str, fits: Sequence[Sequence[Curves]], finals: Mapping[str, tuple[str, float]]
 ) -> Any:
-    """A panel for each quantity. `finals` are labelled scores, by quantity, to mark at the end."""
-    many = max(len(panel.lines) for panel in fits[0]) > 3
-    right = 1.15 if many else 0.15
-    figure, panels = new_figure(
-        (3.65 + right) * len(fits[0]), 3.3, len(fits[0]), (0.85, right, 0.5, 0.35)
+    """A model's training curves, with a panel for each quantity, such as the loss.
+
+    `fits` has each fit's panels. The first fit is drawn in full, and the others faintly. `finals`
+    gives, by quantity, the label and value of a score to mark at the end of that panel.
+    """
+    # One-vs-all has a line for each class. Other fits' lines would then only clutter the panel.
+    is_crowded = max(len(panel.lines) for panel in fits[0]) > 3
+    right_margin = 1.15 if is_crowded else 0.15
+    legend_position = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if is_crowded else {}
+    other_fits = [] if is_crowded else fits[1:]
+    figure, all_axes = new_figure(
+        (3.65 + right_margin) * len(fits[0]), 3.3, len(fits[0]), (0.85, right_margin, 0.5, 0.35)
     )
-    for index, (axes, panel) in enumerate(zip(panels, fits[0], strict=True)):
-        drawn = {k: _line(axes, v, label=short(k, 16)) for k, v in panel.lines.items()}
-        for fit in [] if many else fits[1:]:
-            for key in (key for key in drawn if key in fit[index].lines):
-                faint = {"color": drawn[key].get_color(), "alpha": 0.3, "linewidth": 0.8}
-                _line(axes, fit[index].lines[key], **faint)
+    for index, (axes, panel) in enumerate(zip(all_axes, fits[0], strict=True)):
+        colours = {}
+        for key, values in panel.lines.items():
+            colours[key] = _plot_curve(axes, values, label=short(key, 16)).get_color()
+        for fit in other_fits:
+            lines = fit[index].lines
+            for key, colour in colours.items():
+                if key in lines:
+                    _plot_curve(axes, lines[key], color=colour, alpha=0.3, linewidth=0.8)
         if panel.quantity in finals:
-            (label, score), end = finals[panel.quantity], max(map(len, panel.lines.values()))
-            axes.plot(end, score, "D", color="black", label=f"{label}: {score:.4f}")
+            label, score = finals[panel.quantity]
+            last_step = max(map(len, panel.lines.values()))
+            axes.plot(last_step, score, "D", color="black", label=f"{label}: {score:.4f}")
         axes.set(title=f"{name}: {panel.quantity}", xlabel=panel.step, ylabel=panel.quantity)
         axes.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
         if panel.log_scale:
             log_scale(axes, "y")
         axes.grid()
-        if len(drawn) <= _MOST_NAMED_LINES:
-            axes.legend(**{"loc": "center left", "bbox_to_anchor": (1, 0.5)} if many else {})
+        if len(panel.lines) <= _MOST_NAMED_LINES:
+            axes.legend(**legend_position)
     return figure
 
 
 def curves_together(title: str, fits: Mapping[str, Sequence[tuple[float, float]]]) -> Any:
-    """One quantity of several named fits, each as its steps and values."""
-    below = 0.6 + 0.18 * len(fits)
-    figure, [axes] = new_figure(5.4, 2.9 + below, 1, (0.7, 0.15, below, 0.35))
+    """One chart with a training curve of each of several experiments, for `digitlab compare`.
+
+    `fits` has the (step, value) points of each curve, by its name in the legend.
+    """
+    legend_height = 0.6 + 0.18 * len(fits)
+    figure, [axes] = new_figure(5.4, 2.9 + legend_height, 1, (0.7, 0.15, legend_height, 0.35))
     for name, points in fits.items():
-        axes.plot(*np.transpose(points), marker="." * (len(points) < 10), label=short(name, 78))
+        marker = "." if len(points) < 10 else ""
+        axes.plot(*np.transpose(points), marker=marker, label=short(name, 78))
     axes.set(title=title, xlabel="epoch or iteration")
     axes.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
-    if 0 < 20 * axes.dataLim.y0 < axes.dataLim.y1:
+    lowest, highest = axes.dataLim.intervaly
+    if lowest > 0 and highest > 20 * lowest:
         log_scale(axes, "y")
     axes.grid()
     figure.legend(loc="lower left")
     return figure
 
 
-def _line(axes: Any, values: Array, **look: Any) -> Any:
+def _plot_curve(axes: Any, values: Array, **style: Any) -> Any:
+    """Plot values against their steps, counted from 1, and return the line. Many are thinned."""
     steps = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).astype(int))
-    return axes.plot(steps + 1, values[steps], marker="." if len(steps) < 10 else "", **look)[0]
+    [line] = axes.plot(steps + 1, values[steps], marker="." if len(steps) < 10 else "", **style)
+    return line
 
 
 def confusion_matrix(name: str, counts: Array, classes: Sequence[object]) -> Any:
-    size, names = len(classes), [short(label) for label in classes]
-    longest = max(map(len, names))
-    side, margin = min(1.8 + 0.2 * size, 6.5), 0.45 + 0.07 * longest
-    bottom = margin if longest > 3 else 0.5
+    """A model's (true class, predicted class) counts, shaded by their fraction of each row."""
+    size = len(classes)
+    names = [short(label) for label in classes]
+    longest_name = max(map(len, names))
+    has_long_names = longest_name > 3  # which are turned upright under the matrix
+    side = min(1.8 + 0.2 * size, 6.5)
+    left = 0.45 + 0.07 * longest_name
+    bottom = left if has_long_names else 0.5
     figure, [axes] = new_figure(
-        side + margin + 0.5, side + bottom + 0.35, 1, (margin, 0.5, bottom, 0.35)
+        side + left + 0.5, side + bottom + 0.35, 1, (left, 0.5, bottom, 0.35)
     )
     shade = np.sqrt(ratio(counts, counts.sum(axis=1, keepdims=True)))  # so that rare errors show
     axes.imshow(shade, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     step = 1 + size // 50
-    ticks, small = range(0, size, step), 9 if size <= 26 else 7
-    axes.set_xticks(ticks, names[::step], rotation=90 * (longest > 3), size=small)
-    axes.set_yticks(ticks, names[::step], size=small)
+    ticks = range(0, size, step)
+    font_size = 9 if size <= 26 else 7
+    axes.set_xticks(ticks, names[::step], rotation=90 if has_long_names else 0, size=font_size)
+    axes.set_yticks(ticks, names[::step], size=font_size)
     axes.set(title=f"{name}: confusion", xlabel="predicted", ylabel="true")
     axes.spines[:].set_visible(False)
-    for (row, column), count in np.ndenumerate(counts if size <= _MOST_COUNTS_WRITTEN else []):
-        if count or size == 2:
-            colour = "white" if shade[row, column] > 0.6 else "black"
-            points = 10 if size < 5 else min(7.5, 34 / len(str(counts.max())))
-            axes.text(column, row, count, ha="center", va="center", color=colour, size=points)
+    if size <= _MOST_CLASSES_WITH_COUNTS:
+        _write_counts(axes, counts, shade)
     return figure
 
 
+def _write_counts(axes: Any, counts: Array, shade: Array) -> None:
+    """Write each count into its cell. With more than two classes, a 0 is left out."""
+    classes = len(counts)
+    font_size = 10 if classes < 5 else min(7.5, 34 / len(str(counts.max())))
+    for (row, column), count in np.ndenumerate(counts):
+        if count or classes == 2:
+            colour = "white" if shade[row, column] > 0.6 else "black"
+            axes.text(column, row, count, ha="center", va="center", color=colour, size=font_size)
+
+
 def roc_and_precision(curves: Mapping[str, Mapping[str, Array]], subject: str) -> Any:
-    """All of a task's models together. `curves` are by legend entry."""
+    """The ROC curves of a task's models, beside their precision-recall curves.
+
+    `curves` has what `scores.pooled_curves` returns for each model, by its entry in the legend.
+    """
     figure, (roc, precision) = new_figure(7.6, 3.6, 2)
     rates = np.geomspace(1e-4, 1, _MOST_POINTS)
     for curve in curves.values():
@@ -109,6 +145,7 @@ def roc_and_precision(curves: Mapping[str, Mapping[str, Array]], subject: str) -
 
 
 def calibration_curves(models: Mapping[str, Record]) -> Any:
+    """A reliability diagram of the named models, from what `scores.calibration` gives for each."""
     figure, [axes] = new_figure(4.6, 3.8)
     axes.plot([0, 1], [0, 1], "-", color="#bbbbbb", linewidth=0.8)
     for name, bins in models.items():
@@ -117,7 +154,7 @@ def calibration_curves(models: Mapping[str, Record]) -> Any:
         areas = 4 + 70 * np.sqrt(np.divide(bins["rows"], sum(bins["rows"])))
         axes.scatter(bins["confidence"], bins["accuracy"], areas, line.get_color())
     axes.set(title="Calibration (larger dots hold more rows)", xlim=(0, 1.03), ylim=(0, 1.03))
-    axes.set(xlabel="probability given to the predicted class", ylabel="share that is correct")
+    axes.set(xlabel="probability given to the predicted class", ylabel="accuracy")
     axes.legend(loc="lower right")
     axes.grid()
     return figure

@@ -1,4 +1,8 @@
-"""Which figures a task and a model get. Their number and size do not grow with the rows."""
+"""The work of the plot stage: which figures a task and each of its models get.
+
+charts.py and sheets.py draw them. Their number and size do not grow with the rows. To add a figure
+to the report, add a `yield` to `_task_figures` or `_model_figures`.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,49 +20,58 @@ from digitlab.reporting import charts, sheets
 from digitlab.reporting.canvas import save
 from digitlab.reporting.text import short
 
+# For each figure, its file's name and a function that draws it.
 Drawings = Iterator[tuple[str, Callable[[], Any]]]
 
 
 def draw_task(results: Record, subset: Subset, outcomes: list[Outcome], folder: Path) -> None:
-    """The figures that show a task's data, or all its models together."""
-    _draw(_of_task(results, subset, outcomes), folder)
+    """Save the figures that show a task's data, or all its models together, into the folder."""
+    _draw_and_save(_task_figures(results, subset, outcomes), folder)
 
 
 def draw_model(subset: Subset, outcome: Outcome, folder: Path) -> None:
-    """One model's figures, which no other model has a part in."""
-    _draw(_of_model(subset, outcome), folder)
+    """Save the figures of one model, which depend on no other model, into the folder."""
+    _draw_and_save(_model_figures(subset, outcome), folder)
 
 
 def draw_extras(extras: list[Extra], folder: Path) -> None:
-    """Rows of other datasets as the models get them, with their labels."""
-    for each in extras:
-        rows, title = sheets.sample_rows(len(each.subset.data)), f"images of {short(each.name, 24)}"
-        rows = rows[np.argsort(each.subset.targets[rows], stable=True)]
-        sheet = sheets.sample_sheet(each.subset.seen(rows), each.subset.data.labels[rows], title)
-        save(sheet, folder / f"{each.key}_{each.name}.png")
+    """Save a sheet of labelled samples of each dataset of also_train and also_test.
+
+    The images are shown as the models get them.
+    """
+    for extra in extras:
+        title = f"images of {short(extra.name, 24)}"
+        rows = sheets.sample_rows(len(extra.subset.data))
+        rows = rows[np.argsort(extra.subset.targets[rows], stable=True)]
+        sheet = sheets.sample_sheet(extra.subset.seen(rows), extra.subset.data.labels[rows], title)
+        save(sheet, folder / f"{extra.key}_{extra.name}.png")
 
 
-def _draw(drawings: Drawings, folder: Path) -> None:
+def _draw_and_save(drawings: Drawings, folder: Path) -> None:
     for name, draw in drawings:
         save(draw(), folder / f"{name}.png")
 
 
-def _of_task(results: Record, subset: Subset, outcomes: list[Outcome]) -> Drawings:
-    """A figure that is yielded here or by `_of_model` is saved, and shown in the report."""
+def _task_figures(results: Record, subset: Subset, outcomes: list[Outcome]) -> Drawings:
+    """A task's figures: sample images, and its models' ROC and calibration curves."""
     rows = sheets.sample_rows(len(subset.data))
     yield "samples", lambda: sheets.sample_sheet(subset.seen(rows))
-    if scored := [outcome for outcome in outcomes if outcome.scores is not None]:
-        yield "roc", partial(_roc, results, subset, scored)
+    with_scores = [outcome for outcome in outcomes if outcome.scores is not None]
+    if with_scores:
+        yield "roc", partial(_roc_figure, results, subset, with_scores)
     models = results["models"].items()
-    if bins := {name: model["calibration"] for name, model in models if model["calibration"]}:
-        yield "calibration", partial(charts.calibration_curves, bins)
+    calibrations = {name: model["calibration"] for name, model in models if model["calibration"]}
+    if calibrations:
+        yield "calibration", partial(charts.calibration_curves, calibrations)
 
 
-def _of_model(subset: Subset, outcome: Outcome) -> Drawings:
-    name, classes, truth = outcome.name, subset.classes, subset.targets[outcome.row]
+def _model_figures(subset: Subset, outcome: Outcome) -> Drawings:
+    """A model's figures: its confusion matrix, mistakes, training curves and weights."""
+    name, classes = outcome.name, subset.classes
+    truth = subset.targets[outcome.row]
     counts = confusion(truth, outcome.predicted, len(classes))
     yield "confusion", partial(charts.confusion_matrix, name, counts, classes)
-    yield "mistakes", partial(_mistakes, subset, outcome)
+    yield "mistakes", partial(_mistakes_figure, subset, outcome)
     if any(outcome.curves):
         final = f"final, {outcome.scored_on} rows", float(np.mean(truth == outcome.predicted))
         yield "training", partial(charts.training_curves, name, outcome.curves, {"accuracy": final})
@@ -66,7 +79,8 @@ def _of_model(subset: Subset, outcome: Outcome) -> Drawings:
         yield f"weights{number or ''}", partial(sheets.pictures_sheet, name, pictures)
 
 
-def _roc(results: Record, subset: Subset, outcomes: list[Outcome]) -> Any:
+def _roc_figure(results: Record, subset: Subset, outcomes: list[Outcome]) -> Any:
+    """The models' ROC and precision-recall curves, with each one's AUC in the legend."""
     curves = {}
     for outcome in outcomes:
         assert outcome.scores is not None
@@ -79,15 +93,17 @@ def _roc(results: Record, subset: Subset, outcomes: list[Outcome]) -> Any:
     return charts.roc_and_precision(curves, f"{positive} against {negative}")
 
 
-def _mistakes(subset: Subset, outcome: Outcome) -> Any:
+def _mistakes_figure(subset: Subset, outcome: Outcome) -> Any:
+    """A sheet of the model's most confident mistakes in each class, or in the worst of many."""
     truth, classes = subset.targets[outcome.row], subset.classes
     wrong = mistakes_of(outcome, truth)
-    worst = np.argsort(-np.bincount(truth[wrong], minlength=len(classes)), stable=True)
-    found = [
-        [
-            (subset.seen(outcome.row[i]), classes[k], classes[outcome.predicted[i]])
-            for i in wrong[truth[wrong] == k][: sheets.MISTAKES_PER_CLASS]
+    worst_first = np.argsort(-np.bincount(truth[wrong], minlength=len(classes)), stable=True)
+    by_class = []
+    for true_class in sorted(worst_first[: sheets.MOST_CLASSES_SHOWN]):
+        shown = wrong[truth[wrong] == true_class][: sheets.MISTAKES_PER_CLASS]
+        mistakes = [
+            sheets.MisreadImage(subset.seen(row), classes[true_class], classes[predicted])
+            for row, predicted in zip(outcome.row[shown], outcome.predicted[shown], strict=True)
         ]
-        for k in sorted(worst[: sheets.MOST_CLASSES_SHOWN])
-    ]
-    return sheets.mistakes_sheet(outcome.name, found)
+        by_class.append(mistakes)
+    return sheets.mistakes_sheet(outcome.name, by_class)

@@ -1,4 +1,7 @@
-"""The results as one self-contained HTML page, as Markdown and as a table for the terminal."""
+"""The report of all tasks' results, in three forms: an HTML page, Markdown and plain text.
+
+The report stage writes the first two into plots/, and prints the last at the end of `dvc repro`.
+"""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +13,8 @@ from digitlab.evaluation.scores import COUNTS, HEADLINE, ON_TRAINING_ROWS, SCORE
 from digitlab.evaluation.tables import Tasks, each_model
 from digitlab.reporting import pages, text
 
+_HEADER = ["model", *text.SCORE_COLUMNS, ""]  # the last column marks the best model
+
 
 def page(
     tasks: Tasks,
@@ -17,9 +22,14 @@ def page(
     task_figures: Mapping[str, Path],
     model_figures: Mapping[str, Path],
 ) -> str:
-    """`params` are shown as written. Each task and each model has a folder of figures."""
+    """The HTML report, with all its figures embedded.
+
+    `params` are shown as they were written. `task_figures` and `model_figures` give, by name, the
+    folder of each task's and each model's PNG files.
+    """
 
     def figures(folder: Path) -> dict[str, bytes]:
+        """The folder's PNG files by name: the samples first, and then in alphabetical order."""
         files = sorted(folder.glob("*.png"), key=lambda file: (file.stem != "samples", file.stem))
         return {file.stem: file.read_bytes() for file in files}
 
@@ -31,9 +41,9 @@ def page(
         model_figures={name: figures(folder) for name, folder in model_figures.items()},
         task_settings=_task_settings,
         describe_copies=describe_copies,
-        verdicts=_verdicts,
+        verdicts=_verdict_lines,
         notes=_notes,
-        best=_best,
+        best=_best_models,
         counts=COUNTS,
         headline=HEADLINE,
         others=[name for name in SCORES if name != "accuracy"] + [ON_TRAINING_ROWS["accuracy"]],
@@ -41,11 +51,12 @@ def page(
 
 
 def _task_settings(params: Mapping[str, Any], name: str, task: Record) -> Record:
-    """Those that have an effect."""
+    """The params of a task and its dataset, without those that have no effect on its results."""
     entry = params["tasks"][name]
     subset, split = entry.get("subset") or {}, entry.get("split") or {}
-    method, validation = split.get("method", "holdout"), task["scored_on"] == "validation"
-    matters = {
+    method = split.get("method", "holdout")
+    validation = task["scored_on"] == "validation"
+    has_effect = {
         "positive": task["positive"] is not None,
         "threshold": task["threshold"] is not None,
         "folds": method == "kfold",
@@ -53,19 +64,21 @@ def _task_settings(params: Mapping[str, Any], name: str, task: Record) -> Record
         "repeats": method in ("holdout", "kfold") or validation,
         **{key: bool(entry.get(key)) for key in (TRAIN, TEST)},
     }
-    own = {key: value for key, value in entry.items() if key not in ("dataset", "subset", "split")}
-    settings = params["datasets"][entry["dataset"]] | own | subset | split
-    return {key: value for key, value in settings.items() if matters.get(key, True)}
+    sections = "dataset", "subset", "split"
+    top_level = {key: value for key, value in entry.items() if key not in sections}
+    settings = params["datasets"][entry["dataset"]] | top_level | subset | split
+    return {key: value for key, value in settings.items() if has_effect.get(key, True)}
 
 
 def markdown(tasks: Tasks) -> str:
+    """The report as Markdown: for each task, a table of scores and a list of remarks."""
     parts = ["# Results"]
     for name, task in tasks.items():
         parts += [f"## {name}", f"{text.escape_markdown(text.describe_task(task))}."]
-        parts.append(text.markdown_table(_table(task)))
+        parts.append(text.markdown_table([_HEADER, *_score_rows(task)]))
         lines = [
-            *_warnings({name: task}),
-            *_verdicts(task, neighbours_only=True),
+            *_warning_lines({name: task}),
+            *_verdict_lines(task, neighbours_only=True),
             *_notes(name, task),
         ]
         parts.append("\n".join(f"- {text.escape_markdown(line)}" for line in lines))
@@ -73,56 +86,72 @@ def markdown(tasks: Tasks) -> str:
 
 
 def plain(tasks: Tasks) -> str:
-    rows = [row for task in tasks.values() for row in _table(task)[1:]]
-    header, *lines = text.plain_table([["model", *text.SCORE_COLUMNS, ""], *rows]).splitlines()
-    shown, remaining = [f"  {header}"], iter(lines)
+    """The report for a terminal: one table of scores, with a heading line for each task."""
+    # All tasks are laid out as one table, so that their columns line up.
+    rows = [row for task in tasks.values() for row in _score_rows(task)]
+    table_lines = iter(text.plain_table([_HEADER, *rows]).splitlines())
+    lines = [f"  {next(table_lines)}"]
     for name, task in tasks.items():
-        shown.append(f"{name}: {text.describe_task(task)}")
-        shown += [f"  {next(remaining)}" for _ in task["models"]]
-        shown += [f"  {line}" for line in _spreads(name, task)]
-        shown += [f"  {note}" for note in task.get("extras", []) if note.startswith("warning")]
-    return "\n".join(["", *shown, *_warnings(tasks)])
+        lines.append(f"{name}: {text.describe_task(task)}")
+        lines += [f"  {next(table_lines)}" for _ in task["models"]]
+        lines += [f"  {line}" for line in _spread_lines(name, task)]
+        lines += [f"  {note}" for note in task.get("extras", []) if note.startswith("warning")]
+    return "\n".join(["", *lines, *_warning_lines(tasks)])
 
 
-def _table(task: Record) -> list[list[str]]:
-    rows = [
-        [name, *text.score_cells(model), "best" * (name in _best(task))]
+def _score_rows(task: Record) -> list[list[str]]:
+    """A table's row for each of the task's models, with the columns of `_HEADER`."""
+    best = _best_models(task)
+    return [
+        [name, *text.score_cells(model), "best" if name in best else ""]
         for name, model in task["models"].items()
     ]
-    return [["model", *text.SCORE_COLUMNS, ""], *rows]
 
 
-def _best(task: Record) -> list[str]:
-    """The models with the highest accuracy on held-out rows, if there are others."""
+def _best_models(task: Record) -> list[str]:
+    """The names of the models with the highest accuracy.
+
+    None is named if all are tied, or if they were scored on their training rows.
+    """
     accuracies = {name: model["scores"]["accuracy"] for name, model in task["models"].items()}
     top = [name for name, accuracy in accuracies.items() if accuracy == max(accuracies.values())]
     return top if task["scored_on"] != "training" and len(top) < len(accuracies) else []
 
 
-def _spreads(task_name: str, task: Record) -> Iterator[str]:
-    runs = "seeds" if task_name == plain_name(task_name) else "fits"
+def _spread_lines(task_name: str, task: Record) -> Iterator[str]:
+    """A sentence for each model with several seeds, on how much its accuracy varies among them."""
+    # On a dataset of also_test, every fold's fit counts as a seed.
+    unit = "seeds" if task_name == plain_name(task_name) else "fits"
     for name, model in task["models"].items():
-        if (count := model["seeds"]) > 1:
-            spread = model["spreads"]["accuracy"]
-            yield f"{name}: means of {count} {runs}. The accuracy's spread is {spread:.4f}."
+        count, spread = model["seeds"], model["spreads"]["accuracy"]
+        if count > 1:
+            yield f"{name}: means of {count} {unit}. The accuracy's spread is {spread:.4f}."
 
 
-def _notes(name: str, task: Record) -> Iterator[str]:
+def _notes(task_name: str, task: Record) -> Iterator[str]:
+    """The remarks under a task's table: on its other datasets, and on its models' seeds."""
     yield from task.get("extras", [])
-    yield from _spreads(name, task)
-    single = [k for k, model in task["models"].items() if text.is_single_fit(model, model["seeds"])]
-    if single and task["verdicts"]:
-        yield text.single_fits(single)
+    yield from _spread_lines(task_name, task)
+    models = task["models"].items()
+    with_one_seed = [name for name, model in models if text.is_single_fit(model, model["seeds"])]
+    if with_one_seed and task["verdicts"]:
+        yield text.single_fits(with_one_seed)
 
 
-def _warnings(tasks: Tasks) -> Iterator[str]:
+def _warning_lines(tasks: Tasks) -> Iterator[str]:
     for names, _, model in each_model(tasks):
         yield from (f"warning: {names['model']}: {warning}" for warning in model["warnings"])
 
 
-def _verdicts(task: Record, neighbours_only: bool = False) -> list[str]:
-    """In order of rank. A model's neighbour is the next best one."""
-    chosen: dict[object, Record] = {}
-    for each in task["verdicts"]:
-        chosen.setdefault(each["better"] if neighbours_only else len(chosen), each)
-    return [text.verdict(each["better"], each["worse"], each) for each in chosen.values()]
+def _verdict_lines(task: Record, neighbours_only: bool = False) -> list[str]:
+    """A sentence for each pair of the task's models, on whether one really beats the other.
+
+    The best model comes first. With `neighbours_only`, each is compared only with the next best.
+    """
+    tests = task["verdicts"]
+    if neighbours_only:
+        first_test_of: dict[str, Record] = {}
+        for test in tests:
+            first_test_of.setdefault(test["better"], test)
+        tests = first_test_of.values()
+    return [text.verdict(test["better"], test["worse"], test) for test in tests]

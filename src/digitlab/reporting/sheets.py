@@ -1,7 +1,12 @@
-"""Figures made of small images: samples, mistakes and learned weights."""
+"""Sheets: figures that show many small images in a grid, such as samples, mistakes or weights.
 
+Each function returns a matplotlib figure. The report, `inspect`, `diff` and `predict --preview` all
+draw theirs with `sheet`.
+"""
+
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +17,18 @@ from digitlab.reporting.canvas import new_figure
 from digitlab.reporting.text import short
 
 Shown = tuple[Array, str]  # an image and its caption
+_GAP = None, ""  # a cell without an image
 MOST_CLASSES_SHOWN = 62
 MISTAKES_PER_CLASS = 5
-_LONGEST_SIDE = 96  # larger images are thinned out to about this
+_LONGEST_SIDE = 96  # in pixels. Larger images are subsampled to about this size
+
+
+class MisreadImage(NamedTuple):
+    """An image that a model got wrong, with its true and its predicted label."""
+
+    image: Array
+    label: object
+    predicted: object
 
 
 def sheet(
@@ -25,88 +39,101 @@ def sheet(
     signed: bool = False,
     cell: float = 0.55,
 ) -> Any:
-    """Images in a grid with cells `cell` inches wide, each above its caption. None leaves a gap."""
-    rows = -(-len(images) // columns)
-    caption_height = max((0.2 + 0.13 * each.count("\n") for each in captions), default=0)
-    width = max(columns * cell + 0.2, 0.075 * len(title) + 0.2)
-    side = (width - columns * cell) / 2
-    figure, [axes] = new_figure(
-        width, rows * (cell + caption_height) + 0.45, 1, (side, side, 0.1, 0.35)
-    )
+    """Images in a grid with cells `cell` inches wide, each above its caption. None leaves a gap.
+
+    Values of 0..1 are drawn in grey. If `signed`, values of -1..1 are drawn from blue to red.
+    """
+    rows = math.ceil(len(images) / columns)
+    caption_height = max((0.2 + 0.13 * caption.count("\n") for caption in captions), default=0)
+    figure_width = max(columns * cell + 0.2, 0.075 * len(title) + 0.2)
+    figure_height = rows * (cell + caption_height) + 0.45
+    margin = (figure_width - columns * cell) / 2
+    figure, [axes] = new_figure(figure_width, figure_height, 1, (margin, margin, 0.1, 0.35))
     axes.set_axis_off()
     axes.set_title(title)
 
+    # All images are pasted into one array, which draws much faster than axes for each. From here
+    # on, sizes are in its pixels.
     shape = next((image.shape for image in images if image is not None), (1, 1))
     step = 1 + max(shape) // _LONGEST_SIDE
-    high, wide = (-(-length // step) for length in shape)
-    across = max(high, wide) + 1 + max(high, wide) // 16
-    down = round(across * (1 + caption_height / cell))
-    mosaic = np.full((rows * down, columns * across), np.nan)
+    height, width = (math.ceil(length / step) for length in shape)
+    cell_width = max(height, width) + 1 + max(height, width) // 16
+    cell_height = round(cell_width * (1 + caption_height / cell))
+    mosaic = np.full((rows * cell_height, columns * cell_width), np.nan)
     for index, image in enumerate(images):
-        top, left = index // columns * down, index % columns * across + (across - wide) // 2
+        row, column = divmod(index, columns)
+        top = row * cell_height
+        left = column * cell_width + (cell_width - width) // 2
         if image is not None:
-            mosaic[top : top + high, left : left + wide] = image[::step, ::step]
+            mosaic[top : top + height, left : left + width] = image[::step, ::step]
         if captions and captions[index]:
-            axes.text(
-                left + wide / 2, top + high + 0.2, captions[index], ha="center", va="top", size=7.5
-            )
+            below_image = left + width / 2, top + height + 0.2
+            axes.text(*below_image, captions[index], ha="center", va="top", size=7.5)
     colours = {"cmap": "RdBu_r", "vmin": -1} if signed else {"cmap": "gray", "vmin": 0}
     axes.imshow(mosaic, **colours, vmax=1, aspect="auto", interpolation="none")
     return figure
 
 
 def sample_rows(count: int) -> Array:
-    """Which of so many images a sample sheet shows."""
+    """The indices of up to 100 of `count` images, for a sample sheet. They are always the same."""
     return stream(0, "sheet").permutation(count)[:100]
 
 
 def sample_sheet(images: Array, labels: Iterable[object] = (), what: str = "random images") -> Any:
-    """Up to 100 images of 0..1, ten to a row."""
+    """A sheet of images of 0..1, ten to a row, with any labels as captions."""
     captions = [short(label, 8) for label in labels]
     return sheet(list(images), 10, f"{len(images)} {what}", captions)
 
 
-def mistakes_sheet(name: str, found: Sequence[Sequence[tuple[Array, object, object]]]) -> Any:
-    """For each class, up to five of (image, true label, predicted label)."""
-    if not any(found):
+def mistakes_sheet(name: str, by_class: Sequence[Sequence[MisreadImage]]) -> Any:
+    """A sheet of a model's mistakes, with up to `MISTAKES_PER_CLASS` for each true class."""
+    if not any(by_class):
         return sheet([None], 1, f"{name}: no mistakes")
-    roomy = any(len(str(name)) > 2 for each in found for _, *names in each for name in names)
-    arrow = "\n→ " if roomy else " → "
-    images: list[Array | None] = []
-    captions = []
-    for mistakes in found:
-        gaps = MISTAKES_PER_CLASS - len(mistakes)
-        images += [image for image, _, _ in mistakes] + [None] * gaps
-        captions += [f"{short(a)}{arrow}{short(b)}" for _, a, b in mistakes] + [""] * gaps
-    side_by_side = len(found) > 3  # two classes to a row, with a gap between them
-    if side_by_side:
-        for at in reversed(range(MISTAKES_PER_CLASS, len(images), 2 * MISTAKES_PER_CLASS)):
-            images.insert(at, None)
-            captions.insert(at, "")
+    labels = [label for mistakes in by_class for _, *pair in mistakes for label in pair]
+    has_long_labels = any(len(str(label)) > 2 for label in labels)
+    arrow = "\n→ " if has_long_labels else " → "
+    side_by_side = len(by_class) > 3  # two classes to a row, with a gap between them
+    cells: list[tuple[Array | None, str]] = []
+    for index, mistakes in enumerate(by_class):
+        if side_by_side and index % 2:
+            cells.append(_GAP)
+        shown = [(image, f"{short(true)}{arrow}{short(read)}") for image, true, read in mistakes]
+        cells += _filled_with_gaps(shown)
+    images, captions = zip(*cells, strict=True)
     columns = 2 * MISTAKES_PER_CLASS + 1 if side_by_side else MISTAKES_PER_CLASS
-    cell = 0.55 if side_by_side and not roomy else 0.85
-    return sheet(
-        images, columns, f"{name}: surest mistakes (true → predicted)", captions, cell=cell
-    )
+    cell = 0.55 if side_by_side and not has_long_labels else 0.85
+    title = f"{name}: surest mistakes (true → predicted)"
+    return sheet(images, columns, title, captions, cell=cell)
 
 
 def changes_sheet(title: str, fixed: Sequence[Shown], broken: Sequence[Shown]) -> Any:
-    """Fixed images on the left, and broken ones on the right."""
-    width, empty = MISTAKES_PER_CLASS, [(None, "")]
+    """The sheet of `digitlab diff`: fixed images on the left, and broken ones on the right."""
+    width = MISTAKES_PER_CLASS
     cells: list[tuple[Array | None, str]] = []
-    for at in range(0, max(len(fixed), len(broken), 1), width):
-        left, right = ([*side[at : at + width], *empty * width][:width] for side in (fixed, broken))
-        cells += left + empty + right
+    for first in range(0, max(len(fixed), len(broken), 1), width):
+        left, right = fixed[first : first + width], broken[first : first + width]
+        cells += [*_filled_with_gaps(left), _GAP, *_filled_with_gaps(right)]
     images, captions = zip(*cells, strict=True)
     return sheet(images, 2 * width + 1, title, captions, cell=0.75)
 
 
+def _filled_with_gaps(shown: Sequence[Shown]) -> list[tuple[Array | None, str]]:
+    """The images, followed by as many empty cells as make `MISTAKES_PER_CLASS` in all."""
+    return [*shown, *[_GAP] * (MISTAKES_PER_CLASS - len(shown))]
+
+
 def pictures_sheet(name: str, pictures: Pictures) -> Any:
-    """Each image is scaled to its own largest value."""
+    """A sheet of a model's weights as images, each scaled to its own largest magnitude."""
     what, images, labels = pictures
     scaled = images / np.maximum(np.abs(images).max(axis=(1, 2), keepdims=True), 1e-30)
-    columns, cell = (10, 0.55) if len(images) > 10 else (5, 1.1) if len(images) > 1 else (1, 2.4)
-    cell = max(cell, 0.85) if any(len(label) > 8 for label in labels) else cell
+    if len(images) > 10:
+        columns, cell = 10, 0.55
+    elif len(images) > 1:
+        columns, cell = 5, 1.1
+    else:
+        columns, cell = 1, 2.4
+    if any(len(label) > 8 for label in labels):
+        cell = max(cell, 0.85)
     captions = [short(label, int(cell * 15)) for label in labels]
     title = f"{name}: {what} (red +, blue -)"
     return sheet(list(scaled), min(columns, len(images)), title, captions, signed=True, cell=cell)

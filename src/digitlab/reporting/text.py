@@ -1,4 +1,7 @@
-"""Tables and verdicts in words, for the terminal and for Markdown."""
+"""Formatting scores, tables and test results as text, for the terminal and for Markdown.
+
+The report and `digitlab compare` share these, so that both say a thing in the same words.
+"""
 
 import json
 import re
@@ -18,41 +21,51 @@ SCORED_ON = {
 
 
 def number(value: float | None) -> str:
+    """A score to four decimals, or "n/a" if there is none."""
     return "n/a" if value is None else f"{value:.4f}"
 
 
 def span(bounds: Sequence[float] | None) -> str:
+    """An interval as text, such as "0.9746-0.9847", or "n/a" if there is none."""
     return "-".join(map(number, bounds)) if bounds else "n/a"
 
 
 def score_cells(model: Record) -> list[str]:
+    """A model's results as the cells of a table's row, in the order of `SCORE_COLUMNS`."""
     return [*(number(model["scores"][name]) for name in HEADLINE), span(model["interval"])]
 
 
 def show(value: Any) -> str:
-    """A param's value, as `-S` takes it."""
+    """A param's value as text, in the form that `dvc exp run -S` takes."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def plain_table(rows: Rows) -> str:
+    """The rows as lines of text, with each column padded to its widest cell."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def markdown_table(rows: Rows) -> str:
+    """The rows as a Markdown table. The first row is the header."""
     header, *body = ([escape_markdown(cell) for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
 def escape_markdown(text: object) -> str:
+    """The text on one line, with a backslash before all that Markdown would take for markup.
+
+    An underscore inside a word, as in mnist38_mlp, is no markup and is left alone.
+    """
     one_line = " ".join(str(text).split())
     return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line)
 
 
 def short(name: object, most: int = 12) -> str:
-    """Cut in the middle, since names often differ only at the end."""
-    text, tail = str(name), most // 3
+    """A name cut to `most` characters in its middle, since names often differ only at the end."""
+    text = str(name)
+    tail = most // 3
     return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
 
 
@@ -61,10 +74,12 @@ def p_value(p: float) -> str:
 
 
 def basis(test: Record) -> str:
+    """What a verdict rests on, in brackets: the test's name and its corrected p-value."""
     return f"({test['test']}, {p_value(test['p_holm'])})"
 
 
 def verdict(better: str, worse: str, test: Record) -> str:
+    """A sentence that says whether the better model's lead is significant, from its `test`."""
     points = f"{abs(test['difference']) * 100:.2f} points"
     if test["real"]:
         return f"{better} beats {worse} by {points} {basis(test)}."
@@ -72,11 +87,12 @@ def verdict(better: str, worse: str, test: Record) -> str:
 
 
 def is_single_fit(model: Record, seeds: int) -> bool:
-    """True if the model has a seed whose noise no verdict can count."""
+    """Whether a random learner was fitted only once, so that no test can count its seed's noise."""
     return seeds == len(model["folds"]) == 1 and bool(model.get("is_random", True))
 
 
 def single_fits(names: Sequence[str]) -> str:
+    """The remark that these models were fitted with one seed, and what that means for a verdict."""
     return (
         f"Fitted with one seed: {listed(names)}. A verdict speaks only of that fit, and another "
         "seed may change it. To judge its settings, give the model seeds: 3."
@@ -84,6 +100,7 @@ def single_fits(names: Sequence[str]) -> str:
 
 
 def describe_task(task: Record) -> str:
+    """One line on a task's classes, its split, and which rows its models were scored on."""
     classes = task["classes"]
     what = f"{len(classes)} classes"
     if task["positive"] is not None:
