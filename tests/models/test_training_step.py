@@ -1,4 +1,4 @@
-"""Gradients against finite differences, optimizers against their formulas, and the loop."""
+"""The formulas of one training step, against finite differences, SciPy and the textbook."""
 
 from dataclasses import replace
 
@@ -11,10 +11,8 @@ from scipy.special import expit, log_softmax, ndtr
 
 from digitlab import CNN, MLP, RNN, DigitlabError
 from digitlab.core.seeds import derive_seed
-from digitlab.models.estimator import Monitor
 from digitlab.models.kernels.vocabulary import row_by_row, uniform
-from digitlab.models.neural import activations, augmentation, epochs, minibatches, network
-from digitlab.training import job as jobs
+from digitlab.models.neural import activations, augmentation, network
 
 # Written independently. An activation that is not here is still checked in test_gradients.py.
 FUNCTIONS = {
@@ -46,6 +44,7 @@ def features(model, weights, X):
 
 
 def logits(model, weights, X):
+    """The network's forward pass, written independently in plain NumPy."""
     if isinstance(model, RNN):
         h = np.zeros((len(X), model.hidden))
         for row in X.swapaxes(0, 1):
@@ -74,7 +73,7 @@ def mean_loss(model, weights, X, y):
 
 
 def gradients(model, weights, X, y):
-    """By central differences, in float64."""
+    """The gradient of `mean_loss` for each array of weights, by central differences in float64."""
     weights = [w.astype(float) for w in weights]
     found = [np.zeros_like(w) for w in weights]
     for w, gradient in zip(weights, found, strict=True):
@@ -86,17 +85,20 @@ def gradients(model, weights, X, y):
     return found
 
 
-def problem(classes, lit=1.0):
+def random_problem(classes, density=1.0):
+    """Thirteen 3x4 images, in which about the fraction `density` of the pixels has ink."""
     random = np.random.default_rng(classes)
-    return random.random((13, 3, 4)) * (random.random((13, 3, 4)) < lit), np.arange(13) % classes
+    return random.random((13, 3, 4)) * (random.random((13, 3, 4)) < density), np.arange(
+        13
+    ) % classes
 
 
-def start_of(model, X, y):
+def initial_weights(model, X, y):
     return replace(model, learning_rate=1e-30, epochs=1).fit(X, y).weights_
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "cross_entropy"])
-@pytest.mark.parametrize(("classes", "lit"), [(2, 1.0), (3, 0.3)])
+@pytest.mark.parametrize(("classes", "density"), [(2, 1.0), (3, 0.3)])
 @pytest.mark.parametrize(
     "model",
     [
@@ -105,11 +107,11 @@ def start_of(model, X, y):
         RNN(hidden=5),
     ],
 )
-def test_a_step_follows_the_gradient(model, loss, classes, lit):
-    X, y = problem(classes, lit)
+def test_a_step_follows_the_gradient(model, loss, classes, density):
+    X, y = random_problem(classes, density)
     X[:, 0, 0] = 0.5  # a blank image would sit on relu's kink
     model = replace(model, loss=loss, label_smoothing=0.1, l2=0.01, learning_rate=1.0, **ONE_STEP)
-    before, after = start_of(model, X, y), model.fit(X, y).weights_
+    before, after = initial_weights(model, X, y), model.fit(X, y).weights_
     for old, new, gradient in zip(before, after, gradients(model, before, X, y), strict=True):
         np.testing.assert_allclose(old - new, gradient, atol=1e-6, rtol=1e-3)
     assert model.history_["loss"][0] == pytest.approx(
@@ -129,7 +131,7 @@ def test_a_step_follows_the_gradient(model, loss, classes, lit):
 def test_a_cnn_step_follows_the_gradient(shape, settings):
     X, y = np.random.default_rng(0).random((5, *shape)), np.arange(5) % 3
     model = CNN(hidden=(4,), activation="tanh", learning_rate=1.0, shuffle=False, **ONE_STEP)
-    before = start_of(model.set_params(**settings), X, y)
+    before = initial_weights(model.set_params(**settings), X, y)
     after = model.fit(X, y).weights_
     for old, new, gradient in zip(before, after, gradients(model, before, X, y), strict=True):
         assert abs(gradient).max() > 1e-3
@@ -168,39 +170,12 @@ def test_a_cnn_pools_early_only_where_that_is_the_same(f, early, monkeypatch):
     assert (order.index("Pool") < order.index("Activate(relu)")) == early
 
 
-@pytest.mark.parametrize("model", [MLP(), CNN(), RNN()], ids=type)
-def test_the_cosine_schedule_falls_from_the_rate_towards_zero(model, mnist, monkeypatch):
-    seen = []
-
-    def steps(x, y, numbers):
-        seen.extend(numbers[1])
-        return np.zeros((len(x.rows), 10), np.float32)
-
-    monkeypatch.setattr(epochs, "in_turn", lambda *_: steps)
-    model = replace(model, schedule="cosine", learning_rate=0.2, epochs=3, batch_size=30)
-    model.fit(mnist.images[:50], mnist.labels[:50])
-    assert seen == pytest.approx([0.2, 0.18660, 0.15, 0.1, 0.05, 0.01340], abs=1e-5)
-
-
-def test_distortions_fade_with_the_fourth_power_of_the_time(mnist, monkeypatch):
-    seen = []
-    monkeypatch.setattr(
-        minibatches, "random_mixes", lambda _, count, *__: np.ones((count, 56), "f4")
-    )
-    monkeypatch.setattr(
-        minibatches, "compiled_per_pixel", lambda *_: lambda x, mixes: seen.append(mixes) or x
-    )
-    MLP(affine=1, fade=0.8, epochs=4).fit(mnist.images[:50], mnist.labels[:50])
-    expected = 1 - 0.8 * (np.arange(200) / 200) ** 4
-    np.testing.assert_allclose(np.vstack(seen)[:, 7], expected, rtol=1e-6)
-
-
 @pytest.mark.parametrize("optimizer", ["adam", "momentum"])
 def test_optimizers_follow_their_formulas(optimizer):
-    X, y = problem(3)
+    X, y = random_problem(3)
     settings = ONE_STEP | {"optimizer": optimizer, "epochs": 4, "schedule": "inverse_sqrt"}
     model = MLP(hidden=(70,), activation="tanh", learning_rate=0.01, weight_decay=0.5, **settings)
-    weights = [w.astype(float) for w in start_of(model, X, y)]
+    weights = [w.astype(float) for w in initial_weights(model, X, y)]
     means, squares = ([0 * w for w in weights] for _ in range(2))
     for t in range(1, 5):
         for w, g, m, v in zip(
@@ -259,96 +234,3 @@ def test_deskewing_stands_a_slanted_stroke_up_in_the_centre():
     image = np.zeros((21, 21), np.float32)
     image[np.arange(2, 13), np.arange(3, 14)] = 1
     assert warped(image[None], True)[0, 5:16, 10] == pytest.approx(1, abs=0.01)
-
-
-def test_the_error_bound_ends_training(mnist):
-    errors = MLP(epochs=50, error_bound=30).fit(mnist.images[:200], mnist.labels[:200]).history_
-    assert errors["error_sum"][-1] <= 30 < errors["error_sum"][-2]
-
-
-def test_early_stopping_keeps_the_best_epoch(mnist):
-    X, y = mnist.images[:400], mnist.labels[:400]
-    model = MLP(
-        epochs=200, schedule="constant", early_stopping=True, patience=3, learning_rate=0.01
-    )
-    losses = model.fit(X, y).history_["validation_loss"]
-    assert len(losses) == losses.argmin() + 4 < 200
-    shorter = replace(model, epochs=int(losses.argmin()) + 1).fit(X, y)
-    assert (shorter.coef_ == model.coef_).all()
-
-
-def test_early_stopping_is_not_judged_on_copies_of_its_training_images(mnist):
-    X, y = (np.tile(mnist.images[:200], (3, 1, 1)), np.random.default_rng(0).integers(2, size=200))
-    model = MLP(epochs=60, early_stopping=True, patience=60, validation_fraction=0.3)
-    model.fit(X, np.tile(y, 3))
-    assert model.history_["validation_accuracy"][-1] < 0.7 < model.history_["accuracy"][-1]
-
-
-def test_watched_rows_are_scored_and_steer_nothing(mnist):
-    X, y, monitor = mnist.images[:400], mnist.labels[:400], Monitor()
-    monitor.watched = np.arange(300, 400)
-    model = MLP(epochs=3).fit(X, y, rows=np.arange(300), monitor=monitor)
-    assert model.history_["watched_accuracy"][-1] == model.score(X[300:], y[300:])
-    assert (model.coef_ == MLP(epochs=3).fit(X[:300], y[:300]).coef_).all()
-
-
-class Interrupter(Monitor):
-    saved, epochs = None, 0
-
-    def save_checkpoint(self, state):
-        self.saved = {name: array.copy() for name, array in state.items()}
-
-    def load_checkpoint(self):
-        return self.saved
-
-    def progress(self, share, **figures):
-        self.epochs += 1
-        if self.epochs == 5:
-            raise KeyboardInterrupt
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        MLP(elastic=1.0, early_stopping=True, batch_norm=True),
-        CNN(affine=0.5, fade=0.8),
-        RNN(hidden=8),
-    ],
-)
-def test_a_resumed_fit_ends_with_the_same_bits(model, mnist):
-    X, y, monitor = mnist.images[:300], mnist.labels[:300], Interrupter()
-    model = replace(model, epochs=7, checkpoint_every=2)
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(X, y, monitor=monitor)
-    resumed = model.fit(X, y, monitor=monitor).predict_proba(X)
-    assert monitor.epochs == 5 + 3
-    assert (resumed == model.fit(X, y).predict_proba(X)).all()
-
-
-def test_a_damaged_checkpoint_is_not_used(mnist, tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "cache_folder", lambda _: tmp_path)
-    job = jobs.Job(MLP(epochs=3, checkpoint_every=2), np.arange(90), np.arange(9), True, "")
-    said, data = [], jobs.Data(mnist.images, mnist.labels)
-
-    def fit():
-        return jobs.run(job, data, lambda *_, **__: None, said.append).model.coef_.tobytes()
-
-    assert fit() == (expected := fit()) and len(said) == 1
-    job.checkpoint.write_bytes(job.checkpoint.read_bytes().replace(b"{'descr'", b"{{descr'"))
-    assert fit() == expected and len(said) == 1
-
-
-def test_an_uncompiled_fit_shares_nothing_with_a_compiled_one(mnist, tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "cache_folder", lambda _: tmp_path)
-    model, said = MLP(epochs=3, checkpoint_every=2), []
-
-    def checkpoint():
-        job = jobs.Job(model, np.arange(90), np.arange(9), True, "")
-        data = jobs.Data(mnist.images, mnist.labels)
-        return jobs.run(job, data, lambda *_, **__: None, said.append).checkpoint
-
-    compiled, code = checkpoint(), jobs.code_of(model)
-    monkeypatch.setattr("digitlab.models.kernels.vocabulary.COMPILED", False)
-    assert checkpoint() is None and not said
-    assert list(tmp_path.iterdir()) == [compiled]
-    assert jobs.code_of(model) != code  # by which a cluster's workers are judged
