@@ -1,9 +1,12 @@
-"""The manual's links lead somewhere."""
+"""The manual's links lead somewhere, and its short examples are true."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+from digitlab.project.pipeline.yaml_parser import parse_yaml
+from digitlab.project.validation import validate_params
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,3 +24,18 @@ def test_links_name_a_file_and_a_heading(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def first_block(page):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.search(r"```\w+\n(.*?)```", text, re.S)[1]
+
+
+def test_the_loss_that_methods_quotes_is_in_the_source():
+    assert first_block("methods.md") in (ROOT / "src/digitlab/models/neural/losses.py").read_text()
+
+
+def test_the_example_of_params_is_a_valid_file(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    params = validate_params(parse_yaml(first_block("params.md"), "params.md"))
+    assert params.headline in params.models
