@@ -31,6 +31,16 @@ def test_it_follows_the_quicker_choice_as_the_machine_changes(most, steps_per_ca
         assert seconds_for(choice, {1: 1e-4, most: together}, steps_per_call) < 1.1 * best
 
 
+def test_a_trial_that_was_suspended_does_not_rule_out_the_threads():
+    choice = ThreadChoice()
+    choice.record(STEP_WORK, 0.01)
+    choice.record(STEP_WORK, 0.01)
+    while choice.next_run(2, STEP_WORK, 1)[0] == 1:
+        choice.record(STEP_WORK, 0.001)
+    choice.record(STEP_WORK, 3600)
+    assert seconds_for(choice, {1: 1e-3, 2: 5e-4}, STEPS) < 0.6 * STEPS * 1e-3
+
+
 def test_changing_the_threads_between_steps_changes_no_bit(monkeypatch):
     monkeypatch.setattr(threads, "thread_count", lambda *_: 2)
     x = np.random.default_rng(0).random((70, 90), np.float32)

@@ -13,6 +13,7 @@ import threading
 _ROUND_SECONDS = 0.01  # long enough to repay waking the threads
 _TRIAL_SECONDS = 0.002
 _TRIAL_COST = 0.01  # the fraction of the time that trials may waste
+_LONGEST_WAIT = 2.0  # for the next trial, in seconds, even if the last one was held up
 _FIRST_GUESS = 4e10  # of a thread's speed, in multiply-adds per second
 
 
@@ -42,12 +43,14 @@ class ThreadChoice:
                 self._begin_next_round()
 
     def _begin_next_round(self) -> None:
+        """Note the speed of the round that has ended, and choose the threads for the next."""
         self._speeds[self._in_parallel] = self._work / self._seconds
         parallel_is_quicker = self._speeds[True] > self._speeds.get(False, 0)
         self._until_trial -= self._seconds
         if self._is_trial and len(self._speeds) > 1:
             wasted = self._seconds - self._work / self._speeds[parallel_is_quicker]
-            self._until_trial = max(wasted, _TRIAL_SECONDS / 4) / _TRIAL_COST
+            to_repay_it = max(wasted, _TRIAL_SECONDS / 4) / _TRIAL_COST
+            self._until_trial = min(to_repay_it, _LONGEST_WAIT)
         self._is_trial = self._until_trial <= 0
         self._in_parallel = not parallel_is_quicker if self._is_trial else parallel_is_quicker
         self._work, self._seconds = 0.0, 0.0
