@@ -33,6 +33,7 @@ def sklearn_model(learner):
 
 
 def predicted_labels(side, learner, X, y, X_test):
+    """Fit one side's counterpart of the learner on X and y, and return its labels for X_test."""
     if side == "digitlab":
         import digitlab
 
@@ -42,7 +43,7 @@ def predicted_labels(side, learner, X, y, X_test):
         return sklearn_model(learner).fit(X, y).predict(X_test)
     row = FIRST_FITS[learner]
     variants = getattr(import_module(f"benchmarks.side_{side}"), row.kind)(X, y, **row.settings)
-    fit = next(iter(variants.values()))  # the first variant has the least to compile
+    fit = next(iter(variants.values()))  # the first variant is the plainest, and compiles soonest
     return fit()(X_test)
 
 

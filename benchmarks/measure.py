@@ -31,12 +31,12 @@ from benchmarks.timing import OUT_OF_THE_RACE, Timing, median_seconds, seconds_a
 CORES = len(os.sched_getaffinity(0))
 MOST_RUNS, ENOUGH_SECONDS = 9, 1.5
 LONG_RUN_SECONDS = 10  # a first run that takes longer is mostly work, and is not repeated
-# How much longer than a later run a peer's first run may take, for compiling and starting threads.
-WARM_UP_SECONDS = {"jax": 5, "torch": 3, "sklearn": 2}
+# How much longer than a later run a side's first run may take, for compiling and starting threads.
+WARM_UP_SECONDS = {"digitlab": 5, "jax": 5, "torch": 3, "sklearn": 2}
 
 
 class OutOfTime(BaseException):
-    """Stops a peer's run. It is no `Exception`, so that the peer's library does not catch it."""
+    """Stops a slow run. It is no `Exception`, so that the side's library does not catch it."""
 
 
 @contextmanager
@@ -54,12 +54,13 @@ def stopped_after(seconds):
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def time_variant(work, warm_up, fastest_peer):
+def time_variant(work, warm_up, fastest_peer, fastest_variant):
     """The median of the runs after the first, as a `Timing`, and what the work returned.
 
-    The first run is stopped if it is out of the race even with `warm_up` seconds taken off.
+    The first run is stopped once it cannot count, even with `warm_up` seconds taken off: when it
+    is out of the race against the fastest peer, or slower than this side's fastest variant.
     """
-    limit = OUT_OF_THE_RACE * fastest_peer
+    limit = min(OUT_OF_THE_RACE * fastest_peer, fastest_variant)
     try:
         with stopped_after(limit + warm_up):
             seconds, result = seconds_and_result(work)
@@ -67,7 +68,8 @@ def time_variant(work, warm_up, fastest_peer):
         return Timing(limit, stopped=True), None
     print(f"  first run: {seconds:.3g} s", file=sys.stderr)
     if seconds < LONG_RUN_SECONDS or math.isinf(warm_up):
-        seconds, result = median_seconds(work, MOST_RUNS, ENOUGH_SECONDS, fastest_peer)
+        to_beat = min(fastest_peer, fastest_variant)
+        seconds, result = median_seconds(work, MOST_RUNS, ENOUGH_SECONDS, to_beat)
     return Timing(seconds), result
 
 
@@ -143,20 +145,20 @@ def main(side_name, title, file, fastest_peer="inf"):
         X, X_test = as_floats(X), as_floats(X_test)
 
     print(f"{title}: {side_name}", file=sys.stderr)
-    outcomes = []
+    fastest, fastest_result = Timing(math.inf), None
     for name, work in variants_of(side, row, X, y).items():
         # torch.compile may take a minute, which says nothing about the runs after it.
-        warm_up = math.inf if name == "compiled" else WARM_UP_SECONDS.get(side_name, 0)
-        timing, result = time_variant(work, warm_up, fastest_peer)
-        outcomes.append((timing, result))
+        warm_up = math.inf if name == "compiled" else WARM_UP_SECONDS[side_name]
+        timing, result = time_variant(work, warm_up, fastest_peer, fastest.seconds)
+        if timing.seconds < fastest.seconds:
+            fastest, fastest_result = timing, result
         ending = "stopped beyond" if timing.stopped else "median"
         print(f"  {name or 'its one variant'}: {ending} {timing.seconds:.3g} s", file=sys.stderr)
     print(f"  peak memory: {peak_gigabytes():.2f} GB", file=sys.stderr)
 
-    timing, result = min(outcomes, key=lambda outcome: outcome[0].seconds)
-    if timing.seconds < fastest_peer:  # the table shows no slower peer's quality
-        timing = timing._replace(quality=quality_of(result, row, X, y, X_test, y_test))
-    print(json.dumps(timing._asdict()))
+    if fastest.seconds < fastest_peer:  # the table shows no slower peer's quality
+        fastest = fastest._replace(quality=quality_of(fastest_result, row, X, y, X_test, y_test))
+    print(json.dumps(fastest._asdict()))
 
 
 if __name__ == "__main__":

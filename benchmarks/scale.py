@@ -51,7 +51,8 @@ def main():
     print("| images | seconds | peak memory of all processes | report |\n|---|---|---|---|")
     for copies in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:
-            make_project(project := Path(scratch, "project"))
+            project = Path(scratch, "project")
+            make_project(project)
             write_copies(Path(scratch, "images"), copies)
             params = project / "params.yaml"
             params.write_text(params.read_text().replace("data/raw/mnist", f"{scratch}/images"))

@@ -175,23 +175,24 @@ class FeedForward:
 class Recurrent:
     """A GRU over the rows of a square image, and an output layer on its last state."""
 
-    unroll: int  # how many rows one turn of the compiled loop handles
-    scans_epochs: bool
+    unroll: int = 1  # how many rows one turn of the compiled loop handles
+    scans_epochs: bool = False
+    projects_first: bool = False  # whether all rows are multiplied by W at once, before the loop
 
     def __call__(self, parameters, statistics, x, training):
         """The logits, and the statistics, of which it has none."""
         (W, b), (U, c), (V, d) = parameters
         rows = x.reshape(len(x), -1, len(W)).swapaxes(0, 1)
 
-        def read_row(h, projected_row):
-            x1, x2, x3 = jnp.split(projected_row, 3, axis=1)
+        def read_row(h, row):
+            x1, x2, x3 = jnp.split(row if self.projects_first else row @ W + b, 3, axis=1)
             h1, h2, h3 = jnp.split(h @ U + c, 3, axis=1)
             candidate = jnp.tanh(x3 + jax.nn.sigmoid(x1 + h1) * h3)
             return candidate + jax.nn.sigmoid(x2 + h2) * (h - candidate), None
 
         start = jnp.zeros((len(x), len(U)))
-        # One large product for all rows is faster than one for each.
-        h, _ = jax.lax.scan(read_row, start, rows @ W + b, unroll=self.unroll)
+        inputs = rows @ W + b if self.projects_first else rows
+        h, _ = jax.lax.scan(read_row, start, inputs, unroll=self.unroll)
         return h @ V + d, statistics
 
 
@@ -271,9 +272,10 @@ def adam(X, y, hidden, blocks, batch_norm, **training):
 def gru(X, y, units, **training):
     start = recipe.gru_layers(round(X.shape[1] ** 0.5), units, y.max() + 1), []
     networks = {
-        "step by step": Recurrent(unroll=1, scans_epochs=False),
-        "whole epochs": Recurrent(unroll=1, scans_epochs=True),
-        "step by step, unrolled": Recurrent(unroll=4, scans_epochs=False),
+        "step by step": Recurrent(),
+        "whole epochs": Recurrent(scans_epochs=True),
+        "unrolled": Recurrent(unroll=28),
+        "rows projected first": Recurrent(projects_first=True),
     }
     return {name: _trainer(network, start, X, y, **training) for name, network in networks.items()}
 

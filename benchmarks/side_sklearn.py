@@ -33,10 +33,10 @@ def optimum(X, y, l2, solver, tol):
         models = OneVsRestClassifier(one, n_jobs=jobs).fit(X, y).estimators_
         return np.array([np.append(model.intercept_, model.coef_) for model in models]).T
 
-    variants = {solver: lambda: fit(jobs=1)}
+    variants = {}
     if y.max() > 1:
         variants[f"{solver}, classes in parallel"] = lambda: fit(jobs=-1)
-    return variants
+    return variants | {solver: lambda: fit(jobs=1)}
 
 
 def adam(X, y, hidden, batch, epochs, rate, **_):

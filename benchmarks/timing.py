@@ -26,17 +26,17 @@ def seconds_and_result(work):
     return time.perf_counter() - start, result
 
 
-def median_seconds(work, most_runs, enough_seconds, fastest_peer=math.inf):
+def median_seconds(work, most_runs, enough_seconds, to_beat=math.inf):
     """Call `work` repeatedly, and return the median of its times and its last result.
 
     The repeats end after `most_runs`, or when they have taken `enough_seconds` together, or when
-    even the quickest is out of the race against the seconds of `fastest_peer`.
+    even the quickest is out of the race against a time of `to_beat` seconds.
     """
     times = []
     for _ in range(most_runs):
         seconds, result = seconds_and_result(work)
         times.append(seconds)
-        if sum(times) >= enough_seconds or min(times) > OUT_OF_THE_RACE * fastest_peer:
+        if sum(times) >= enough_seconds or min(times) > OUT_OF_THE_RACE * to_beat:
             break
     return statistics.median(times), result
 
@@ -50,5 +50,5 @@ def time_process(command, environment=lambda: None, fastest_peer=math.inf):
     def run():
         return subprocess.check_output(command, env=environment(), text=True)
 
-    seconds, printed = median_seconds(run, 3, enough_seconds=5, fastest_peer=fastest_peer)
+    seconds, printed = median_seconds(run, 3, enough_seconds=5, to_beat=fastest_peer)
     return Timing(seconds, f"{float(printed.split()[-1]):.4f}")
