@@ -125,6 +125,7 @@ def _evaluate_model(
     pooled_by_class = scores_by_class(slice(None))
 
     def scores_of_fit(positions: Array) -> Record:
+        """The scores of the next fit, whose predictions are at these positions."""
         is_only_fit = len(positions) == len(truth)
         by_class = pooled_by_class if is_only_fit else scores_by_class(positions)
         record = scores.overall(by_class, subset.positive) | {"log_loss": None}

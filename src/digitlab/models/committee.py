@@ -58,6 +58,7 @@ class Committee(Classifier):
         rows: Array | None = None,
         monitor: Monitor | None = None,
     ) -> Self:
+        """Fit the members one after another, and then calibrate their vote."""
         settings = self.validated()
         _, _, examples = settings.network.examples_of(X, y, rows, sample_weight)
         members = settings.unfitted_members()

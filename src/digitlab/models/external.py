@@ -75,6 +75,7 @@ class External(Classifier):
         rows: Array | None = None,
         monitor: Monitor | None = None,
     ) -> Self:
+        """Make a new estimator, seed it, and fit it on the images as float32 of 0..1."""
         labels = np.asarray(y) if rows is None else np.asarray(y)[rows]
         classes = np.unique(labels)
         spec, _ = InputSpec.of(X, rows)
@@ -148,6 +149,7 @@ class External(Classifier):
 
     @property
     def is_random(self) -> bool:
+        """Whether the estimator takes a `random_state` that `arguments` leave to our seed."""
         return "random_state" not in self.arguments and hasattr(
             self._new_estimator(), "random_state"
         )
@@ -211,6 +213,7 @@ def fresh_start() -> Iterator[None]:
 
 
 def _seed_global_generators(seed: int) -> None:
+    """Seed `random`, NumPy and PyTorch, for an estimator that has no generator of its own."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
     torch = sys.modules.get("torch")  # only if the estimator has imported it

@@ -22,6 +22,7 @@ def run_locally(jobs: list[Job], data: Data, most_at_once: int, progress: Progre
 
     def run_job(index: int) -> Fit:
         def report(fraction: float, **figures: float) -> None:
+            """Show the fit's progress, or end the fit if another one has failed."""
             if stopped.is_set():
                 raise CancelledError
             progress.update(index, fraction, **figures)

@@ -114,6 +114,7 @@ class _HelperProcess:
         return result
 
     def stop(self) -> None:
+        """Kill the helper, and any processes that its estimator has started."""
         kill_descendants(self._process.pid)
         self._process.kill()
         self._process.join()

@@ -22,6 +22,7 @@ class Progress:
         self._bar: Any = None
 
     def __enter__(self) -> Self:
+        """Start the progress bar, if stderr is a terminal."""
         if sys.stderr.isatty():
             from rich import console, progress
 
@@ -45,7 +46,7 @@ class Progress:
             self._say_state()
 
     def update(self, part: int, fraction: float, **figures: float) -> None:
-        """Note that this fraction of a part is done. `figures` are such as its training loss."""
+        """Note that this fraction of a part is done, with any figures such as its training loss."""
         self._fractions[part] = fraction
         if figures:
             texts = [f"{name} {value:#.4g}" for name, value in figures.items()]

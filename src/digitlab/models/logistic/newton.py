@@ -3,9 +3,9 @@
 Each iteration solves `Hessian @ step = -gradient` roughly, by conjugate gradients, and then
 searches for a good length of that step.
 
-The weights and all their companions have a row for each class. All classes advance together, so
-that one pass over the data serves them all. A method that is given to `in_turn` is compiled, and
-keeps its results in the matrices of its object.
+The weights, gradients and steps have a row for each class. All classes advance together, so that
+one pass over the data serves them all. A method that is given to `in_turn` is compiled, and keeps
+its results in the matrices of its object.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from digitlab.models.logistic.objective import cost_and_gradient, hessian_times
 from digitlab.models.logistic.preconditioner import Preconditioner
 from digitlab.models.weighting import weighted
 
-_RESIDUAL_FRACTION = 0.3  # conjugate gradients stops when its residual has shrunk so far
+_RESIDUAL_FRACTION = 0.3  # conjugate gradients stops when its residual shrinks to this fraction
 _MOST_INNER_STEPS = 300
 
 
@@ -130,7 +130,7 @@ class ConjugateGradients:
         return self.error
 
     def iterate(self) -> tuple[Array, Array]:
-        """Improve the step by one iteration. Return its error, and the cost's derivative on it."""
+        """Improve the step once. Return its error, and the cost's derivative along the step."""
         line, residual, direction = self.line, self.residual, self.direction
         product = hessian_times(line.X, line.h, direction, line.l2, line.row_weights)
         alpha = _ratio(self.error, _dot(direction, product))

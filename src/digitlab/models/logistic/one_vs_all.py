@@ -47,11 +47,13 @@ class OneVsAll(Learner):
         return {"learning_rate" if self.solver == "newton" else "tolerance"}
 
     def exhibits(self) -> list[Exhibit]:
+        """Each class's cost by iteration, and its weights as a picture."""
         costs = self.history_["cost"].T
         lines = dict(zip(self._output_names(len(costs)), costs, strict=True))
         return [Curves("cost", "iteration", lines, log_scale=True), *super().exhibits()]
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
+        """Run the solver. Return the (1 + pixel, class) weights, and the costs after each step."""
         X = design(examples.pixels)
         y = matrix(as_floats(examples.targets()).T)
         weights = matrix(np.zeros((len(y), X.shape[1])))

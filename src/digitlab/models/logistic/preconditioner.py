@@ -36,9 +36,8 @@ def _principal_directions(X: Array) -> tuple[Array, Array]:
     """Roughly the top eigenvectors, as rows, and eigenvalues of X'X / m, by subspace iteration."""
     combine_rows = in_turn(lambda coefficients: coefficients @ X, _DIRECTIONS)
     project_rows = in_turn(lambda directions: directions @ X.T, _DIRECTIONS)
-    coefficients = stream(0, "directions").random((_DIRECTIONS, len(X)), np.float32) - np.float32(
-        0.5
-    )
+    uniform = stream(0, "directions").random((_DIRECTIONS, len(X)), np.float32)
+    coefficients = uniform - np.float32(0.5)
     for _ in range(_ROUNDS):
         directions = orthonormal(combine_rows(coefficients))
         coefficients = project_rows(directions)

@@ -16,6 +16,8 @@ from digitlab.models.kernels.vocabulary import erf
 
 
 class Activation(NamedTuple):
+    """An activation function f, with its derivative."""
+
     value: Callable[[Array], Array]  # h = f(z)
     derivative: Callable[[Array, Array], Array]  # f'(z), from z or from h
     rectifier: bool = False  # whether it is like relu, and so gets He's initialisation

@@ -51,6 +51,7 @@ class CNN(MLP):
     images_at_once: ClassVar[int | None] = 40
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
+        """New layers for images of this shape: the blocks of convolutions, then an MLP's layers."""
         layers: list[Layer] = [Reshape(1)]
         init = self.initializer(hidden=True)
         features = shape[0] * shape[1]  # how many values of an image reach the dense layers

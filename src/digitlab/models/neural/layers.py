@@ -15,7 +15,7 @@ from digitlab.models.neural.parameters import Init, bias, parameter, running_sta
 
 
 class Layer:
-    """The base of all layers. One declares its arrays in `__init__`, and has two methods.
+    """The base class. A layer declares its arrays in `__init__`, and has two methods.
 
     `forward` returns the layer's output. `backward` is given d, the derivative of the loss with
     respect to that output, and returns the derivative with respect to the layer's input. It also

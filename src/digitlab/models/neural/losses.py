@@ -22,6 +22,7 @@ class Loss(NamedTuple):
 
 
 def cross_entropy(z: Array, y: Array) -> Loss:
+    """The cross-entropy of a softmax over the logits or, for a single logit, of its sigmoid."""
     if z.shape[1] == 1:
         o = sigmoid(z)
         return Loss(o, log_loss(z, y), o - y)

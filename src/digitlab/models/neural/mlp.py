@@ -36,6 +36,7 @@ class MLP(Network):
     init: Literal["random", "constant"] = "random"
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
+        """New layers, from unrolled images of this shape to `outputs` logits."""
         layers: list[Layer] = []
         init = self.initializer(hidden=True)
         inputs = shape[0] * shape[1]

@@ -1,8 +1,8 @@
-"""The optimizers and the learning-rate schedules. A key of either table is a choice in params.
+"""The optimizers and the learning-rate schedules that params.yaml can choose from.
 
-An optimizer turns a parameter's gradient g into the direction that `descend` moves it against. t is
-the number of the step, counted from 1. m and v are running means of g and of g², which start at 0
-and which the optimizer updates in place.
+An optimizer turns a parameter's gradient g into a direction, and `descend` takes a step against
+that direction. t is the number of the step, counted from 1. m and v are running means of g and of
+g², which start at 0 and which the optimizer updates in place.
 """
 
 from collections.abc import Callable

@@ -14,6 +14,8 @@ Strength = Annotated[float, Ge(0), Le(10)]
 
 @dataclass(kw_only=True, eq=False)
 class TrainingSettings:
+    """How a network is trained: its loss, optimizer, stopping rules and data augmentation."""
+
     loss: Literal[*LOSSES] = "cross_entropy"  # type: ignore[valid-type]
     label_smoothing: Share = 0.0
     optimizer: Literal[*OPTIMIZERS] = "adam"  # type: ignore[valid-type]
