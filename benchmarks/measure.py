@@ -32,7 +32,7 @@ CORES = len(os.sched_getaffinity(0))
 MOST_RUNS, ENOUGH_SECONDS = 9, 1.5
 LONG_RUN_SECONDS = 10  # a first run that takes longer is mostly work, and is not repeated
 # How much longer than a later run a side's first run may take, for compiling and starting threads.
-WARM_UP_SECONDS = {"digitlab": 5, "jax": 5, "torch": 3, "sklearn": 2}
+WARM_UP_SECONDS = {"digitlab": 5, "jax": 5, "torch": 3, "sklearn": 3}
 
 
 class OutOfTime(BaseException):
