@@ -1,5 +1,8 @@
 """Compiled code against the NumPy that defines it."""
 
+import ctypes
+import mmap
+import sys
 from unittest import mock
 
 import numpy as np
@@ -29,14 +32,14 @@ def check(work, **tolerance):
         assert alone.shape == wanted.shape and alone.tobytes() == together.tobytes()
 
 
-def drawn(seed, *shape, lit=1.0):
+def drawn(seed, *shape, nonzero=1.0):
     random = np.random.default_rng([seed, *shape])
-    return np.float32(random.normal(size=shape) * (random.random(shape) < lit))
+    return np.float32(random.normal(size=shape) * (random.random(shape) < nonzero))
 
 
 @settings(max_examples=60)
 @given(sizes, sizes, sizes, st.sampled_from([0.1, 1.0]), st.sampled_from([0.0, 0.1]), seeds)
-def test_products_and_updates(batch, inputs, units, lit, decay, seed):
+def test_products_and_updates(batch, inputs, units, nonzero, decay, seed):
     rows = 2 * batch + seed % batch
 
     def work():
@@ -48,7 +51,7 @@ def test_products_and_updates(batch, inputs, units, lit, decay, seed):
             b[:] -= rate * d.sum(axis=0)
             return z, back
 
-        given = drawn(seed, rows, inputs, lit=lit), drawn(seed + 1, rows, units)
+        given = drawn(seed, rows, inputs, nonzero=nonzero), drawn(seed + 1, rows, units)
         return *in_turn(step, batch)(*given, numbers=[[0.01, 0.02, 0.03]]), W, b
 
     check(work)
@@ -139,6 +142,27 @@ def test_a_product_reads_a_matrix_as_it_was_when_written():
 def test_rows_beyond_an_array_are_not_read():
     found = row_by_row(lambda x: x, 4)(Pixels(np.eye(3, dtype="f4"), np.array([-(10**12), 10**12])))
     assert found.tolist() == [[1, 0, 0], [0, 0, 1]]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("columns", [1, 5, 16, 70])
+def test_an_input_may_end_where_readable_memory_ends(dtype, columns):
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    second_page = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(second_page, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    x = pages[: mmap.PAGESIZE].view(dtype)[-7 * columns :].reshape(7, columns)
+    x[:] = np.arange(x.size).reshape(x.shape) % 251
+    assert (row_by_row(lambda x: x + 1, 7)(x) == x + 1).all()
+
+
+@given(sizes, sizes, seeds)
+def test_a_right_factor_can_then_be_read_in_any_other_way(rows, columns, seed):
+    def function(x):
+        h = np.tanh(x)
+        return x.T @ h, h @ x.T, h.T + 1, h[:, -1:] * 2, h.max(axis=1, keepdims=True), h
+
+    check(lambda: in_turn(function, rows)(drawn(seed, rows, columns)))
 
 
 def test_the_callers_denormals_survive():

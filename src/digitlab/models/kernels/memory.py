@@ -78,6 +78,10 @@ class BufferView(NamedTuple):
         """Whether each row lies in one piece."""
         return self.shape[1] <= PANEL or self.panel_stride == FLOAT_SIZE * PANEL
 
+    def broadcast(self) -> "BufferView":
+        """The view, with a row stride of 0 if it has one row, so that any row reads that one."""
+        return self if self.shape[0] > 1 else self._replace(row_stride=0)
+
     def columns(self, start: int, count: int) -> "BufferView":
         """A view of `count` columns from `start` on. This view must have whole rows."""
         offset = self.offset + FLOAT_SIZE * start

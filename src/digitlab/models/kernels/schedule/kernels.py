@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from digitlab.models.kernels.memory import Buffer, BufferView, Shape, SparseView
-from digitlab.models.kernels.schedule.instructions import Instruction, StoreCell
+from digitlab.models.kernels.schedule.instructions import Instruction, Load, StoreCell
 from digitlab.models.kernels.trace.nodes import ConvolutionPart, Corner, Reduction
 from digitlab.models.kernels.winograd import ConvolutionPlan
 
@@ -183,6 +183,13 @@ class FusedLoop(Kernel):
         if view not in self.operands:
             self.operands.append(view)
         return self.operands.index(view)
+
+    def load_of(self, view: BufferView) -> Load:
+        """The instruction that loads a view, broadcast to the loop's shape."""
+        index = self.add_operand(view.broadcast())
+        if view.shape == (1, 1):
+            return Load(index, "number")
+        return Load(index, "column" if view.shape[1] == 1 else "cell")
 
     def store(self, value: int, out: BufferView, corner: Corner | None = None) -> None:
         """Append an instruction that writes the value of instruction number `value` to `out`."""

@@ -152,7 +152,7 @@ class _Scheduler:
             loop.store(value, aside)
             self._close()
             loop = self._loop_for(node.shape)
-            value = loop.add(_load(loop, aside))
+            value = loop.add(loop.load_of(aside))
         loop.store(value, target)
         loop.assigns = True
         self._views[node] = target
@@ -184,7 +184,7 @@ class _Scheduler:
         rows = self._rows(node.operands[0])
         loop, [place] = self._gather(node.operands[1:], node.shape, node.images)
         self._read_across.add(rows.buffer)
-        view, last = loop.add_operand(_broadcast(rows)), rows.shape[1] - 2
+        view, last = loop.add_operand(rows.broadcast()), rows.shape[1] - 2
         self._define(node, loop, instructions.LoadNeighbour(view, place, last, node.side))
 
     def _corner(self, node: nodes.CornerNode) -> None:
@@ -265,7 +265,7 @@ class _Scheduler:
             instruction = instructions.Apply(node.op, operands)
         else:
             view = self._view(node)
-            instruction = _load(loop, view)
+            instruction = loop.load_of(view)
             if isinstance(node, VIEWS):
                 self._read_across.add(view.buffer)
         self._values[node] = value = loop.add(instruction)
@@ -357,18 +357,3 @@ class _Scheduler:
         self._store(node, out)
         self._close()
         return out
-
-
-def _load(loop: FusedLoop, view: BufferView) -> instructions.Load:
-    """The instruction that loads a view in this loop, broadcast to the loop's shape."""
-    index = loop.add_operand(_broadcast(view))
-    if view.shape == (1, 1):
-        return instructions.Load(index, "number")
-    return instructions.Load(index, "column" if view.shape[1] == 1 else "cell")
-
-
-def _broadcast(view: BufferView) -> BufferView:
-    """The view, with a row stride of 0 if it has one row, so that every row of a loop reads it."""
-    if view.shape[0] > 1:
-        return view
-    return BufferView(view.buffer, view.shape, 0, view.panel_stride, view.offset)
