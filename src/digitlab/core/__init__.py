@@ -1,1 +1,1 @@
-"""What every layer needs: errors, files, settings, seeds and the machine's resources."""
+"""Helpers that the whole package uses: errors, files, settings, seeds, cores and memory."""

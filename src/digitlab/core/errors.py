@@ -1,4 +1,7 @@
-"""The one error and the one warning that users meet."""
+"""The one error and the one warning that digitlab gives users, and helpers to word them.
+
+Any bad input raises a DigitlabError. Commands and stages print its message without a traceback.
+"""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,22 +18,23 @@ class FitWarning(UserWarning):
 
 
 def listed(names: Sequence[object], most: int = 5) -> str:
-    """Names for a message, of which a long list gives only the first few."""
+    """Join names for a message. A long list is cut short: `a, b and 7 more`."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:
-    """The remedy for a word that is not among the choices."""
+    """Return a sentence that offers the choice nearest to a wrong word, or else lists them all."""
     names = [str(choice) for choice in choices]
     if close := get_close_matches(str(word), names, n=1):
         return f"Did you mean {close[0]}?"
-    return f"Choose from {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
+    shown = [*names[:30], "..."] if len(names) > 30 else names
+    return f"Choose from {', '.join(shown)}."
 
 
 @contextmanager
 def under_key(key: str) -> Iterator[None]:
-    """Start any error with the params key that it belongs to."""
+    """Prefix the message of any DigitlabError in the block with a params key or a path."""
     try:
         yield
     except DigitlabError as error:

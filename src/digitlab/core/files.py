@@ -1,4 +1,8 @@
-"""Writing files atomically, with bytes that depend on nothing but their content."""
+"""Writing, reading and hashing the files that digitlab stores.
+
+Files are written atomically, so a killed run leaves no half of one. They hold no timestamp or trace
+of the machine, so the same content gives the same bytes and DVC sees no change.
+"""
 
 import csv
 import hashlib
@@ -22,13 +26,13 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 PACKAGE = Path(__file__).parents[1]
-_UNIX = 3
-_KEPT_SECONDS = 30 * 86400
+_UNIX = 3  # the zip format's code for the system that made an entry
+_THIRTY_DAYS = 30 * 86400  # seconds
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a path to make a file or folder at. It becomes `target` only if all goes well."""
+    """Yield a temporary path for a file or folder, and move that to `target` if all goes well."""
     target.parent.mkdir(parents=True, exist_ok=True)
     machine = digest(platform.node())[:6]
     _clear_drafts(target.parent, machine)
@@ -37,21 +41,29 @@ def replacing(target: Path) -> Iterator[Path]:
         draft = Path(scratch, target.name)
         yield draft
         if draft.is_dir() and target.is_dir():
-            target.replace(Path(scratch, f"old-{target.name}"))  # a kill leaves no half of it
+            # Moving the old folder away is atomic, and deleting it in place is not.
+            target.replace(Path(scratch, f"old-{target.name}"))
         draft.replace(target)
 
 
 def _clear_drafts(folder: Path, machine: str) -> None:
-    """Remove what killed writers left. Of another machine's, only the age can tell."""
-    for left in folder.glob(".partial-*"):
-        if writer := re.match(r"\.partial-([0-9a-f]{6})-(\d+)-", left.name):
-            with suppress(OSError):
-                if is_old(left) or (writer[1] == machine and not psutil.pid_exists(int(writer[2]))):
-                    shutil.rmtree(left)
+    """Remove the temporary folders that `replacing` left behind when its process was killed.
+
+    One from this machine goes if its process has ended, and one from any other once it is old.
+    """
+    for draft in folder.glob(".partial-*"):
+        writer = re.match(r"\.partial-(?P<machine>[0-9a-f]{6})-(?P<pid>\d+)-", draft.name)
+        if not writer:
+            continue
+        with suppress(OSError):
+            has_ended = writer["machine"] == machine and not psutil.pid_exists(int(writer["pid"]))
+            if has_ended or is_old(draft):
+                shutil.rmtree(draft)
 
 
 def is_old(path: Path) -> bool:
-    return path.stat().st_mtime < time.time() - _KEPT_SECONDS
+    """Whether a file or folder was last changed over thirty days ago."""
+    return path.stat().st_mtime < time.time() - _THIRTY_DAYS
 
 
 @contextmanager
@@ -77,19 +89,21 @@ def read_json(path: Path) -> Any:
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which no text cell can be taken for a formula by a spreadsheet."""
+    """Format rows as CSV. Text that a spreadsheet would run as a formula gets a ' before it."""
 
-    def inert(cell: Any) -> Any:
-        risky = isinstance(cell, str) and re.match(r"(?!-?[\d.]+$)\s*[=+\-@]", cell)
-        return f"'{cell}" if risky else cell
+    def escaped(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and re.match(r"(?!-?[\d.]+$)\s*[=+\-@]", cell)
+        return f"'{cell}" if is_formula else cell
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(escaped, row) for row in rows)
     return text.getvalue()
 
 
 def write_records(path: Path, records: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
-    write_text(path, csv_text([columns, *([row[name] for name in columns] for row in records)]))
+    """Write a CSV file with these columns as its header, and a row for each record."""
+    rows = [[record[name] for name in columns] for record in records]
+    write_text(path, csv_text([columns, *rows]))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -108,7 +122,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def digest(*parts: Array | str | bytes) -> str:
-    """A short fingerprint of arrays and texts."""
+    """Hash arrays, texts and bytes together into 20 hexadecimal digits."""
     total = hashlib.sha256()
     for part in parts:
         content = part.encode() if isinstance(part, str) else part
@@ -122,6 +136,6 @@ def digest(*parts: Array | str | bytes) -> str:
 
 
 def source_digest(*layers: str) -> str:
-    """A fingerprint of the code in some of this package's folders."""
+    """Hash the Python files in these subpackages of digitlab, such as "models" and "core"."""
     files = (file for layer in layers for file in sorted((PACKAGE / layer).rglob("*.py")))
     return digest(*(file.read_bytes() for file in files))

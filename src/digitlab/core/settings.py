@@ -1,4 +1,8 @@
-"""Checking settings against the annotations of the dataclass that takes them."""
+"""Checking users' settings against the type annotations of the dataclass that takes them.
+
+Models, splits and hints declare their settings as fields, with types such as `Positive` below. That
+one declaration checks both params.yaml and the library's keyword arguments, by way of pydantic.
+"""
 
 import dataclasses
 import re
@@ -24,7 +28,10 @@ def build(cls: type[T], settings: object) -> T:
 
 
 def checked(cls: type, settings: object) -> dict[str, Any]:
-    """The settings in their annotated types. Any error starts with the offending key."""
+    """Check a mapping of settings for a dataclass, and convert each value to its field's type.
+
+    Any error starts with the offending key.
+    """
     from pydantic import ValidationError
 
     if not isinstance(settings, Mapping):
@@ -37,9 +44,10 @@ def checked(cls: type, settings: object) -> dict[str, Any]:
         try:
             values[key] = adapters[key].validate_python(value)
         except ValidationError as error:
-            wanted = " or ".join(dict.fromkeys(_wanted(e["msg"]) for e in error.errors()))
+            requirements = (_requirement(fault["msg"]) for fault in error.errors())
+            wanted = " or ".join(dict.fromkeys(requirements))
             raise DigitlabError(f"{key}: {value!r} is not allowed. It {wanted}.") from None
-        if isinstance(value, bool) and not isinstance(values[key], bool):
+        if isinstance(value, bool) and not isinstance(values[key], bool):  # pydantic made it 1 or 0
             raise DigitlabError(f"{key}: {value!r} is not allowed. It should be a number.")
     for field in dataclasses.fields(cls):
         required = field.default is field.default_factory is dataclasses.MISSING
@@ -48,16 +56,19 @@ def checked(cls: type, settings: object) -> dict[str, Any]:
     return values
 
 
-def _wanted(message: str) -> str:
-    """pydantic's message, in a params file's terms."""
-    wanted = re.split(", unable| after validation", message[max(message.find("should"), 0) :])[0]
-    return re.sub("a valid (tuple|list)", "a list in [brackets]", wanted)
+def _requirement(message: str) -> str:
+    """Cut one of pydantic's messages down to its "should be ...", in the terms of a YAML file."""
+    from_should = message[max(message.find("should"), 0) :]
+    requirement = re.split(", unable| after validation", from_should)[0]
+    return re.sub("a valid (tuple|list)", "a list in [brackets]", requirement)
 
 
 @cache
 def _adapters(cls: type) -> dict[str, Any]:
+    """Make a pydantic validator for each field of a dataclass."""
     from pydantic import ConfigDict, TypeAdapter
 
     config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True)
     hints = get_type_hints(cls, include_extras=True)
-    return {f.name: TypeAdapter(hints[f.name], config=config) for f in dataclasses.fields(cls)}
+    names = [field.name for field in dataclasses.fields(cls)]
+    return {name: TypeAdapter(hints[name], config=config) for name in names}

@@ -1,4 +1,7 @@
-"""The one form that every source of images is read into, and its folder on disk."""
+"""The Dataset: the one form into which every source of labelled images is read.
+
+`load_dataset` returns one. The ingest stage saves it as a folder, which later stages open.
+"""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,12 +17,12 @@ _ROWS_AT_ONCE = 4096
 
 
 def unit_scale(images: Array) -> Array:
-    """A Dataset's pixels as floats of 0..1."""
+    """Convert images, whether bytes of 0..255 or floats already, to floats of 0..1."""
     return images / np.float32(255 if images.dtype == np.uint8 else 1)
 
 
 def as_type(images: Array, kind: DTypeLike) -> Array:
-    """Pixels as uint8 of 0..255 or as floats of 0..1, whichever of the two they are now."""
+    """Convert images between bytes of 0..255 and floats of 0..1, to the dtype `kind`."""
     if images.dtype == kind:
         return images
     values = unit_scale(images)
@@ -27,17 +30,19 @@ def as_type(images: Array, kind: DTypeLike) -> Array:
 
 
 def invert(images: Array) -> None:
+    """Swap dark and light, in place."""
     np.subtract(255 if images.dtype == np.uint8 else 1, images, out=images)
 
 
 class Origins(NamedTuple):
-    """Image i is image number `row[i]`, from 0, of the source file `names[file[i]]`."""
+    """Where each image of a dataset came from."""
 
-    names: tuple[str, ...]
-    file: Array
-    row: Array
+    names: tuple[str, ...]  # of the source files
+    file: Array  # for each image, an index into `names`
+    row: Array  # for each image, its number within that file, from 0
 
     def of(self, index: int) -> tuple[str, int]:
+        """Return the name of an image's source file, and its row there."""
         return self.names[self.file[index]], int(self.row[index])
 
 
@@ -51,14 +56,14 @@ class Dataset:
     origins: Origins
     layout: str = "rows"  # "ex3" if the source unrolls by column and writes digit 0 as 10
     notes: tuple[str, ...] = ()  # a sentence for each way in which this departs from the source
-    prepared_to: Style | None = None  # if the source is photos
-    resized_from: tuple[int, int] | None = None  # the size of pictures that `shape` resized
+    prepared_to: Style | None = None  # the style that the images were given, if they were photos
+    resized_from: tuple[int, int] | None = None  # the pictures' shape, if a hint resized them
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def style(self, rows: Array | None = None) -> Style:
-        """What a new image must be brought to, for a model that was fitted on these rows."""
+        """Return the style that a new image must be given, for a model fitted on these rows."""
         if self.prepared_to:
             return self.prepared_to
         return replace(style_of(self.images, rows), resized_from=self.resized_from)
@@ -70,8 +75,8 @@ class Dataset:
             header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(self.images[:1]))
             shape = (len(rows), *self.images.shape[1:])
             np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
-            for first in range(0, len(rows), _ROWS_AT_ONCE):
-                self.images[rows[first : first + _ROWS_AT_ONCE]].tofile(file)
+            for start in range(0, len(rows), _ROWS_AT_ONCE):  # so that no whole copy is made
+                self.images[rows[start : start + _ROWS_AT_ONCE]].tofile(file)
         columns = {"labels": self.labels, "is_test": self.is_test}
         columns |= {"file": self.origins.file, "row": self.origins.row}
         write_arrays(folder / "rows.npz", {name: column[rows] for name, column in columns.items()})
@@ -86,18 +91,18 @@ class Dataset:
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
-        """Read what `save` wrote. The images are mapped, not copied."""
-        columns, source = read_arrays(folder / "rows.npz"), read_json(folder / "source.json")
-        origins = Origins(tuple(source["files"]), columns["file"], columns["row"])
-        images = np.load(folder / "images.npy", mmap_mode="r")
-        style, size = source.get("prepared_to"), source.get("resized_from")
+        """Read the folder that `save` wrote. The images are memory-mapped, not copied."""
+        columns = read_arrays(folder / "rows.npz")
+        source = read_json(folder / "source.json")
+        # Version 0.1 stored no notes, style or earlier shape.
+        style, resized_from = source.get("prepared_to"), source.get("resized_from")
         return cls(
-            images,
-            columns["labels"],
-            columns["is_test"],
-            origins,
-            source["layout"],
-            tuple(source.get("notes", ())),
-            style and Style(**style),
-            size and tuple(size),
+            images=np.load(folder / "images.npy", mmap_mode="r"),
+            labels=columns["labels"],
+            is_test=columns["is_test"],
+            origins=Origins(tuple(source["files"]), columns["file"], columns["row"]),
+            layout=source["layout"],
+            notes=tuple(source.get("notes", ())),
+            prepared_to=Style(**style) if style else None,
+            resized_from=tuple(resized_from) if resized_from else None,
         )

@@ -1,4 +1,8 @@
-"""The rows that a task takes from other datasets, to train on or to be tested on."""
+"""The rows that a task takes from other datasets, to train on or to be scored on.
+
+A task lists those datasets under `also_train` and `also_test`. `mixing` chooses their rows, and the
+split stage saves them beside the task's folds, where training and scoring find them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,49 +12,57 @@ from digitlab.core.files import read_json, write_json
 from digitlab.data.subset import Subset
 
 TRAIN, TEST = "also_train", "also_test"
-_LIST = "extras.json"
+_INDEX_FILE = "extras.json"
 
 
 @dataclass(frozen=True, eq=False)
 class Extra:
-    """What is used of one other dataset: images in the task's style, of the task's classes."""
+    """The images that a task uses of one other dataset, in the task's style and of its classes."""
 
     key: str  # TRAIN or TEST
-    name: str
+    name: str  # of the dataset
     subset: Subset  # it may be empty
     repeats: int  # how often each row is among a fit's training rows
-    fingerprint: str  # of the rows as the dataset has them, whatever style they were brought to
-    note: str  # what is used, and what is left out
+    fingerprint: str  # a hash of the rows as the dataset has them, before they got the style
+    note: str  # says how many images are used, and why others are left out
 
     @property
     def folder(self) -> str:
-        """Its place in a split's folder, and that of its predictions in a model's."""
+        """The subfolder for these images in a split's folder, and for predictions in a model's."""
         return f"{self.key}/{self.name}"
 
 
 def tested_on(name: str, dataset: str) -> str:
-    """What a model or a task is called where it is scored on a dataset of also_test."""
+    """Return the name under which a model's or a task's scores on an also_test dataset appear."""
     return f"{name}@{dataset}"
 
 
 def plain_name(name: str) -> str:
-    """The model's or the task's own name, without a dataset's."""
+    """Undo `tested_on`: return the model's or the task's own name, without any @dataset."""
     return name.partition("@")[0]
 
 
 def used(extras: Sequence[Extra], key: str) -> list[Extra]:
-    return [each for each in extras if each.key == key and len(each.subset.data)]
+    """Select the extra datasets of TRAIN or of TEST that have at least one image left."""
+    return [extra for extra in extras if extra.key == key and len(extra.subset.data)]
 
 
 def save_extras(extras: Sequence[Extra], folder: Path) -> None:
-    for each in extras:
-        (folder / each.folder).mkdir(parents=True)
-        each.subset.save(folder / each.folder)
-    if extras:
-        facts = [{k: v for k, v in vars(each).items() if k != "subset"} for each in extras]
-        write_json(folder / _LIST, facts)
+    """Write each extra dataset's images to a subfolder, and their other fields to one index."""
+    records = []
+    for extra in extras:
+        (folder / extra.folder).mkdir(parents=True)
+        extra.subset.save(folder / extra.folder)
+        records.append({name: value for name, value in vars(extra).items() if name != "subset"})
+    if records:
+        write_json(folder / _INDEX_FILE, records)
 
 
 def open_extras(folder: Path) -> list[Extra]:
-    listed = read_json(folder / _LIST) if (folder / _LIST).exists() else []
-    return [Extra(**e, subset=Subset.open(folder / e["key"] / e["name"])) for e in listed]
+    """Read what `save_extras` wrote."""
+    if not (folder / _INDEX_FILE).exists():
+        return []
+    return [
+        Extra(**record, subset=Subset.open(folder / record["key"] / record["name"]))
+        for record in read_json(folder / _INDEX_FILE)
+    ]

@@ -1,6 +1,7 @@
-"""What training leaves beside the saved model: held-out predictions, curves and pictures.
+"""The Outcome of training a model: its held-out predictions, learning curves and pictures.
 
-Scores and figures are made from this alone, so they do not depend on the learners' code.
+The train stage saves it beside the model. Scores and figures are made from it alone, so the stages
+that make them do not depend on the learners' code.
 """
 
 from dataclasses import dataclass, field
@@ -11,50 +12,53 @@ import numpy as np
 
 from digitlab.core.files import Array, read_arrays, read_json, write_arrays, write_json
 
-_COLUMNS = "row", "seed", "fold", "predicted", "probabilities", "ranking"
-_FACTS = "name", "warnings", "split", "scored_on", "is_random", "idle", "training_scores"
-_SIGNATURE = "fit.json"
+_ARRAY_FIELDS = "row", "seed", "fold", "predicted", "probabilities", "ranking"
+_JSON_FIELDS = "name", "warnings", "split", "scored_on", "is_random", "idle", "training_scores"
+_JSON_FILE = "fit.json"
 LEAST_PROBABILITY = 1e-15  # in a log loss, so that one sure mistake does not make it infinite
 
 
 def log_losses(truth: Array, probabilities: Array) -> Array:
-    """Each row's. `truth` has indices into the classes."""
-    given = probabilities[np.arange(len(truth)), truth].astype(float)
-    return np.asarray(np.log(1 / np.maximum(given, LEAST_PROBABILITY)))
+    """Return the log loss of each row of probabilities. `truth` has each row's class index."""
+    of_true_class = probabilities[np.arange(len(truth)), truth].astype(float)
+    return np.asarray(np.log(1 / np.maximum(of_true_class, LEAST_PROBABILITY)))
 
 
 class Curves(NamedTuple):
-    """One panel: a quantity after each step of the fit."""
+    """One panel of learning curves: how a quantity changed with each step of a fit."""
 
-    quantity: str
-    step: str
+    quantity: str  # the title of the y axis
+    step: str  # the title of the x axis
     lines: dict[str, Array]  # by legend entry
     log_scale: bool = False
 
 
 class Pictures(NamedTuple):
-    """A sheet of signed images."""
+    """Images to draw side by side, such as a layer's weights. Their values may be negative."""
 
-    what: str
-    images: Array
+    what: str  # what they show
+    images: Array  # (n, height, width)
     captions: list[str]  # one for each image, or none
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The held-out predictions of all seeds and folds, end to end, and how the fits went."""
+    """A model's held-out predictions, and a record of how its fits went.
 
-    name: str
-    row: Array  # in the task's subset
-    seed: Array  # counted from 0
+    The arrays have an entry for each prediction, with those of all seeds and folds concatenated.
+    """
+
+    name: str  # of the model
+    row: Array  # the image's row in the task's subset
+    seed: Array  # which of the model's seeds, counted from 0
     fold: Array
     predicted: Array  # an index into the task's classes
-    probabilities: Array | None = None  # (prediction, class)
-    ranking: Array | None = None  # likewise: log-odds, or scores if there are no probabilities
+    probabilities: Array | None = None  # (predictions, classes)
+    ranking: Array | None = None  # the same shape: log-odds, or else the model's raw scores
     warnings: list[str] = field(default_factory=list)
-    split: str | None = None  # its identity, which version 0.1 did not store
-    scored_on: str = "held-out"
-    is_random: bool = True
+    split: str | None = None  # the `Split.identity` of its folds; version 0.1 stored none
+    scored_on: str = "held-out"  # as in `Split.scored_on`
+    is_random: bool = True  # whether another seed could give another model
     idle: list[str] = field(default_factory=list)  # params that had no effect
     # For each fit, its `train_accuracy` and `train_log_loss`. Versions before 0.3 stored none.
     training_scores: list[dict[str, float | None]] = field(default_factory=list)
@@ -63,41 +67,53 @@ class Outcome:
 
     @property
     def scores(self) -> Array | None:
+        """The values by which to rank the predictions for each class, as ROC curves do."""
         return self.probabilities if self.ranking is None else self.ranking
 
     def save(self, folder: Path) -> None:
-        columns = {name: getattr(self, name) for name in _COLUMNS}
-        write_arrays(folder / "heldout.npz", {k: v for k, v in columns.items() if v is not None})
-        arrays: dict[str, Array] = {}
+        """Write the predictions to heldout.npz, and the rest to fit.json and exhibits.npz."""
+        columns = {name: getattr(self, name) for name in _ARRAY_FIELDS}
+        present = {name: column for name, column in columns.items() if column is not None}
+        write_arrays(folder / "heldout.npz", present)
 
-        def put(array: Array) -> str:
-            arrays[key := str(len(arrays))] = array
+        exhibits: dict[str, Array] = {}
+
+        def store(array: Array) -> str:
+            """Keep an array for exhibits.npz, and return the key that stands for it in the JSON."""
+            key = str(len(exhibits))
+            exhibits[key] = array
             return key
 
-        curves = [
-            [c._asdict() | {"lines": {k: put(v) for k, v in c.lines.items()}} for c in fit]
-            for fit in self.curves
+        def panel_record(panel: Curves) -> dict[str, Any]:
+            lines = {legend: store(values) for legend, values in panel.lines.items()}
+            return panel._asdict() | {"lines": lines}
+
+        record = {name: getattr(self, name) for name in _JSON_FIELDS}
+        record["curves"] = [list(map(panel_record, panels)) for panels in self.curves]
+        record["pictures"] = [
+            sheet._asdict() | {"images": store(sheet.images)} for sheet in self.pictures
         ]
-        pictures = [each._asdict() | {"images": put(each.images)} for each in self.pictures]
-        write_arrays(folder / "exhibits.npz", arrays)
-        facts = {name: getattr(self, name) for name in _FACTS}
-        write_json(folder / _SIGNATURE, facts | {"curves": curves, "pictures": pictures})
+        write_arrays(folder / "exhibits.npz", exhibits)
+        write_json(folder / _JSON_FILE, record)
 
     @classmethod
     def open(cls, folder: Path) -> "Outcome":
-        facts = read_json(folder / _SIGNATURE)
+        """Read what `save` wrote, in this version or an earlier one."""
+        record = read_json(folder / _JSON_FILE)
         columns: dict[str, Any] = read_arrays(folder / "heldout.npz")
-        columns.setdefault("seed", np.zeros_like(columns["fold"]))
-        if "curves" in facts:
-            arrays = read_arrays(folder / "exhibits.npz")
-            facts["curves"] = [
-                [
-                    Curves(**c | {"lines": {k: arrays[v] for k, v in c["lines"].items()}})
-                    for c in fit
-                ]
-                for fit in facts["curves"]
-            ]
-            facts["pictures"] = [
-                Pictures(**each | {"images": arrays[each["images"]]}) for each in facts["pictures"]
-            ]
-        return cls(**columns, **facts)
+        columns.setdefault("seed", np.zeros_like(columns["fold"]))  # version 0.1 had one seed
+        if "curves" not in record:
+            return cls(**columns, **record)
+
+        exhibits = read_arrays(folder / "exhibits.npz")
+
+        def panel_from(stored: dict[str, Any]) -> Curves:
+            lines = {legend: exhibits[key] for legend, key in stored["lines"].items()}
+            return Curves(**stored | {"lines": lines})
+
+        record["curves"] = [list(map(panel_from, panels)) for panels in record["curves"]]
+        record["pictures"] = [
+            Pictures(**sheet | {"images": exhibits[sheet["images"]]})
+            for sheet in record["pictures"]
+        ]
+        return cls(**columns, **record)

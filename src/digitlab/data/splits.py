@@ -1,6 +1,10 @@
-"""Dividing a task's rows into folds. Every split is stratified, and all models share it.
+"""Dividing a task's rows into folds, each with rows to fit and rows to score.
 
-What is drawn is distinct images: a copy goes wherever its original goes.
+The split stage does this once for a task, and all of its models share the result. Every split is
+stratified. Only distinct images are drawn, and each exact copy goes where its original goes.
+
+With `validation`, the rows that a final score would use are *sealed*: no fold fits or scores them,
+and the folds are drawn from the rest.
 """
 
 from collections.abc import Iterator
@@ -19,32 +23,35 @@ from digitlab.data.copies import count_copies, image_hashes, originals
 from digitlab.data.dataset import Dataset
 from digitlab.data.subset import shuffled_classes, stratified_sample
 
-FITTED, SCORED = 1, 2  # the bits of a row's role in a fold
-MOST_FOLDS = 1000
+FITTED, SCORED = 1, 2  # the flags that make up a row's role in a fold
+MAX_FOLDS = 1000
 
 
 @dataclass(frozen=True)
 class SplitSettings:
+    """The keys under `tasks.<name>.split` in params.yaml, which docs/params.md describes."""
+
     method: Literal["holdout", "kfold", "official", "resubstitution"] = "holdout"
-    folds: Annotated[int, Ge(2), Le(MOST_FOLDS)] = 10
+    folds: Annotated[int, Ge(2), Le(MAX_FOLDS)] = 10
     holdout: Annotated[float, Gt(0), Lt(1)] = 0.3
-    repeats: Annotated[int, Ge(1), Le(MOST_FOLDS)] = 1
+    repeats: Annotated[int, Ge(1), Le(MAX_FOLDS)] = 1
     validation: bool = False
     order: Literal["file", "by_class", "shuffled"] = "file"
     train_size: Annotated[int, Ge(2)] | None = None
 
     def __post_init__(self) -> None:
-        if self.method == "kfold" and self.folds * self.repeats > MOST_FOLDS:
-            raise DigitlabError(f"repeats: folds times repeats may be at most {MOST_FOLDS}.")
+        if self.method == "kfold" and self.folds * self.repeats > MAX_FOLDS:
+            raise DigitlabError(f"repeats: folds times repeats may be at most {MAX_FOLDS}.")
         if self.method == "resubstitution" and self.validation:
             raise DigitlabError("validation: resubstitution holds no rows out. Use holdout.")
-        fixed = self.method in ("official", "resubstitution") and not self.validation
-        if fixed and self.repeats > 1:
+        is_fixed = self.method in ("official", "resubstitution") and not self.validation
+        if is_fixed and self.repeats > 1:
             raise DigitlabError(
                 f"repeats: method {self.method} has one split. Set it to 1, and sweep the seed."
             )
 
     def describe(self) -> str:
+        """Name the method for tables and reports, as in "10-fold" or "3 x 30% holdout"."""
         holdout = f"{self.holdout * 100:g}% holdout"
         text = {
             "holdout": holdout,
@@ -57,42 +64,49 @@ class SplitSettings:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    roles: Array  # (fold, row)
+    """The folds of a task, as the split stage saves them. Its length is the number of folds."""
+
+    roles: Array  # (folds, rows): FITTED, SCORED, both or neither
     order: Array  # all rows, in the order that learners get them
     description: str
     scored_on: str  # test, validation or training
-    fingerprint: str  # the same in two splits only if they score the same images in each fold
-    sealed: str | None = None  # likewise for the images that validation seals, if it is on
-    copies: int = 0  # rows that repeat another, as the models see them
-    copies_across: int = 0  # rows of the official test part that the training part has too
-    reserved: Array | None = None  # the sealed rows, or the test part that `official` scores
+    fingerprint: str  # a hash of the data, and of which rows each fold scores
+    sealed: str | None = None  # a hash of the sealed images, if validation is on
+    copies: int = 0  # how many rows repeat another, after any binarizing
+    copies_across: int = 0  # how many official test images are in the training part too
+    reserved: Array | None = None  # marks the sealed rows, or the test part that `official` scores
 
     def __len__(self) -> int:
         return len(self.roles)
 
     @property
     def identity(self) -> str:
-        """The same in two splits only if they also fit the same rows, in the same order."""
+        """A hash of which rows each fold scores, and of which it fits and in what order."""
         return digest(self.fingerprint, self.roles, self.order)
 
     def divides(self, data: Dataset) -> bool:
-        """False if the subset has changed since this was drawn."""
+        """Whether this split was drawn from exactly this data."""
         return self.fingerprint == _fingerprint(data, self.roles)
 
     def fitted(self, fold: int) -> Array:
-        return self.order[self.roles[fold, self.order] & FITTED > 0]  # type: ignore[no-any-return]
+        """Return the rows that a fold trains on, in the order that learners get them."""
+        is_fitted = (self.roles[fold, self.order] & FITTED) > 0
+        return np.asarray(self.order[is_fitted])
 
     def scored(self, fold: int) -> Array:
+        """Return the rows that a fold is scored on."""
         return np.flatnonzero(self.roles[fold] & SCORED)
 
     def usable(self) -> Array:
-        """All the rows that a model to ship may learn from, in the order that learners get them."""
+        """Return the rows that a refit trains on: all that are not reserved, in `order`."""
         return self.order if self.reserved is None else self.order[~self.reserved[self.order]]
 
     def save(self, folder: Path) -> None:
-        arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        fields = vars(self)
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        others = {name: value for name, value in fields.items() if name not in arrays}
         write_arrays(folder / "folds.npz", arrays)
-        write_json(folder / "split.json", {k: v for k, v in vars(self).items() if k not in arrays})
+        write_json(folder / "split.json", others)
 
     @classmethod
     def open(cls, folder: Path) -> "Split":
@@ -102,14 +116,15 @@ class Split:
 def split(
     data: Dataset, settings: SplitSettings, seed: int, threshold: float | None = None
 ) -> Split:
-    """With a `threshold`, images are copies if they are the same once binarized."""
-    labels, original = data.labels, originals(data.images, threshold=threshold)
+    """Draw a task's folds. With a `threshold`, images that binarize alike count as copies."""
+    labels = data.labels
+    original = originals(data.images, threshold=threshold)
     reserved = _reserved(data, original, settings, seed)
     folds: list[Array] = []
     for fitted, scored in _folds(labels, original, reserved, settings, seed):
         if settings.train_size is not None:
-            sample = stream(seed, "train_size", len(folds))
-            fitted = fitted[stratified_sample(labels[fitted], settings.train_size, sample)]
+            random = stream(seed, "train_size", len(folds))
+            fitted = fitted[stratified_sample(labels[fitted], settings.train_size, random)]
         _require_classes(labels, fitted, "method" if settings.train_size is None else "train_size")
         roles = np.zeros(len(labels), np.uint8)
         roles[fitted] |= FITTED
@@ -121,19 +136,23 @@ def split(
         order = np.argsort(labels, stable=True)
     elif settings.order == "shuffled":
         order = stream(seed, "order").permutation(order)
-    scored_on, sealed = "training" if settings.method == "resubstitution" else "test", None
+
+    scored_on = "training" if settings.method == "resubstitution" else "test"
+    sealed = None
     if settings.validation:
         scored_on = "validation"
         sealed = digest(image_hashes(data.images, np.flatnonzero(reserved), None), labels[reserved])
+    copies, copies_across = count_copies(original, data.is_test)
     return Split(
-        np.array(folds),
-        order,
-        settings.describe(),
-        scored_on,
-        _fingerprint(data, np.array(folds)),
-        sealed,
-        *count_copies(original, data.is_test),
-        reserved,
+        roles=np.array(folds),
+        order=order,
+        description=settings.describe(),
+        scored_on=scored_on,
+        fingerprint=_fingerprint(data, np.array(folds)),
+        sealed=sealed,
+        copies=copies,
+        copies_across=copies_across,
+        reserved=reserved,
     )
 
 
@@ -142,7 +161,10 @@ def _fingerprint(data: Dataset, roles: Array) -> str:
 
 
 def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int) -> Array:
-    """Mark the rows that no fold may fit. Validation seals all that a final score could use."""
+    """Mark the rows that no fold may fit: the official test part, or the sealed rows.
+
+    `original` has the position of each row's original, as `copies.originals` gives it.
+    """
     official = settings.method == "official"
     if official and (data.is_test.all() or not data.is_test.any()):
         raise DigitlabError(
@@ -158,7 +180,9 @@ def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int
 
 
 def _require_classes(labels: Array, rows: Array, key: str) -> None:
-    if len(missing := np.setdiff1d(labels, labels[rows])):
+    """Raise an error that blames the params key `key` unless the rows include every class."""
+    missing = np.setdiff1d(labels, labels[rows])
+    if len(missing):
         raise DigitlabError(
             f"{key}: no row of class {missing[0]} is left to train on. "
             "Change this key, or leave that class out of subset.digits."
@@ -168,51 +192,55 @@ def _require_classes(labels: Array, rows: Array, key: str) -> None:
 def _folds(
     labels: Array, original: Array, reserved: Array, settings: SplitSettings, seed: int
 ) -> Iterator[tuple[Array, Array]]:
-    """The rows to fit and the rows to score, for each fold."""
+    """Yield the rows to fit and the rows to score, for each fold of each repeat."""
     pool = np.flatnonzero(~reserved)
     if settings.method in ("official", "resubstitution") and not settings.validation:
         yield pool, np.flatnonzero(reserved)
         return
-    labels, original = labels[pool], np.searchsorted(pool, original[pool])
+    # From here on, rows are counted within the pool.
+    labels = labels[pool]
+    original = np.searchsorted(pool, original[pool])
     for repeat in range(settings.repeats):
         random = stream(seed, "validation" if settings.validation else "split", repeat)
         if settings.method == "kfold":
-            numbers = _fold_numbers(labels, original, settings.folds, random)
-            yield from ((pool[numbers != k], pool[numbers == k]) for k in range(settings.folds))
+            fold_of_row = _assign_folds(labels, original, settings.folds, random)
+            for fold in range(settings.folds):
+                yield pool[fold_of_row != fold], pool[fold_of_row == fold]
         else:
             held = _holdout(labels, original, settings.holdout, random)
             yield pool[~held], pool[held]
 
 
-def _distinct(labels: Array, original: Array, random: np.random.Generator) -> dict[Any, Array]:
-    """For each class, its rows that are no copies, in random order."""
+def _distinct_rows(labels: Array, original: Array, random: np.random.Generator) -> dict[Any, Array]:
+    """Map each class to its rows that are not copies, in random order."""
     classes = shuffled_classes(labels, random)
     return {labels[rows[0]]: rows[original[rows] == rows] for rows in classes}
 
 
-def _holdout(labels: Array, original: Array, share: float, random: np.random.Generator) -> Array:
-    """Mark floor(share x size) distinct rows of each class, and their copies."""
+def _holdout(labels: Array, original: Array, fraction: float, random: np.random.Generator) -> Array:
+    """Mark a fraction of each class's distinct rows, rounded down, and all their copies."""
     held = np.zeros(len(labels), bool)
-    for label, rows in _distinct(labels, original, random).items():
-        count = int(Fraction(str(share)) * len(rows))  # in floats, 0.29 x 100 is below 29
+    for label, rows in _distinct_rows(labels, original, random).items():
+        count = int(Fraction(str(fraction)) * len(rows))  # in floats, 0.29 x 100 is below 29
         if count == 0:
             raise DigitlabError(
-                f"holdout: {share} of the {len(rows)} distinct images of class {label} is no "
+                f"holdout: {fraction} of the {len(rows)} distinct images of class {label} is no "
                 "image at all. Raise it, or leave that class out of subset.digits."
             )
         held[rows[:count]] = True
     return held[original]
 
 
-def _fold_numbers(labels: Array, original: Array, folds: int, random: np.random.Generator) -> Array:
-    """Deal the classes out to the folds, like cards."""
-    classes = _distinct(labels, original, random)
+def _assign_folds(labels: Array, original: Array, folds: int, random: np.random.Generator) -> Array:
+    """Return each row's fold number. The rows of each class go to the folds in rotation."""
+    classes = _distinct_rows(labels, original, random)
     rarest = min(classes, key=lambda label: len(classes[label]))
     if len(classes[rarest]) < folds:
         raise DigitlabError(
             f"folds: {folds} folds need {folds} distinct images of each class, and class {rarest} "
             f"has {len(classes[rarest])}. Use fewer folds, or take it out of subset.digits."
         )
-    numbers, dealt = np.empty(len(labels), int), np.concatenate(list(classes.values()))
-    numbers[dealt] = np.arange(len(dealt)) % folds
-    return numbers[original]
+    distinct_rows = np.concatenate(list(classes.values()))
+    fold_of_row = np.empty(len(labels), int)
+    fold_of_row[distinct_rows] = np.arange(len(distinct_rows)) % folds
+    return fold_of_row[original]

@@ -1,4 +1,10 @@
-"""How a dataset's images look, in a few numbers, so that a new picture can be made to match."""
+"""A dataset's Style: a few numbers that say how its images look.
+
+They give the grey of paper and ink, and a digit's usual size, position and stroke width. A model
+stores the style of its training images, so that `pictures` can make a new photo look like them.
+
+An array called `ink` here runs from 0 for bare paper to 1 for a full stroke, whatever their greys.
+"""
 
 from dataclasses import dataclass
 
@@ -6,32 +12,34 @@ import numpy as np
 
 from digitlab.core.files import Array
 
-VISIBLE = 0.3  # the share of full ink from which a pixel counts towards the digit's size
+VISIBLE = 0.3  # the fraction of full ink from which a pixel counts towards the digit's size
 _SAMPLE_IMAGES = 500
 _SAMPLE_PIXELS = 2**22
 _PIXELS_AT_ONCE = 2**20
-# The least and the most of each of `_traits`, in MNIST and in any image at all.
+# The lower and upper limits of the five numbers of `_traits`: in MNIST, and in any image at all.
 _MNIST_LIMITS = (0, 0.95, 0.62, 0.46, 0.46), (0.02, 1, 0.76, 0.54, 0.54)
 _NO_LIMITS = (0, 0.3, 0, 0, 0), (0.2, 1, 1, 1, 1)
-_SLACK = np.array([0.02, 0.05, 0.04, 0.02, 0.02])
+_MIN_MARGINS = np.array([0.02, 0.05, 0.04, 0.02, 0.02])  # by which a sample's limits are widened
 
 
 @dataclass(frozen=True)
 class Style:
-    """Lengths are in pixels and grey levels in 0..1."""
+    """How a dataset's images look. Lengths are in pixels, and grey levels in 0..1."""
 
     shape: tuple[int, int]  # height, width
     paper: float  # the grey level of the background
-    ink: float  # that of a full stroke
+    ink: float  # the grey level of a full stroke
     box: float  # the side of the square that a digit fits
-    centre: tuple[float, float]  # of mass: row, column
+    centre: tuple[float, float]  # a digit's centre of mass: row, column
     stroke: tuple[float, float]  # the width of a thin stroke and of a thick one
-    limits: tuple[tuple[float, ...], ...] = ()  # the least and the most of each of `_traits`
-    resized_from: tuple[int, int] | None = None  # the shape of the pictures that it was made of
+    limits: tuple[tuple[float, ...], ...] = ()  # lower and upper limits for each of `_traits`
+    resized_from: tuple[int, int] | None = None  # the pictures' shape, if a hint resized them
 
     def __post_init__(self) -> None:
         for name in ("shape", "centre", "stroke", "resized_from"):  # JSON gives back lists
-            object.__setattr__(self, name, getattr(self, name) and tuple(getattr(self, name)))
+            value = getattr(self, name)
+            object.__setattr__(self, name, value and tuple(value))
+        # A style that version 0.1 stored has no limits.
         like_mnist = (self.shape, self.box) == ((28, 28), 20)
         limits = self.limits or (_MNIST_LIMITS if like_mnist else _NO_LIMITS)
         object.__setattr__(self, "limits", tuple(map(tuple, limits)))
@@ -42,90 +50,132 @@ class Style:
 
 
 def mnist_style(shape: tuple[int, int] = (28, 28)) -> Style:
-    """MNIST's style, scaled to this shape."""
+    """Return MNIST's style, scaled to images of this shape."""
     scale = min(shape) / 28
     centre = shape[0] / 2, shape[1] / 2
     return Style(shape, 0.0, 1.0, 20 * scale, centre, (1.64 * scale, 3 * scale), _MNIST_LIMITS)
 
 
 def style_of(images: Array, rows: Array | None = None) -> Style:
-    """The style of `images[rows]`, from an evenly spaced sample."""
+    """Measure the style of `images[rows]`, on an evenly spaced sample of them."""
     rows = np.arange(len(images)) if rows is None else rows
     _, height, width = images.shape
     count = min(len(rows), _SAMPLE_IMAGES, max(1, _SAMPLE_PIXELS // (height * width)))
     sample = images[rows[np.arange(count) * len(rows) // count]].astype(np.float64)
     sample /= 255 if images.dtype == np.uint8 else 1
 
-    paper = float(np.median(border(sample)))
-    peaks = sample.min(axis=(1, 2)) if has_dark_ink(sample) else sample.max(axis=(1, 2))
-    full = float(np.median(peaks.clip(0, 1)))
-    full = 1 - round(paper) if abs(full - paper) < 0.01 else full  # mostly empty images
-    inks = ((sample - paper) / (full - paper)).clip(0, 1)
+    paper, full_ink = _grey_levels(sample)
+    inks = ((sample - paper) / (full_ink - paper)).clip(0, 1)
     inks = inks[inks.max(axis=(1, 2)) > VISIBLE]
-    inks = inks if len(inks) else np.ones((1, height, width))
+    if not len(inks):  # all are blank, so a digit is taken to fill the image
+        inks = np.ones((1, height, width))
     row, column = centre_of_mass(inks).mean(axis=1).round(2).tolist()
     thin, thick = np.quantile(stroke_width(inks), [0.1, 0.9]).round(2).tolist()
-    box = float(np.median(_sizes(inks)))
-    traits = _traits(sample, paper, full)
-    # Images that vary much will also stray further beyond the range of a sample.
-    slack = np.maximum(_SLACK, 1.5 * np.ptp(np.quantile(traits, [0.25, 0.75], axis=0), axis=0))
-    slack[2] = max(slack[2], 1.1 / min(height, width))  # a size is a whole number of pixels
-    limits = (traits.min(axis=0) - slack).round(2), (traits.max(axis=0) + slack).round(2)
-    levels, rounded = (round(paper, 2), round(full, 2)), tuple(each.tolist() for each in limits)
-    return Style((height, width), *levels, box, (row, column), (thin, thick), rounded)
+    return Style(
+        shape=(height, width),
+        paper=round(paper, 2),
+        ink=round(full_ink, 2),
+        box=float(np.median(_digit_sizes(inks))),
+        centre=(row, column),
+        stroke=(thin, thick),
+        limits=_trait_limits(sample, paper, full_ink),
+    )
 
 
 def have_style(images: Array, style: Style) -> Array:
-    """For each image of the style's shape, whether it could be one of the style's own."""
-    least, most = np.array(style.limits) + np.array([[-1e-4], [1e-4]])
-    step, full = 1 + _PIXELS_AT_ONCE // images[0].size, 255 if images.dtype == np.uint8 else 1
-    parts = (images[at : at + step] / np.float32(full) for at in range(0, len(images), step))
-    traits = np.concatenate([_traits(part, style.paper, style.ink) for part in parts])
-    return np.asarray(((least <= traits) & (traits <= most)).all(axis=1))
+    """Mark the images, all of the style's shape, whose traits lie within the style's limits."""
+    lower, upper = np.array(style.limits) + np.array([[-1e-4], [1e-4]])  # for float32's rounding
+    white = np.float32(255 if images.dtype == np.uint8 else 1)
+    size = 1 + _PIXELS_AT_ONCE // images[0].size
+    batches = (images[start : start + size] / white for start in range(0, len(images), size))
+    traits = np.concatenate([_traits(batch, style.paper, style.ink) for batch in batches])
+    return np.asarray(((lower <= traits) & (traits <= upper)).all(axis=1))
 
 
-def _traits(images: Array, paper: float, full: float) -> Array:
-    """A row for each image: the ink on its paper, its darkest ink, its digit's size and centre."""
-    inks = ((images - paper) / (full - paper)).clip(1e-9, 1)
-    shape, darkest = np.array(inks.shape[1:]), inks.max(axis=(1, 2))
+def _grey_levels(images: Array) -> tuple[float, float]:
+    """Return the typical grey of the paper and that of a full stroke, for images of 0..1."""
+    paper = float(np.median(border(images)))
+    peaks = images.min(axis=(1, 2)) if has_dark_ink(images) else images.max(axis=(1, 2))
+    full_ink = float(np.median(peaks.clip(0, 1)))
+    if abs(full_ink - paper) < 0.01:  # most images are blank, so take the paper's opposite
+        full_ink = 1 - round(paper)
+    return paper, full_ink
+
+
+def _trait_limits(sample: Array, paper: float, full_ink: float) -> tuple[tuple[float, ...], ...]:
+    """Return the lower and the upper limit of each trait: its range in a sample, with a margin."""
+    traits = _traits(sample, paper, full_ink)
+    # Images that vary much will also stray further beyond the range of a sample.
+    interquartile_ranges = np.ptp(np.quantile(traits, [0.25, 0.75], axis=0), axis=0)
+    margins = np.maximum(_MIN_MARGINS, 1.5 * interquartile_ranges)
+    margins[2] = max(margins[2], 1.1 / min(sample.shape[1:]))  # a size is a whole number of pixels
+    lower = (traits.min(axis=0) - margins).round(2)
+    upper = (traits.max(axis=0) + margins).round(2)
+    return tuple(lower.tolist()), tuple(upper.tolist())
+
+
+def _traits(images: Array, paper: float, full_ink: float) -> Array:
+    """Describe each image by five numbers of 0..1, which tell whether it has a style.
+
+    They are how much ink its edges show, its strongest ink, its digit's size, and the row and the
+    column of its centre of mass. The last three are fractions of the image.
+    """
+    inks = ((images - paper) / (full_ink - paper)).clip(1e-9, 1)
+    shape = np.array(inks.shape[1:])
     edges = np.sort(np.hstack([inks[:, 0], inks[:, -1], inks[:, :, 0], inks[:, :, -1]]))
-    tint = edges[:, edges.shape[1] // 3]
+    edge_ink = edges[:, edges.shape[1] // 3]  # a low quantile, as a digit may touch the edge
+    strongest_ink = inks.max(axis=(1, 2))
+    sizes = _digit_sizes(inks) / shape.min()
     centres = centre_of_mass(inks) / shape[:, None]
-    return np.column_stack([tint, darkest, _sizes(inks) / shape.min(), *centres]).clip(0, 1)
+    return np.column_stack([edge_ink, strongest_ink, sizes, *centres]).clip(0, 1)
 
 
-def _sizes(inks: Array) -> Array:
-    """The longer side of the visible ink in each image."""
-    lines = (inks.max(axis) > VISIBLE for axis in (1, 2))
-    spans = [each.shape[1] - each.argmax(1) - each[:, ::-1].argmax(1) for each in lines]
-    return np.asarray(np.max(spans, axis=0))
+def _digit_sizes(inks: Array) -> Array:
+    """Return the longer side of the box around each image's visible ink, in pixels."""
+
+    def extent(has_ink: Array) -> Array:
+        blank_before, blank_after = has_ink.argmax(axis=1), has_ink[:, ::-1].argmax(axis=1)
+        return np.asarray(has_ink.shape[1] - blank_before - blank_after)
+
+    widths, heights = extent(inks.max(axis=1) > VISIBLE), extent(inks.max(axis=2) > VISIBLE)
+    return np.asarray(np.maximum(widths, heights))
 
 
 def border(images: Array) -> Array:
-    """The pixels along the four edges of one image or many."""
+    """Return the pixels along the four edges of one image or of many, as one flat array."""
     return np.concatenate([images[..., [0, -1], :].ravel(), images[..., [0, -1]].ravel()])
 
 
 def has_dark_ink(images: Array) -> bool:
-    """For evenly lit images: the edges show the paper, and the ink pulls the mean its way."""
+    """Whether evenly lit images have ink that is darker than their paper.
+
+    The edges show the paper's grey, and the ink pulls the mean of all pixels away from it.
+    """
     return bool(images.mean() < np.median(border(images)))
 
 
 def cropped(ink: Array) -> Array:
-    """The smallest rectangle with all the visible ink."""
+    """Crop an image to the smallest rectangle that holds all its visible ink."""
     visible = ink > VISIBLE
     rows, columns = np.flatnonzero(visible.any(axis=1)), np.flatnonzero(visible.any(axis=0))
     return ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
 
 
 def centre_of_mass(ink: Array) -> Array:
-    """The row and the column, of one image or of many."""
-    sums = ink.sum(axis=-1), ink.sum(axis=-2)
-    return np.array([(each * np.arange(each.shape[-1])).sum(-1) / each.sum(-1) for each in sums])
+    """Return the row and the column of the ink's centre: shape (2,), or (2, n) for n images."""
+
+    def mean_position(profile: Array) -> Array:
+        return np.asarray((profile * np.arange(profile.shape[-1])).sum(-1) / profile.sum(-1))
+
+    return np.array([mean_position(ink.sum(axis=-1)), mean_position(ink.sum(axis=-2))])
 
 
 def stroke_width(ink: Array) -> Array:
-    """A long stroke's area is its width times its length, and its outline is twice its length."""
+    """Estimate the width of the strokes in one image, or in each of many, in pixels.
+
+    A long stroke's area is its width times its length, and its outline is twice its length. So the
+    width is twice the area over the outline, which is measured as the sum of the gradient's norm.
+    """
     padded = np.zeros((*ink.shape[:-2], ink.shape[-2] + 2, ink.shape[-1] + 2), ink.dtype)
     padded[..., 1:-1, 1:-1] = ink
     down, across = np.diff(padded, axis=-2)[..., :-1], np.diff(padded)[..., :-1, :]

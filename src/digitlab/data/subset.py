@@ -1,4 +1,7 @@
-"""A task's data: some classes of a dataset, how to read their pixels, and which is positive."""
+"""A task's Subset: the classes that it takes from a dataset, and whether it binarizes them.
+
+The subset stage writes it with `write_subset`. Splitting, training and scoring all start from it.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +17,13 @@ from digitlab.core.settings import Share
 from digitlab.data.dataset import Dataset, unit_scale
 from digitlab.data.style import Style, style_of
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 
 
 @dataclass(frozen=True)
 class SubsetSettings:
+    """The keys under `tasks.<name>.subset` in params.yaml, which docs/params.md describes."""
+
     digits: Annotated[list[int | str], MinLen(2)] | Literal["all"] = "all"
     positive: int | str | None = None
     binarize: bool = False
@@ -40,24 +45,28 @@ class SubsetSettings:
 
 @dataclass(frozen=True, eq=False)
 class Subset:
-    data: Dataset  # its pixels are raw: each model applies the threshold, and keeps it
-    classes: list[Any]
+    """The images of a task's classes, with what its models need to know about them."""
+
+    data: Dataset  # not binarized: each model applies the threshold itself, and stores it
+    classes: list[Any]  # the labels, sorted
     positive: int | None  # an index into `classes`, if there are two
-    threshold: float | None
+    threshold: float | None  # pixels above it become 1 and others 0; None keeps the greys
 
     @property
     def targets(self) -> Array:
-        """Each row's index into `classes`."""
+        """Each row's class, as an index into `classes`."""
         return np.searchsorted(self.classes, self.data.labels)
 
     def seen(self, rows: Array) -> Array:
-        """These images as the models get them, in 0..1."""
+        """Return the images of these rows as models get them: in 0..1, and binarized if set."""
         values = unit_scale(self.data.images[rows])
         return values if self.threshold is None else 1.0 * (values > np.float32(self.threshold))
 
     def save(self, folder: Path, rows: Array | None = None) -> None:
+        """Write all images, or those of `rows`, into an existing folder."""
         self.data.save(folder, rows)
-        write_json(folder / "subset.json", {k: v for k, v in vars(self).items() if k != "data"})
+        fields = {name: value for name, value in vars(self).items() if name != "data"}
+        write_json(folder / "subset.json", fields)
 
     @classmethod
     def open(cls, folder: Path) -> "Subset":
@@ -65,22 +74,27 @@ class Subset:
 
 
 def write_subset(dataset: Dataset, settings: SubsetSettings, seed: int, folder: Path) -> int:
-    """Write the chosen rows, in file order, and return how many there are."""
+    """Save the rows that the settings choose, in the dataset's order, and return their number."""
     present = {str(label): label for label in np.unique(dataset.labels).tolist()}
 
-    def find(key: str, name: object) -> Any:
+    def label_named(key: str, name: object) -> Any:
+        """Find the dataset's label for a class that params.yaml names under `key`."""
         if str(name) not in present:
             raise DigitlabError(f"{key}: the data has no class {name}. {suggest(name, present)}")
         return present[str(name)]
 
-    listed = [find("digits", d) for d in (present if settings.digits == "all" else settings.digits)]
-    if not 2 <= len(listed) <= MOST_CLASSES:
+    names = present if settings.digits == "all" else settings.digits
+    listed = [label_named("digits", name) for name in names]
+    if not 2 <= len(listed) <= MAX_CLASSES:
         raise DigitlabError(
-            f"digits: a task takes 2 to {MOST_CLASSES} classes, and the data has {len(listed)}. "
+            f"digits: a task takes 2 to {MAX_CLASSES} classes, and the data has {len(listed)}. "
             "Check its labels with `digitlab inspect`."
         )
-    positive = listed[-1] if settings.positive is None else find("positive", settings.positive)
-    classes, rows = sorted(listed), np.flatnonzero(np.isin(dataset.labels, listed))
+    positive = (
+        listed[-1] if settings.positive is None else label_named("positive", settings.positive)
+    )
+    classes = sorted(listed)
+    rows = np.flatnonzero(np.isin(dataset.labels, listed))
     if settings.max_rows is not None:
         if settings.max_rows < len(classes):
             raise DigitlabError(f"max_rows: it must be at least {len(classes)}, one per class.")
@@ -88,13 +102,14 @@ def write_subset(dataset: Dataset, settings: SubsetSettings, seed: int, folder: 
 
     if settings.binarize:
         _check_threshold(settings.threshold, style_of(dataset.images, rows))
-    index = classes.index(positive) if len(classes) == 2 else None
+    positive_index = classes.index(positive) if len(classes) == 2 else None
     threshold = settings.threshold if settings.binarize else None
-    Subset(dataset, classes, index, threshold).save(folder, rows)
+    Subset(dataset, classes, positive_index, threshold).save(folder, rows)
     return len(rows)
 
 
 def _check_threshold(threshold: float, style: Style) -> None:
+    """Refuse a threshold so low that the paper, or even dark ink, would be above it."""
     if threshold < min(style.paper, style.ink + 0.1):
         raise DigitlabError(
             f"threshold: {threshold:g} would make nearly every pixel 1, as this data has ink of "
@@ -103,15 +118,19 @@ def _check_threshold(threshold: float, style: Style) -> None:
 
 
 def shuffled_classes(labels: Array, random: np.random.Generator) -> list[Array]:
-    """For each class, the positions of its rows in random order."""
+    """Return an array for each class, with the positions of its rows in random order."""
     order = random.permutation(len(labels))
     order = order[np.argsort(labels[order], stable=True)]
-    return np.split(order, np.unique(labels[order], return_index=True)[1][1:])
+    _, class_starts = np.unique(labels[order], return_index=True)
+    return np.split(order, class_starts[1:])
 
 
 def stratified_sample(labels: Array, size: int, random: np.random.Generator) -> Array:
-    """Sorted positions that keep the classes' shares. A larger sample contains a smaller one."""
-    turn = np.empty(len(labels))
+    """Draw `size` positions, sorted, among which each class keeps its fraction of the rows.
+
+    With the same random numbers, a larger sample contains a smaller one.
+    """
+    rank_in_class = np.empty(len(labels))  # from 0 to 1
     for rows in shuffled_classes(labels, random):
-        turn[rows] = np.arange(len(rows)) / len(rows)
-    return np.sort(np.argsort(turn, stable=True)[:size])
+        rank_in_class[rows] = np.arange(len(rows)) / len(rows)
+    return np.sort(np.argsort(rank_in_class, stable=True)[:size])

@@ -1,4 +1,8 @@
-"""Choosing a task's extra rows from other datasets, so that nothing scored is trained on."""
+"""Choosing the rows that a task takes from the datasets in its `also_train` and `also_test`.
+
+The split stage calls `choose_extras`. It brings each dataset's images to the task's style, and
+leaves out other classes and any image that would be both trained on and scored.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,86 +20,119 @@ from digitlab.data.subset import Subset
 from digitlab.mixing.near_duplicates import find_near_duplicates
 from digitlab.pictures.preparation import to_style
 
-SHARE = 0.05  # a small dataset is repeated up to this share of the task's own training rows
-MOST_REPEATS = 100
+# A small dataset is repeated until it is this fraction of the task's own training rows.
+TARGET_FRACTION = 0.05
+MAX_REPEATS = 100
 _SEALED = "sealed by validation"
 
 
 def choose_extras(
     task: Subset, split: Split, train: Mapping[str, Dataset], test: Mapping[str, Dataset]
 ) -> list[Extra]:
-    """Where two datasets share an image, the task's own keeps it, or else the one for tests."""
-    own, style = task.data.images, task.data.style(split.fitted(0))
-    trains = [_Choice(TRAIN, name, data, task, style) for name, data in train.items()]
-    tests = [_Choice(TEST, name, data, task, style) for name, data in test.items()]
+    """Return what the task uses of each dataset, first those in `train` and then those in `test`.
+
+    An image that the task has too stays the task's. One that is in both lists is only tested on.
+    """
+    task_images = task.data.images
+    all_task_rows = np.arange(len(task_images))
+    training_rows = split.fitted(0)
+    style = task.data.style(training_rows)
+    for_training = [_Candidates(TRAIN, name, data, task, style) for name, data in train.items()]
+    for_testing = [_Candidates(TEST, name, data, task, style) for name, data in test.items()]
+
     extras = []
-    for choice in trains:
-        choice.drop("blank", np.ptp(choice.styled, axis=(1, 2))[choice.rows] == 0)
-        choice.drop_copies("the task's own images", own, np.arange(len(own)), own)
-        for other in tests:
-            choice.drop_copies(f"test images of {other.name}", other.raw, other.rows, other.styled)
-        repeats = round(SHARE * len(split.fitted(0)) / max(len(choice.rows), 1))
-        extras.append(choice.extra(min(max(repeats, 1), MOST_REPEATS)))
-    for choice in tests:
-        choice.drop(_SEALED, np.full(len(choice.rows), split.scored_on == "validation"))
-        choice.drop_copies("images that the task trains on", own, split.usable(), own)
-        extras.append(choice.extra(0))
+    for dataset in for_training:
+        dataset.drop("blank", np.ptp(dataset.styled, axis=(1, 2))[dataset.rows] == 0)
+        dataset.drop_copies("the task's own images", task_images, all_task_rows, task_images)
+        for other in for_testing:
+            dataset.drop_copies(f"test images of {other.name}", other.raw, other.rows, other.styled)
+        repeats = round(TARGET_FRACTION * len(training_rows) / max(len(dataset.rows), 1))
+        extras.append(dataset.as_extra(repeats=min(max(repeats, 1), MAX_REPEATS)))
+    for dataset in for_testing:
+        dataset.drop(_SEALED, np.full(len(dataset.rows), split.scored_on == "validation"))
+        dataset.drop_copies(
+            "images that the task trains on", task_images, split.usable(), task_images
+        )
+        extras.append(dataset.as_extra(repeats=0))
     return extras
 
 
-class _Choice:
-    """The rows of one dataset that are still in the running, and why the others are not."""
+class _Candidates:
+    """The rows of one extra dataset that may still be used, and a count of those left out."""
 
     def __init__(self, key: str, name: str, data: Dataset, task: Subset, style: Style) -> None:
-        self.name, self.raw, self._key, self._data = name, data.images, key, data
-        self._task, self._style, self._left_out = task, style, dict[str, int]()
+        """Start with the rows of the task's classes, in the official part that `key` calls for."""
+        self.name = name
+        self.raw = data.images  # all images, as the dataset has them
         self.rows = np.arange(len(data))
-        if data.is_test.any() and not data.is_test.all():
-            part = "test" if key == TRAIN else "training"
-            self.drop(f"of its official {part} part", data.is_test == (key == TRAIN))
-        # The part is prepared whole, as `predict` would prepare it, since its style decides how.
+        self._key = key
+        self._data = data
+        self._labels = data.labels.astype(str)
+        self._task = task
+        self._class_names = np.array(task.classes).astype(str)
+        self._style = style
+        self._left_out: dict[str, int] = {}  # the number of rows, by reason
+
+        has_official_parts = data.is_test.any() and not data.is_test.all()
+        if has_official_parts and key == TRAIN:
+            self.drop("of its official test part", data.is_test)
+        elif has_official_parts:
+            self.drop("of its official training part", ~data.is_test)
+        # How images are prepared depends on their common style. So the part is prepared whole,
+        # other classes included, as `predict` would prepare it.
         self.styled = np.zeros((len(data), *style.shape), task.data.images.dtype)
         self.styled[self.rows] = as_type(to_style(data.images[self.rows], style), self.styled.dtype)
-        self._labels = data.labels.astype(str)
-        self.drop("of other classes", ~np.isin(self._labels[self.rows], self._names))
+        self.drop("of other classes", ~np.isin(self._labels[self.rows], self._class_names))
         if not len(self.rows):
             raise DigitlabError(
                 f"{key}: {name} has no image of the task's classes, such as {task.classes[0]}. "
                 "Check its labels with `digitlab inspect`."
             )
 
-    @property
-    def _names(self) -> Array:
-        return np.array(self._task.classes).astype(str)
+    def drop(self, reason: str, mask: Array) -> None:
+        """Leave out those of the remaining rows that the mask marks, and count them."""
+        if mask.any():
+            self.rows = self.rows[~mask]
+            self._left_out[reason] = int(mask.sum())
 
-    def drop(self, why: str, marked: Array) -> None:
-        if marked.any():
-            self.rows, self._left_out[why] = self.rows[~marked], int(marked.sum())
+    def drop_copies(self, description: str, raw: Array, rows: Array, styled: Array) -> None:
+        """Leave out the rows that are copies of some `rows` of another set of images.
 
-    def drop_copies(self, of: str, raw: Array, rows: Array, styled: Array) -> None:
-        """Those that are the same drawing at their source, or the same image once binarized."""
-        same = find_near_duplicates(self.raw, self.rows, raw, rows)
-        for level in {self._task.threshold, (self._style.paper + self._style.ink) / 2}:
-            theirs = image_hashes(styled, rows, level)
-            same |= np.isin(image_hashes(self.styled, self.rows, level), theirs)
-        self.drop(f"{'copy' if same.sum() == 1 else 'copies'} of {of}", same)
+        That set comes as its source has it (`raw`) and in the task's style (`styled`). A copy is a
+        near-duplicate of a raw image, or equals a styled one once both are binarized.
+        """
+        is_copy = find_near_duplicates(self.raw, self.rows, raw, rows)
+        mid_grey = (self._style.paper + self._style.ink) / 2
+        for threshold in {self._task.threshold, mid_grey}:
+            other_hashes = image_hashes(styled, rows, threshold)
+            is_copy |= np.isin(image_hashes(self.styled, self.rows, threshold), other_hashes)
+        self.drop(f"{'copy' if is_copy.sum() == 1 else 'copies'} of {description}", is_copy)
 
-    def extra(self, repeats: int) -> Extra:
-        data, rows, order = self._data, self.rows, np.argsort(self._names)
-        targets = order[np.searchsorted(self._names, self._labels[rows], sorter=order)]
-        labels = np.array(self._task.classes)[targets]
-        origins = Origins(data.origins.names, data.origins.file[rows], data.origins.row[rows])
-        chosen = Dataset(self.styled[rows], labels, data.is_test[rows], origins, notes=data.notes)
-        subset = replace(self._task, data=replace(chosen, prepared_to=self._style))
+    def as_extra(self, repeats: int) -> Extra:
+        """Return the remaining rows, in the task's style and with the task's own labels."""
+        data, rows = self._data, self.rows
+        order = np.argsort(self._class_names)
+        class_indices = order[np.searchsorted(self._class_names, self._labels[rows], sorter=order)]
+        labels = np.array(self._task.classes)[class_indices]
+        chosen = Dataset(
+            images=self.styled[rows],
+            labels=labels,
+            is_test=data.is_test[rows],
+            origins=Origins(data.origins.names, data.origins.file[rows], data.origins.row[rows]),
+            notes=data.notes,
+            prepared_to=self._style,
+        )
+        subset = replace(self._task, data=chosen)
         fingerprint = digest(self.raw, rows, labels)
         return Extra(self._key, self.name, subset, repeats, fingerprint, self._note(repeats))
 
     def _note(self, repeats: int) -> str:
-        share = f"{len(self.rows):,} of the" if self._left_out else "all"
-        note = f"{self._key} takes {share} {len(self.raw):,} images of {self.name}"
-        if not len(self.rows):
-            note = note if _SEALED in self._left_out else f"warning: {note}"
-        elif repeats > 1:
+        """Say how many images are used, and how many were left out for each reason."""
+        amount = f"{len(self.rows):,} of the" if self._left_out else "all"
+        note = f"{self._key} takes {amount} {len(self.raw):,} images of {self.name}"
+        if not len(self.rows) and _SEALED not in self._left_out:
+            note = f"warning: {note}"
+        if len(self.rows) and repeats > 1:
             note += f", {repeats} times each"
-        reasons = "; ".join(f"{count:,} {why}" for why, count in self._left_out.items())
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in self._left_out.items())
         return f"{note}. Left out: {reasons}." if reasons else f"{note}."
