@@ -102,14 +102,14 @@ class Outcome:
         record = read_json(folder / _JSON_FILE)
         columns: dict[str, Any] = read_arrays(folder / "heldout.npz")
         columns.setdefault("seed", np.zeros_like(columns["fold"]))  # version 0.1 had one seed
-        if "curves" not in record:
+        if "curves" not in record:  # version 0.1 stored them in another form
             return cls(**columns, **record)
 
         exhibits = read_arrays(folder / "exhibits.npz")
 
         def panel_from(stored: dict[str, Any]) -> Curves:
             lines = {legend: exhibits[key] for legend, key in stored["lines"].items()}
-            return Curves(**stored | {"lines": lines})
+            return Curves(**stored)._replace(lines=lines)
 
         record["curves"] = [list(map(panel_from, panels)) for panels in record["curves"]]
         record["pictures"] = [

@@ -87,9 +87,11 @@ class _PictureIndex:
         If the pictures are 0.png, 1.png ..., row numbers name them all too. A tie therefore goes
         to the column with file extensions, and then to the one that does not count up.
         """
-        cells = [cell for cell in column if self.find(cell)]
+        pictures = {cell: self.find(cell) for cell in set(column)}
+        cells = [cell for cell in column if pictures[cell]]
         has_extensions = any(map(_EXTENSION.search, cells))
-        return len(set(map(self.find, cells))), has_extensions, not counts_up(np.array(cells))
+        count = len({pictures[cell] for cell in cells})
+        return count, has_extensions, not counts_up(np.array(cells[:100]))
 
     @classmethod
     def _by_spelling(cls, pictures: Sequence[str]) -> dict[str, str]:
