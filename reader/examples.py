@@ -38,12 +38,7 @@ def ribbon_part(seed: int, job: int, pictures: int = _PICTURES_PER_JOB) -> tuple
     random = stream(seed, "examples", job)
     strips, symbols, length = [], [], 0
     for _ in range(pictures):
-        among_lines = random.random() < 0.12
-        made = made_up_picture(random, glyphs_of("training"), among_lines=among_lines)
-        fits_whole = made.picture.height < 4 * made.size and not among_lines
-        whole = fits_whole and random.random() < 0.3
-        band = Band.of_whole(made.picture) if whole else _band_around(random, made)
-
+        made, band = _picture_and_band(random)
         corner, far_corner = made.boxes[:, :2], made.boxes[:, 2:]
         boxes = band.to_strip(np.hstack([(corner + far_corner) / 2, far_corner - corner]))
         boxes[:, 0] += length
@@ -52,6 +47,19 @@ def ribbon_part(seed: int, job: int, pictures: int = _PICTURES_PER_JOB) -> tuple
         strips.append(np.hstack([cut_strip(made.picture, band), gap]))
         length += strips[-1].shape[1]
     return np.hstack(strips), np.vstack(symbols)
+
+
+def _picture_and_band(random: Generator) -> tuple[MadeUpPicture, Band]:
+    kind, glyphs = random.random(), glyphs_of("training")
+    if kind < 0.02:  # a band that holds three whole lines is no line, and has nothing to read
+        made = made_up_picture(random, glyphs, other_lines=1)
+        return made._replace(text="", boxes=made.boxes[:0]), Band.of_whole(made.picture)
+    if kind < 0.13:
+        made = made_up_picture(random, glyphs, other_lines=0.1)
+        return made, _band_around(random, made)
+    made = made_up_picture(random, glyphs)
+    is_seen_whole = made.picture.height < 4 * made.size and random.random() < 0.3
+    return made, Band.of_whole(made.picture) if is_seen_whole else _band_around(random, made)
 
 
 def _band_around(random: Generator, made: MadeUpPicture) -> Band:

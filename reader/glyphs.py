@@ -51,7 +51,7 @@ class Glyphs:
             return _normalised(on_its_side)
         if kind < 0.7:
             return _normalised(_resampled(_curve(random.random((random.integers(9, 20), 2)))))
-        return _filled_shape(random) if kind < 0.83 else self._fraction(random)
+        return _filled_shape(random) if kind < 0.81 else self._fraction(random) * random.uniform(1, 1.4)
 
     def _from_mnist(self, random: Generator, digit: str) -> Array:
         row = int(random.choice(self._rows[digit]))
@@ -62,13 +62,13 @@ class Glyphs:
     def _fraction(self, random: Generator) -> Array:
         above = self.digit(random, pick(random, "1111113"))
         below = self.digit(random, pick(random, "2222234"))
-        above, below = (each * random.uniform(0.35, 0.6) for each in (above, below))
+        above, below = (each * random.uniform(0.35, 0.65) for each in (above, below))
         above_width, below_height = above[:, 0].max(), below[:, 1].max()
         if random.random() < 0.2:  # one over the other, with a level bar
             above, below = (each * 0.7 - [0.35 * each[:, 0].max(), 0] for each in (above, below))
             bar = np.array([[-0.3, 0.5], [0.3, 0.5 + random.normal(0, 0.05)]])
             return _normalised(np.vstack([above, _resampled(bar), below + np.array([0, 0.6])]))
-        lean = random.uniform(0.15, 0.5)
+        lean = random.uniform(0.08, 0.45)
         slash = np.array([[lean, random.uniform(0, 0.3)], [-lean, random.uniform(0.75, 1.05)]])
         above = above - [above_width + random.uniform(0, 0.15), random.uniform(0, 0.1)]
         below = below + np.array([random.uniform(0, 0.15), random.uniform(0.95, 1.15) - below_height])
@@ -86,6 +86,14 @@ def mark(random: Generator, symbol: str) -> Array:
     length, lean = random.uniform(0.2, 0.42), random.uniform(0, 0.18)
     path = [[lean, top], [0.8 * lean, top + length / 2], [0, top + length]]
     return _resampled(_curve(np.array(path)))
+
+
+def slash(random: Generator) -> Array:
+    """A slash, as in a date. It is taller than the digits beside it, and leans more than a 1."""
+    height = random.uniform(1.3, 1.7)
+    return _resampled(np.array([[height * random.uniform(0.3, 0.6), 0], [0, height]])) - np.array(
+        [0, (height - 1) / 2]
+    )
 
 
 def _centre_line(image: Array) -> Array:
@@ -116,14 +124,27 @@ def _points(text: str) -> Array:
 
 def _drawn(random: Generator, form: list[Stroke]) -> Array:
     """The form as an unsteady hand draws it: each point and each stroke is a little off."""
-    unsteadiness, strokes = random.uniform(0.01, 0.045), []
+    unsteadiness, paths = random.uniform(0.01, 0.045), []
     for stroke in form:
         path = np.empty((0, 2))
         for points in stroke:
             moved = points + random.normal(0, unsteadiness, points.shape)
             path = np.vstack([path, _curve(np.vstack([path[-1:], moved]))])
-        strokes.append(_resampled(path) + random.normal(0, unsteadiness, 2))
-    return _normalised(np.vstack(strokes))
+        path = _with_careless_end(random, _with_careless_end(random, path[::-1])[::-1])
+        paths.append(path + random.normal(0, unsteadiness, 2))
+    return _normalised(np.vstack(list(map(_resampled, paths))))
+
+
+def _with_careless_end(random: Generator, path: Array) -> Array:
+    """Now and then the pen runs on past the end of a stroke, stops short, or leaves a hook."""
+    kind = random.random()
+    if kind < 0.12:
+        direction = path[-1] - path[-3]
+        direction /= abs(direction).sum()
+        return np.vstack([path, path[-1] + direction * random.uniform(0.05, 0.3)])
+    if kind < 0.2:
+        return path[: -random.integers(1, 3)]
+    return np.vstack([path, path[-1] + random.normal(0, 0.06, 2)]) if kind < 0.32 else path
 
 
 def _curve(points: Array) -> Array:

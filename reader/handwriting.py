@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from digitlab.core.files import Array
 from digitlab.ocr.network import DIGITS, MARKS, NOT_A_DIGIT
-from reader.glyphs import Glyphs, mark, pick
+from reader.glyphs import Glyphs, mark, pick, slash
 
 _BANDS = 12  # the gap between two glyphs is measured in so many level bands
 _CLOSEST_CENTRES = 0.27  # of the digits' height
@@ -55,11 +55,13 @@ class Writer:
                 gap = self.gap + random.normal(0, 0.04 + 0.2 * abs(self.gap))
                 glyph = _after(placed[-2:], glyph, gap + 2 * self.pen, symbol in MARKS)
             placed.append(glyph)
-        return WrittenLine(text, [self._leaning(glyph) for glyph in placed])
+        return WrittenLine(text.replace("/", NOT_A_DIGIT), [self._leaning(glyph) for glyph in placed])
 
     def _sized(self, random: Generator, glyphs: Glyphs, symbol: str) -> Array:
         if symbol in MARKS:
             return mark(random, symbol)
+        if symbol == "/":
+            return slash(random)
         size = np.clip(random.normal(1, self.unevenness), 0.65, 1.35)
         if symbol == NOT_A_DIGIT:
             glyph, size = glyphs.non_digit(random), size * random.uniform(0.75, 1.25)
@@ -81,12 +83,12 @@ def random_text(random: Generator) -> str:
     symbols = [pick(random, DIGITS) for _ in range(length)]
     if length > 2 and random.random() < 0.15:  # as in a round sum
         symbols[-2:] = 2 * pick(random, "0001")
-    if random.random() < 0.2:
+    if random.random() < 0.17:
         symbols[random.integers(length)] = NOT_A_DIGIT
         if random.random() < 0.15:
             symbols = [NOT_A_DIGIT] * min(length, 4)
     if length > 1 and random.random() < 0.25:
-        symbols.insert(random.integers(1, length), pick(random, "...,,-"))
+        symbols.insert(random.integers(1, length), pick(random, "....,,-/"))
     if random.random() < 0.08:
         symbols.append(pick(random, "...,-"))
     if random.random() < 0.06:

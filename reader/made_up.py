@@ -24,20 +24,25 @@ class MadeUpPicture(NamedTuple):
 
 
 def made_up_picture(
-    random: Generator, glyphs: Glyphs, text: str | None = None, among_lines: bool = False
+    random: Generator, glyphs: Glyphs, text: str | None = None, other_lines: float = 0
 ) -> MadeUpPicture:
-    """A picture of `text`, or of a random one. `among_lines` adds parts of the next lines."""
+    """A picture of `text`, or of a random one.
+
+    With `other_lines`, there are more lines above and below, of which about so much is shown.
+    """
     if text is None:
         text = "" if random.random() < _BLANK_FRACTION else random_text(random)
-    writer, size = Writer.random(random), random.uniform(*pick(random, [(11, 22), (18, 40)]))
+    writer, size = Writer.random(random), random.uniform(*pick(random, [(8, 16), (12, 22), (14, 28), (20, 40), (20, 40)]))
     pen = max(0.42, writer.pen * size)
     # A blank picture is laid out as if it had writing, so that its size tells nothing.
-    strokes = [size * each for each in writer.write(random, glyphs, text or "00").glyphs]
+    line = writer.write(random, glyphs, text or "00")
+    text, strokes = text and line.text, [size * glyph for glyph in line.glyphs]
     boxes = np.array([[*(each.min(axis=0) - pen), *(each.max(axis=0) + pen)] for each in strokes])
 
     margins = size * random.uniform(*(pick(random, _MARGINS) if text else (0.2, 1)), 4)
-    if among_lines:
+    if other_lines:
         margins = size * random.uniform(0.3, 1, 4)
+        margins[1::2] += size * other_lines
     corner = boxes[:, :2].min(axis=0) - margins[:2]
     boxes -= np.tile(corner, 2)
     width, height = np.ceil(boxes[:, 2:].max(axis=0) + margins[2:]).astype(int).clip(3).tolist()
@@ -46,7 +51,7 @@ def made_up_picture(
     for symbol, stroke in zip(text, strokes, strict=False):
         radius = pen * random.uniform(*((1, 1.6) if symbol == "." else (0.85, 1.15)))
         draw(ink, stroke - corner, radius, random.uniform(0.8, 1))
-    for direction in (-1, 1) if among_lines and text else ():
+    for direction in (-1, 1) if other_lines and text else ():
         neighbour = np.vstack(writer.write(random, glyphs, random_text(random) * 2).glyphs)
         offset = [random.uniform(-1, 0.5), direction * random.uniform(1.15, 1.8)]
         draw(ink, size * (neighbour + offset) - corner, pen, 1)
@@ -86,6 +91,9 @@ def _print_around(random: Generator, ink: Array, boxes: Array, size: float, pen:
         paper.underline(left, right, bottom)
     elif 0.72 < kind < 0.74 and ink.any() and len(boxes) < 3:
         paper.ring(whole)
+    elif 0.74 < kind < 0.8 and ink.any():
+        aside = size * random.uniform(0.15, 0.6)
+        paper.wall(pick(random, [left - aside, right + aside]), top, bottom)
     if random.random() < 0.14:
         paper.security_pattern()
     if random.random() < 0.07:

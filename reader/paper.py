@@ -75,6 +75,11 @@ class Print:
             for start, end in zip(corners, corners[1:] + corners[:1], strict=True):
                 self._segment(start, end, darkness)
 
+    def wall(self, x: float, top: float, bottom: float) -> None:
+        """An upright piece of a margin or a box, which overshoots the writing above and below."""
+        above, below = self.size * self.random.uniform(0.15, 0.7, 2)
+        self._segment((x, top - above), (x, bottom + below), self.random.uniform(0.3, 1.2))
+
     def ring(self, box: Array) -> None:
         """A circle that was drawn around the writing."""
         t = np.linspace(-1, 1, 200)

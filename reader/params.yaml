@@ -1,13 +1,13 @@
 seed: 0
 
 examples:
-  pictures: 60000
+  pictures: 200000
 
 train:
   kernels: [5, 3, 3, 3, 3]      # the side of each convolution's filters
   channels: [16, 32, 64, 64, 32]# their number
   hidden: [192, 128]            # the units of the two dense layers
-  steps: 12000
+  steps: 40000
   batch_size: 8                 # windows of 256 pixels, with about 8 symbols each
   learning_rate: 0.003
   weight_decay: 0.05

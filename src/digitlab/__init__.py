@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from digitlab.models.neural.mlp import MLP
     from digitlab.models.neural.rnn import RNN
     from digitlab.models.storage import load_model, save_model
+    from digitlab.ocr.reading import read
     from digitlab.readers import load_dataset
 
 __version__ = "0.3.0"
@@ -32,6 +33,7 @@ __all__ = [
     "load_dataset",
     "load_model",
     "predictions",
+    "read",
     "results",
     "save_model",
 ]
@@ -51,6 +53,7 @@ _HOMES = {
     "load_dataset": "readers",
     "load_model": "models.storage",
     "predictions": "experiments.frames",
+    "read": "ocr.reading",
     "results": "experiments.frames",
     "save_model": "models.storage",
 }

@@ -24,6 +24,7 @@ app = typer.Typer(
 
     \b
     Examples:
+      digitlab read photo.jpg
       digitlab init my-project
       digitlab sweep 'models.mnist38_mlp.hidden=[30],[100]' --only mnist38
       digitlab predict data/models/mnist10/mnist10_cnn photo.jpg
@@ -47,7 +48,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # on Windows, a file would get the locale's encoding
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     with exit_on_error():
-        if sys.argv[1:2] not in (["init"], ["upgrade"]) and _switch_to_project():
+        if sys.argv[1:2] not in (["init"], ["upgrade"], ["read"]) and _switch_to_project():
             import_module("digitlab.cli").main()
         else:
             app(prog_name="digitlab")

@@ -1,7 +1,7 @@
-"""Commands on users' own files."""
+"""The commands that work on a user's own files: `inspect`, `read` and `predict`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
@@ -9,17 +9,21 @@ from digitlab.cli.options import Force, Hint, ModelFolder, check_picture_target,
 
 if TYPE_CHECKING:
     from digitlab.readers.hints import Hints
+    from digitlab.serving.findings import Findings
 
 app = typer.Typer()
-_PREVIEWED = 100  # inputs
 
 
 def _hints(pairs: list[str] | None) -> "Hints":
-    from digitlab.core.settings import build
-    from digitlab.project.pipeline.yaml_parser import parse_yaml
+    """The hints that were given as KEY=VALUE."""
     from digitlab.readers.hints import Hints
 
-    split = (pair.partition("=") for pair in pairs or [])
+    if not pairs:  # parsing and checking them have slow imports
+        return Hints()
+    from digitlab.core.settings import build
+    from digitlab.project.pipeline.yaml_parser import parse_yaml
+
+    split = (pair.partition("=") for pair in pairs)
     return build(Hints, {key: parse_yaml(value, f"--hint {key}") for key, _, value in split})
 
 
@@ -61,6 +65,38 @@ def inspect(
 
 
 @app.command()
+def read(
+    pictures: Annotated[list[Path], typer.Argument(metavar="PICTURE...")],
+    output_format: Annotated[
+        Literal["csv", "json"],
+        typer.Option("--format", help="JSON also has each digit's box and probability."),
+    ] = "csv",
+    preview: Annotated[
+        Path | None, typer.Option(help="Draw the pictures with their digits' boxes into this PNG.")
+    ] = None,
+    hint: Hint = None,
+    force: Force = False,
+) -> None:
+    """Read the handwritten numbers in pictures and folders. It needs no project or model.
+
+    It prints input,label,probability. A label has the digits, points, commas and minus signs in
+    reading order, with a space between lines and ? for other ink. The probability is that all of
+    it is right. Labelled folders are also scored. The exit status is 1 if a file cannot be opened
+    or has a ?.
+
+    \b
+    Examples:
+      digitlab read photo.jpg --preview seen.png
+      digitlab read scans/ --format json > numbers.json
+    """
+    from digitlab.serving.reading_files import as_json, read_files
+
+    check_picture_target(preview, force)
+    found = read_files(pictures, _hints(hint))
+    _finish(found, as_json(found) if output_format == "json" else found.csv(), preview)
+
+
+@app.command()
 def predict(
     model: ModelFolder,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...")],
@@ -71,7 +107,7 @@ def predict(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Print input,label,probability for pictures, folders and datasets.
+    """Print a model's input,label,probability for pictures, folders and datasets.
 
     A label has a picture's digits in reading order, with a space between lines. Labelled inputs
     are also scored. The exit status is 1 if any input, or any part of one, could not be read.
@@ -81,12 +117,17 @@ def predict(
       digitlab predict data/models/mnist10/mnist10_cnn photo.jpg --preview seen.png
       digitlab predict data/models/mnist10/mnist10_cnn scans/ test.csv > answers.csv
     """
-    from digitlab.core.files import csv_text
-    from digitlab.serving.predict import Answer, SavedModel
+    from digitlab.serving.findings import PREVIEWED
+    from digitlab.serving.predict import SavedModel
 
     check_picture_target(preview, force)
-    found = SavedModel(model).predict(inputs, _hints(hint), _PREVIEWED if preview else 0)
-    typer.echo(csv_text([Answer._fields, *found.answers]), nl=False)
+    found = SavedModel(model).predict(inputs, _hints(hint), PREVIEWED if preview else 0)
+    _finish(found, found.csv(), preview)
+
+
+def _finish(found: "Findings", output: str, preview: Path | None) -> NoReturn:
+    """Print the answers and the remarks, draw any preview, and exit with 1 after an error."""
+    typer.echo(output, nl=False)
     for line in [*found.notes, *(f"error: {error}" for error in found.errors)]:
         tell(line)
     if preview and found.seen:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from digitlab.core.files import Array
 from digitlab.data.style import border
@@ -20,14 +20,20 @@ class Ink(NamedTuple):
     floor: float  # up to here it may be the grain of paper and sensor
 
 
-def find_ink(picture: Image.Image, dark: bool | None = None) -> Ink:
-    """`dark` says whether the ink is darker than the paper, if that is known."""
-    picture = _clearest_channel(picture)
-    if max(picture.size) > 2 * _ICON_SIDE:
-        picture = picture.filter(ImageFilter.BoxBlur(0.75))
-    grey = np.asarray(picture)
-    grey = grey if (_has_dark_ink(grey) if dark is None else dark) else 255 - grey
+def dark_on_light(picture: Image.Image, dark: bool | None = None) -> Image.Image:
+    """The picture in grey, inverted if its ink is lighter than its paper.
 
+    `dark` says whether the ink is darker than the paper, if that is known.
+    """
+    grey = _clearest_channel(picture)
+    if dark is None:
+        dark = _has_dark_ink(_denoised(grey))
+    return grey if dark else ImageOps.invert(grey)
+
+
+def find_ink(picture: Image.Image) -> Ink:
+    """Measure the ink of a grey picture against the light of the paper around each stroke."""
+    grey = _denoised(picture)
     reach = _reach(grey)
     amount = _lack(grey, _paper(grey, reach))
     if max(grey.shape) > _ICON_SIDE and (closer := _pen_reach(amount)) < reach:
@@ -35,6 +41,11 @@ def find_ink(picture: Image.Image, dark: bool | None = None) -> Ink:
     level, floor = _bare_paper(amount, grey)
     amount = _with_cut_strokes(amount, grey, level + floor) - level
     return Ink(amount, max(floor, 0.12 * _darkest(amount)))
+
+
+def _denoised(picture: Image.Image) -> Array:
+    is_large = max(picture.size) > 2 * _ICON_SIDE
+    return np.asarray(picture.filter(ImageFilter.BoxBlur(0.75)) if is_large else picture)
 
 
 def _bare_paper(amount: Array, grey: Array) -> tuple[float, float]:

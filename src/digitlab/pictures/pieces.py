@@ -10,6 +10,8 @@ from digitlab.core.files import Array
 
 _NEIGHBOURS = np.ones((3, 3), bool)
 
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
 
 @dataclass(eq=False)
 class Piece:
@@ -50,12 +52,22 @@ class Piece:
         """Roughly how long its strokes are."""
         return len(self) / self.stroke
 
+    @property
+    def darkness(self) -> float:
+        """The ink of its darkest pixels, but for the darkest twentieth."""
+        rank = len(self) * 19 // 20
+        return float(np.partition(self.ink, rank)[rank])
+
+    @property
+    def box(self) -> Box:
+        return self.left, self.top, self.right, self.bottom
+
+    def overlaps(self, other: "Piece") -> bool:
+        """Whether the two boxes overlap."""
+        return max(self.box_gaps(other)) < 0
+
     def encloses(self, other: "Piece") -> bool:
-        if not (
-            self.top < other.top < other.bottom < self.bottom
-            and self.left < other.left < other.right < self.right
-        ):
-            return False
+        """Whether the other piece, which lies within this one's box, is in a hole of it."""
         inside = scipy.ndimage.binary_fill_holes(self.image())
         return bool(inside[other.rows[0] - self.top, other.columns[0] - self.left])
 
@@ -80,6 +92,10 @@ class Piece:
 def joined(pieces: list[Piece]) -> Piece:
     parts = zip(*((each.rows, each.columns, each.ink) for each in pieces), strict=True)
     return pieces[0] if len(pieces) == 1 else Piece(*map(np.concatenate, parts))
+
+
+def boxes_of(pieces: list[Piece]) -> Array:
+    return np.array([piece.box for piece in pieces]).reshape(-1, 4)
 
 
 def numbered(mask: Array) -> Array:

@@ -1,8 +1,6 @@
 """The one preparation of images, for training, scoring and predicting alike."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -10,32 +8,12 @@ from PIL import Image
 from digitlab.core.files import Array
 from digitlab.data.dataset import as_type, unit_scale
 from digitlab.data.style import Style, border, has_dark_ink, have_style
-from digitlab.pictures.ink import find_ink
-from digitlab.pictures.layout import Layout, lay_out
-from digitlab.pictures.pieces import Piece, joined
-from digitlab.pictures.ruling import without_ruling
+from digitlab.pictures.strokes import SMALL_WRITING, Page, search, usual_height
 from digitlab.pictures.styling import bare_paper, styled
-from digitlab.pictures.touching import digits_of, is_legible
+from digitlab.pictures.symbols import whole_symbol
 
 WORKING_SIDE = 800  # a picture's shorter side needs no more pixels than this
-_AREAS = 250_000, 4_000_000  # a picture is searched at the second only if its writing is small
-_SMALL_WRITING = 28  # pixels
 _NEARLY_ALL = 0.9
-
-Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the picture
-
-
-class Digit(NamedTuple):
-    image: Array  # in the style
-    box: Box = (0, 0, 1, 1)
-    line: int = 0
-    legible: bool = True
-
-
-class Writing(NamedTuple):
-    digits: list[Digit]  # in reading order
-    strays: list[Box]  # other marks
-    whole: Array | None  # all the digits as one symbol, which is what training takes
 
 
 def are_photos(sample: Sequence[Image.Image]) -> bool:
@@ -91,7 +69,7 @@ def to_style(images: Array, style: Style) -> Array:
             result[index] = as_type(image, np.uint8)
         else:
             picture = Image.fromarray(as_type(image, np.uint8))
-            whole = find_writing(picture, style, dark=dark).whole
+            whole = _one_symbol(picture, style, dark)
             result[index] = bare_paper(style) if whole is None else whole
     return result
 
@@ -102,54 +80,17 @@ def prepare_picture(picture: Image.Image, style: Style) -> Array | None:
         [kept], [image] = keep_styled(stored[None], style)
         if kept:
             return np.asarray(image)
-    return find_writing(picture, style).whole
+    return _one_symbol(picture, style)
 
 
-def find_writing(
-    picture: Image.Image,
-    style: Style,
-    sureness: Callable[[Array], Array] | None = None,
-    dark: bool | None = None,
-) -> Writing:
-    """The digits in a picture. Without a model's `sureness` of images, it holds one symbol."""
-    (lines, strays), (width, height) = _search(picture, dark)
-
-    def box(piece: Piece) -> Box:
-        return piece.left / width, piece.top / height, piece.right / width, piece.bottom / height
-
-    if not lines:
-        return Writing([], list(map(box, strays)), None)
-    figures = [figure for line in lines for figure in line]
-    symbol = joined(figures)
-    image_of = cache(partial(styled, style=style))
-    whole = image_of(symbol)
-
-    def judge(pieces: list[Piece]) -> Array:
-        assert sureness
-        return sureness(np.array(list(map(image_of, pieces))))
-
-    if sureness is None:
-        return Writing([Digit(whole, box(symbol))], list(map(box, strays)), whole)
-    digits = [
-        Digit(
-            whole if len(piece) == len(symbol) else image_of(piece),
-            box(piece),
-            number,
-            is_legible(piece),
-        )
-        for number, line in enumerate(lines)
-        for piece in digits_of(line, judge)
-    ]
-    return Writing(digits, list(map(box, strays)), whole)
-
-
-def _search(picture: Image.Image, dark: bool | None) -> tuple[Layout, tuple[int, int]]:
-    """The layout, and the size of the picture in which it was found."""
-    for area in _AREAS:
-        factor = int(np.ceil(np.sqrt(picture.width * picture.height / area)))
-        small = picture.reduce(factor) if factor > 1 else picture
-        layout = lay_out(*without_ruling(find_ink(small, dark)))
-        heights = [figure.height for line in layout.lines for figure in line]
-        if factor == 1 or (heights and np.median(heights) >= _SMALL_WRITING):
+def page_of(searched: Iterable[Page]) -> Page:
+    """The first of a picture's searches in which the writing is not small, or else the last."""
+    for page in searched:
+        if page.tall_strokes and usual_height(page.tall_strokes) >= SMALL_WRITING:
             break
-    return layout, small.size
+    return page
+
+
+def _one_symbol(picture: Image.Image, style: Style, dark: bool | None = None) -> Array | None:
+    symbol = whole_symbol(page_of(search(picture, dark)))
+    return None if symbol is None else styled(symbol, style)

@@ -1,5 +1,6 @@
 """A saved feed-forward model as an ONNX graph, translated from the model's own formulas."""
 
+import json
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
+from digitlab.data.style import Style
 from digitlab.models.answers import LIKELIEST, DecisionRule, scores_of
 from digitlab.models.estimator import Learner
 from digitlab.models.functions import log_softmax
@@ -17,7 +19,7 @@ from digitlab.models.kernels.trace.nodes import Node
 from digitlab.models.kernels.trace.tracer import BatchSpec, Graph, Signature, trace
 from digitlab.models.kernels.winograd import ConvolutionPlan
 from digitlab.models.neural.rnn import RNN
-from digitlab.models.storage import agree, load_model, logits_on, members_of, probes_for
+from digitlab.models.storage import agree, describe_model, load_model, logits_on, members_of, probes_for
 
 try:
     from onnx import TensorProto, checker, helper, numpy_helper
@@ -197,9 +199,28 @@ def write_onnx(folder: Path, out: Path) -> None:
         helper.make_graph(graph.nodes, "digitlab", inputs, outputs),
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
+    helper.set_model_props(result, _input_description(folder, members[0]))
     checker.check_model(result)
     _check(result, logits, members, folder)
     out.write_bytes(result.SerializeToString())
+
+
+def _input_description(folder: Path, model: Learner) -> dict[str, str]:
+    """The file's metadata, which tells a program without digitlab how to prepare its images."""
+    height, width = model.image_shape_
+    text = f"pixels: float32 (n, {height * width}): grey images of {height}x{width}, row by row, 0..1."
+    metadata = {"image_shape": json.dumps([height, width])}
+    if stored := describe_model(folder)["about"].get("style"):
+        style = Style(**stored)
+        (row, column), (thin, thick) = style.centre, style.stroke
+        text += (
+            f" Paper is {style.paper:g} and full ink {style.ink:g}. One symbol, whose longer side "
+            f"is {style.box:g} pixels, has its centre of mass at row {row:g} and column {column:g}, "
+            f"counted from 0. Its strokes are {thin:g} to {thick:g} pixels wide."
+        )
+        names = "paper", "ink", "box", "centre", "stroke"
+        metadata |= {name: json.dumps(getattr(style, name)) for name in names}
+    return {"input": text, "classes": json.dumps(model.classes_.tolist())} | metadata
 
 
 def _outputs(members: list[Learner], temperature: float, x: Array) -> tuple[Array, ...]:

@@ -1,70 +1,37 @@
-"""Predicting for pictures, folders of pictures and datasets."""
+"""`digitlab predict`: a saved model's answers for pictures, folders of pictures and datasets."""
 
-import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.core.machine import cores
 from digitlab.data.copies import image_hashes
 from digitlab.data.dataset import unit_scale
 from digitlab.data.style import Style
 from digitlab.models.external import External
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
-from digitlab.pictures.preparation import (
-    WORKING_SIDE,
-    Writing,
-    as_stored,
-    find_writing,
-    keep_styled,
-    to_style,
-)
+from digitlab.ocr.transcript import Transcript
+from digitlab.pictures.preparation import WORKING_SIDE, as_stored, keep_styled, to_style
 from digitlab.pictures.styling import bare_paper
-from digitlab.readers import Hints, files_under, is_picture, is_picture_folder, read_source
+from digitlab.readers import Hints, is_picture, is_picture_folder, read_source
 from digitlab.readers.picture_file import open_picture
-
-UNREADABLE = "?"
-_DOUBTFUL = 0.5  # a probability
+from digitlab.serving.findings import Answer, Findings, Seen, probability_text
+from digitlab.serving.reading_files import for_each_picture, pictures_in
+from digitlab.serving.scoring import TrueLabels, score_note, true_labels
+from digitlab.serving.writing import Finder, Writing, find_one_symbol, finder_for
 
 
 class Inputs(NamedTuple):
+    """The images of one dataset, one folder, or one run of picture files."""
+
     names: list[str]
     images: Array  # each input as one symbol
-    writings: dict[int, Writing]  # what was found in those that had to be searched
-    labels: Array | None = None  # as text
-
-
-class Answer(NamedTuple):
-    """A blank picture has no label."""
-
-    input: str
-    label: object
-    probability: str
-
-
-class Seen(NamedTuple):
-    """One input's digits as the model got them, and where they were found."""
-
-    input: str
-    images: Array
-    labels: list[str]
-    writing: Writing | None
-
-
-@dataclass
-class Predictions:
-    answers: list[Answer] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    seen: list[Seen] = field(default_factory=list)  # of the first inputs
+    writings: dict[int, Writing]  # by the input's index: the symbols of those that were searched
+    truth: TrueLabels | None = None
 
 
 class SavedModel:
@@ -74,32 +41,42 @@ class SavedModel:
         self.model, about = load_model(folder), describe_model(folder)["about"]
         self._style = Style(**about["style"]) if "style" in about else None
         self._first = self.model if isinstance(self.model, External) else members_of(self.model)[0]
-        self._fitted = folder / "fitted.npz"
-        self._classes, self._turn = self.model.classes_.astype(str), Lock()
+        self._fitted_file = folder / "fitted.npz"
+        self._classes: list[str] = self.model.classes_.astype(str).tolist()
 
-    def predict(self, paths: list[Path], hints: Hints, most_seen: int = 0) -> Predictions:
-        """An input that cannot be read becomes an error, and the others are still answered."""
-        found = Predictions()
-        for pictures, run in groupby(paths, is_picture):
-            for group in [list(run)] if pictures else [[path] for path in run]:
+    def predict(self, paths: list[Path], hints: Hints, previewed: int = 0) -> Findings:
+        """Answer for every input, and keep what a preview needs of the first `previewed`.
+
+        An input that cannot be read becomes an error, and the others are still answered.
+        """
+        found = Findings()
+        for are_pictures, run in groupby(paths, is_picture):
+            for group in [list(run)] if are_pictures else [[path] for path in run]:
                 try:
                     inputs = self._read(group, hints, found)
                 except DigitlabError as error:
                     found.errors.append(str(error))
                     continue
                 if inputs.names:
-                    self._answer(inputs, group[0], found, most_seen - len(found.seen))
+                    answers = self._answer(inputs, found, previewed - len(found.seen))
+                    found.answers += answers
+                    if inputs.truth:
+                        labels = [str(answer.label) for answer in answers]
+                        note = score_note(labels, inputs.truth, self._was_fitted_on(inputs.images))
+                        found.notes.append(f"{group[0]}: {note}")
         return found
 
-    def _read(self, paths: list[Path], hints: Hints, found: Predictions) -> Inputs:
+    def _read(self, paths: list[Path], hints: Hints, found: Findings) -> Inputs:
+        """Read some picture files, or else one folder or dataset."""
         if is_picture(paths[0]):
             return self._read_pictures(paths, found.errors)
         if not is_picture_folder(paths[0]):
             return self._read_dataset(paths[0], hints, found.notes)
-        files = [file for file in files_under(paths[0]) if is_picture(file)]
-        inputs = self._read_pictures(files, found.errors)
-        folders = np.array([Path(name).parent.name for name in inputs.names])
-        return inputs._replace(labels=folders) if np.isin(folders, self._classes).any() else inputs
+        inputs = self._read_pictures(pictures_in(paths[0]), found.errors)
+        if not inputs.names:
+            return inputs
+        files, spells = list(map(Path, inputs.names)), self._find_writing is not find_one_symbol
+        return inputs._replace(truth=true_labels(paths[0], files, hints, self._classes, spells))
 
     def _read_dataset(self, path: Path, hints: Hints, notes: list[str]) -> Inputs:
         reading = read_source(path, hints)
@@ -108,67 +85,62 @@ class SavedModel:
         files = [str(folder / name) for name in data.origins.names]
         places = zip(data.origins.file.tolist(), data.origins.row.tolist(), strict=True)
         names = [f"{files[file]}#{row}" for file, row in places]
-        labels = data.labels.astype(str) if reading.labelled else None
+        truth = None
+        if reading.labelled:
+            labels = data.labels.astype(str)
+            truth = TrueLabels(labels, np.ones(len(data), bool), np.isin(labels, self._classes))
         notes += [f"{path}: {note}" for note in data.notes]
         if "left out" in reading.facts:
             notes.append(f"{path}: to predict for what was left out, name that file itself.")
+
         if not self._style and data.images.shape[1:] == self.model.image_shape_:
-            return Inputs(names, data.images, {}, labels)
+            return Inputs(names, data.images, {}, truth)
         style = self._known_style(f"{path}: its images are not of the model's size, and")
         if (images := to_style(data.images, style)) is data.images:
-            return Inputs(names, images, {}, labels)
+            return Inputs(names, images, {}, truth)
         notes.append(f"{path}: its images were brought to the model's size, ink and paper.")
         blank = np.flatnonzero((images == bare_paper(style)).all(axis=(1, 2))).tolist()
-        return Inputs(names, images, dict.fromkeys(blank, Writing([], [], None)), labels)
+        nothing = Writing(Transcript((), np.nan), [], bare_paper(style))
+        return Inputs(names, images, dict.fromkeys(blank, nothing), truth)
 
     def _read_pictures(self, files: list[Path], errors: list[str]) -> Inputs:
-        style = self._known_style("to read pictures,")
-        # Where a class has a longer name, a row of labels could not be told from one.
-        sureness = self._sureness if max(map(len, self._classes)) == 1 else None
+        """A picture that has the model's style is taken as it is. Any other is searched."""
+        style, find_writing = self._known_style("to read pictures,"), self._find_writing
 
-        def read(file: Path, search: bool = False) -> Array | Writing | DigitlabError:
-            try:
-                picture = open_picture(file, WORKING_SIDE)
-            except DigitlabError as error:
-                return error
-            stored = None if search else as_stored(picture, style)
-            return find_writing(picture, style, sureness) if stored is None else stored
+        def search(file: Path) -> Writing:
+            return find_writing(open_picture(file, WORKING_SIDE), style)
 
-        with ThreadPoolExecutor(cores()) as pool:
-            results = dict(enumerate(pool.map(read, files)))
-        if stored := {at: each for at, each in results.items() if isinstance(each, np.ndarray)}:
-            styled = keep_styled(np.array(list(stored.values())), style)
-            for at, kept, image in zip(stored, *styled, strict=True):
-                results[at] = image if kept else read(files[at], search=True)
+        def take_or_search(file: Path) -> Array | Writing:
+            picture = open_picture(file, WORKING_SIDE)
+            stored = as_stored(picture, style)
+            return find_writing(picture, style) if stored is None else stored
 
-        names: list[str] = []
-        images, writings = [], {}
-        for file, result in zip(files, results.values(), strict=True):
-            if isinstance(result, DigitlabError):
-                errors.append(str(result))
-                continue
-            if isinstance(result, Writing):
-                writings[len(names)] = result
-                images.append(bare_paper(style) if result.whole is None else result.whole)
-            else:
-                images.append(result)
-            names.append(str(file))
-        return Inputs(names, np.array(images), writings)
+        results = for_each_picture(take_or_search, files, errors)
+        # Whether pictures of the right size have the style is judged of them all together.
+        sized = {file: each for file, each in results.items() if not isinstance(each, Writing)}
+        if sized:
+            have_style, images = keep_styled(np.array(list(sized.values())), style)
+            results |= dict(zip(sized, images, strict=True))
+            others = [file for file, kept in zip(sized, have_style, strict=True) if not kept]
+            results |= for_each_picture(search, others, errors)
+
+        opened = [file for file in files if file in results]
+        in_order = [results[file] for file in opened]
+        writings = {n: each for n, each in enumerate(in_order) if isinstance(each, Writing)}
+        wholes = [each.whole if isinstance(each, Writing) else each for each in in_order]
+        return Inputs(list(map(str, opened)), np.array(wholes), writings)
 
     def _known_style(self, why: str) -> Style:
         if not self._style:
             raise DigitlabError(f"{why} a model must say how its images look. Train it with DVC.")
         return self._style
 
-    def _sureness(self, images: Array) -> Array:
-        """With the temperature undone: the costs in `touching` are set for raw probabilities."""
-        with self._turn:
-            images = self.model.input_spec_.converted(images)
-            probabilities = self.model.classify(images)[1]
-        if probabilities is None:
-            return np.ones(len(images))
-        odds = probabilities**self.model.temperature_
-        return np.asarray(odds.max(axis=1) / odds.sum(axis=1))
+    @cached_property
+    def _find_writing(self) -> Finder:
+        def predict(images: Array) -> Array:
+            return self._classify(self.model.input_spec_.converted(images))[0]
+
+        return finder_for(self._classes, self._known_style("to read pictures,"), predict)
 
     def _classify(self, images: Array) -> tuple[Array, Array]:
         """The labels and their probabilities, which are NaN if the model gives none."""
@@ -178,74 +150,39 @@ class SavedModel:
         columns = np.searchsorted(self.model.classes_, labels)
         return labels, probabilities[np.arange(len(labels)), columns]
 
-    def _answer(self, inputs: Inputs, path: Path, found: Predictions, most_seen: int) -> None:
-        """The digits of all the inputs go through the model together, after the inputs."""
-        digits = [digit.image for each in inputs.writings.values() for digit in each.digits]
-        images = np.concatenate([inputs.images, digits]) if digits else inputs.images
+    def _answer(self, inputs: Inputs, found: Findings, previewed: int) -> list[Answer]:
+        """Answer for each input, and add any remarks and previews to `found`."""
+        # One batch holds the inputs, and after them the symbols that were found in them.
+        symbols = [image for each in inputs.writings.values() for image in each.images]
+        images = np.concatenate([inputs.images, symbols]) if symbols else inputs.images
         images = self.model.input_spec_.converted(images)
-        labels, sure = (each.tolist() for each in self._classify(images))
-        answers, end = [], len(inputs.names)
+        labels, probabilities = (each.tolist() for each in self._classify(images))
+
+        answers, next_symbol = [], len(inputs.names)
         for index, name in enumerate(inputs.names):
+            rows, transcript = [index], None
             if (writing := inputs.writings.get(index)) is None:
-                own = slice(index, index + 1)
-                answers.append(Answer(name, labels[index], _as_text(sure[index])))
+                answers.append(Answer(name, labels[index], probability_text(probabilities[index])))
             else:
-                own = slice(end, end := end + len(writing.digits))
-                marks = zip(writing.digits, labels[own], strict=True)
-                labels[own] = [label if digit.legible else UNREADABLE for digit, label in marks]
-                answers.append(_spelled(name, writing, labels[own], sure[own], found))
-            if index < most_seen:
-                rows = np.arange(own.start, own.stop) if labels[own] else np.array([index])
-                seen = self._first.prepared(images, rows)
-                found.seen.append(Seen(name, seen, list(map(str, labels[own])), writing))
-        found.answers += answers
-        if inputs.labels is not None:
-            correct = np.array([str(answer.label) for answer in answers]) == inputs.labels
-            found.notes.append(f"{path}: {' '.join(self._score(inputs, correct))}")
+                own = slice(next_symbol, next_symbol + len(writing.images))
+                rows, next_symbol = list(range(own.start, own.stop)), own.stop
+                transcript = writing.named(labels[own], probabilities[own])
+                found.remark_on(name, transcript)
+                probability = np.nan if writing.has_non_digit else transcript.probability
+                answers.append(Answer(name, transcript.text, probability_text(probability)))
+            if index < previewed:
+                shown = self._first.prepared(images, np.array(rows or [index]))
+                captions = [each.label for each in transcript.digits] if transcript else [labels[index]]
+                found.seen.append(Seen(name, transcript, shown, tuple(map(str, captions))))
+        return answers
 
-    def _score(self, inputs: Inputs, correct: Array) -> Iterator[str]:
-        """Leave out what the model was fitted on, and classes that it does not know."""
-        assert inputs.labels is not None
-        known = np.isin(inputs.labels, self._classes)
-        fitted = np.zeros_like(known)
-        if self._fitted.exists():
-            stored, rows = read_stored(self._fitted)["hash"], np.arange(len(known))
-            forms = [inputs.images]  # also_train's images are stored in the task's type
-            forms += [unit_scale(inputs.images)] if inputs.images.dtype == np.uint8 else []
+    def _was_fitted_on(self, images: Array) -> Array:
+        """Mark the images that are copies of the model's training images."""
+        fitted = np.zeros(len(images), bool)
+        if self._fitted_file.exists():
+            hashes, rows = read_stored(self._fitted_file)["hash"], np.arange(len(images))
+            # also_train's images are stored in the task's type, which may be floats.
+            forms = [images, unit_scale(images)] if images.dtype == np.uint8 else [images]
             for form in forms:
-                fitted |= np.isin(image_hashes(form, rows, self._first.binarize), stored)
-        fitted &= known
-        scored = correct[known & ~fitted]
-        if len(scored):
-            yield f"accuracy {scored.mean():.4f} on {len(scored):,} images."
-        if fitted.any():
-            yield f"Not scored: {fitted.sum():,} that the model was fitted on."
-        if not known.all():
-            yield f"Not scored: {np.sum(~known):,} of classes that the model does not know."
-
-
-def _spelled(
-    name: str, writing: Writing, labels: list[object], sure: list[float], found: Predictions
-) -> Answer:
-    """The answer for a picture that was searched. What was not read is added to `found`."""
-    if strays := len(writing.strays):
-        marks = f"{strays:,} marks were" if strays > 1 else "1 mark was"
-        found.notes.append(f"{name}: {marks} not taken for a digit. --preview shows where.")
-    if not labels:
-        found.notes.append(f"{name} has no digit." if strays else f"{name} is blank.")
-        return Answer(name, "", "")
-    lines = groupby(zip(writing.digits, labels, strict=True), lambda pair: pair[0].line)
-    text = " ".join("".join(str(label) for _, label in line) for _, line in lines)
-    if not all(digit.legible for digit in writing.digits):
-        found.errors.append(
-            f"{name}: the ink at {UNREADABLE} in {text} is not shaped like a digit. "
-            "Crop it away, or write the digits apart."
-        )
-        return Answer(name, text, "")
-    if doubts := [f"{at} ({labels[at - 1]})" for at, p in enumerate(sure, 1) if p < _DOUBTFUL]:
-        found.notes.append(f"{name}: unsure of digit {', '.join(doubts)}.")
-    return Answer(name, text, _as_text(min(sure)))
-
-
-def _as_text(probability: float) -> str:
-    return "" if math.isnan(probability) else f"{probability:.4f}"
+                fitted |= np.isin(image_hashes(form, rows, self._first.binarize), hashes)
+        return fitted

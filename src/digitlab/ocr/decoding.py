@@ -1,0 +1,90 @@
+"""From the network's answers at each position of a line to the line's symbols.
+
+Several neighbouring positions see the same symbol, and so do the positions of another look at the
+same line. Each of them gives a box, and those whose boxes share a centre are one detection.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from digitlab.core.files import Array
+from digitlab.ocr.network import CLASSES, Weights, scan
+from digitlab.ocr.strips import Band, cut_strip
+from digitlab.pictures.pieces import Box
+
+_LEAST_PRESENCE = 0.01  # a position at which a symbol is less probable is passed over
+# Two boxes are of one symbol if their centres are closer than both of these.
+_SAME_CENTRE_PIXELS = 3.5  # of the strip
+_SAME_CENTRE_WIDTHS = 0.35  # of the more probable one
+
+
+class Detection(NamedTuple):
+    """A place where there may be a symbol. Lengths are in the picture's pixels."""
+
+    probabilities: Array  # of each of `CLASSES`, the first of which is "no symbol"
+    x: float  # of the centre
+    y: float
+    width: float
+    height: float
+
+    @property
+    def label(self) -> str:
+        """The likeliest symbol, or "" if it is likelier that there is none."""
+        if self.probabilities[0] > 0.5:
+            return ""
+        return CLASSES[1 + int(self.probabilities[1:].argmax())]
+
+    @property
+    def probability(self) -> float:
+        """That of `label`."""
+        return float(self.probabilities[CLASSES.index(self.label)])
+
+    @property
+    def box(self) -> Box:
+        across, down = self.width / 2, self.height / 2
+        return self.x - across, self.y - down, self.x + across, self.y + down
+
+
+def detect(grey: Image.Image, looks: list[Band], weights: Weights) -> list[Detection]:
+    """The detections along a line, from left to right. `looks` are bands of that same line.
+
+    A detection's probabilities are the mean over the looks, so it is sure only if they agree.
+    """
+    per_look = [_promising_positions(grey, band, weights) for band in looks]
+    probabilities, boxes, may_lead = map(np.concatenate, zip(*per_look, strict=True))
+    look = np.repeat(np.arange(len(looks)), [len(each[0]) for each in per_look])
+    least_reach = _SAME_CENTRE_PIXELS / looks[0].zoom
+
+    detections, free = [], np.ones(len(boxes), bool)
+    for leader in np.argsort(probabilities[:, 0], stable=True):
+        if not (free[leader] and may_lead[leader]):
+            continue
+        reach = max(least_reach, _SAME_CENTRE_WIDTHS * boxes[leader, 2])
+        members = np.flatnonzero(free & (abs(boxes[:, 0] - boxes[leader, 0]) < reach))
+        free[members] = False
+        members = members[np.argsort(probabilities[members, 0], stable=True)]
+        best = members[np.unique(look[members], return_index=True)[1]]  # one from each look
+        mean = probabilities[best].sum(axis=0) / len(looks)
+        mean[0] += 1 - len(best) / len(looks)
+        box = np.average(boxes[best], axis=0, weights=1 - probabilities[best, 0])
+        detections.append(Detection(mean, *box.tolist()))
+    return sorted(detections, key=lambda detection: detection.x)
+
+
+def _promising_positions(
+    grey: Image.Image, band: Band, weights: Weights
+) -> tuple[Array, Array, Array]:
+    """The probabilities and boxes of one look's positions, and which may start a detection.
+
+    A symbol's probability fades to either side of it. Such a flank is no sign of another symbol.
+    """
+    positions = scan(cut_strip(grey, band), weights)
+    presence = 1 - positions.probabilities[:, 0]
+    beside = np.pad(presence, 1)
+    is_peak = presence >= np.maximum(beside[:-2], beside[2:])
+    kept = presence > _LEAST_PRESENCE
+    boxes = band.to_picture(positions.boxes[kept])
+    boxes[:, 2:] = boxes[:, 2:].clip(1)
+    return positions.probabilities[kept], boxes, (is_peak | (presence > 0.7))[kept]

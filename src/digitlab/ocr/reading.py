@@ -1,0 +1,108 @@
+"""Reading the numbers in one picture: `digitlab.read`."""
+
+import math
+import os
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from digitlab.core.errors import DigitlabError
+from digitlab.ocr.layout import FoundLine, find_lines, read_closely, unread
+from digitlab.ocr.network import NOT_A_DIGIT, load_weights
+from digitlab.ocr.transcript import PixelBox, ReadSymbol, Transcript
+from digitlab.pictures.pieces import Box, Piece
+from digitlab.pictures.preparation import WORKING_SIDE
+from digitlab.pictures.strokes import SMALL_WRITING, Page, search
+from digitlab.readers.picture_file import as_viewed, full_size, open_picture
+
+# What the probability is multiplied by if any ink was left unread, as a `?` or outside the text.
+UNREAD_INK = 0.6
+
+
+class ReadPage(NamedTuple):
+    """The reader's findings, in the pixels of the page that it read."""
+
+    pages: list[Page]  # the picture at each resolution that was searched. The last one was read
+    lines: list[FoundLine]
+    unread: list[Piece]
+
+    @property
+    def page(self) -> Page:
+        return self.pages[-1]
+
+    @property
+    def unread_factor(self) -> float:
+        labels = [symbol.label for line in self.lines for symbol in line.symbols]
+        return UNREAD_INK if self.unread or NOT_A_DIGIT in labels else 1
+
+    def transcript(self, size: tuple[int, int]) -> Transcript:
+        """The findings in the pixels of a picture of this width and height."""
+        written = [line.symbols for line in self.lines if line.symbols]
+        digits = tuple(
+            ReadSymbol(each.label, each.probability, in_pixels(each.box, self.page, size), number)
+            for number, symbols in enumerate(written)
+            for each in symbols
+        )
+        # Every symbol must be right, and so must every doubtful place that was taken for empty.
+        probability = math.prod(each.probability for line in self.lines for each in line.detections)
+        unread_boxes = tuple(in_pixels(stroke.box, self.page, size) for stroke in self.unread)
+        return Transcript(digits, probability * self.unread_factor, unread_boxes)
+
+
+def read(picture: str | os.PathLike[str] | Image.Image | Any) -> Transcript:
+    """Read the handwritten numbers in a picture, which is a path, a Pillow image or an array.
+
+    An array is (height, width) for grey, or (height, width, 3 or 4) for RGB or RGBA.
+    """
+    if isinstance(picture, str | os.PathLike):
+        viewed = open_picture(Path(picture).expanduser(), WORKING_SIDE)
+    else:
+        viewed = as_viewed(picture if isinstance(picture, Image.Image) else _from_array(picture))
+    return read_page(viewed).transcript(full_size(viewed))
+
+
+def read_page(picture: Image.Image) -> ReadPage:
+    """Find the lines, at a higher resolution if their writing is small, and read them."""
+    weights, pages = load_weights(), []
+    for page in search(picture):
+        pages.append(page)
+        lines = find_lines(page, weights)
+        heights = [symbol.height for line in lines for symbol in line.tall_symbols]
+        if heights and np.median(heights) >= SMALL_WRITING:
+            break
+    lines = [read_closely(page, line, weights) for line in lines]
+    inner = [stroke for stroke in page.tall_strokes if not stroke.touches_edge(page.ink.shape)]
+    return ReadPage(pages, lines, unread(inner + page.set_aside, lines))
+
+
+def in_pixels(box: Box, page: Page, size: tuple[int, int]) -> PixelBox:
+    """A box on a page, in whole pixels of the picture that the page was reduced from."""
+    scaled = np.reshape(box, (2, 2)) * np.divide(size, page.grey.size)
+    left, top = np.floor(scaled[0]).clip(0, np.subtract(size, 1)).astype(int).tolist()
+    right, bottom = np.ceil(scaled[1]).clip(1, size).astype(int).tolist()
+    return left, top, right, bottom
+
+
+def _from_array(values: Any) -> Image.Image:
+    """Grey levels may be of 0..1, of 0..255 or of up to 16 bits, and colours of the first two."""
+    array = np.asarray(values)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    is_colour = array.ndim == 3 and array.shape[2] in (3, 4)
+    if not (array.ndim == 2 or is_colour) or not array.size or array.dtype.kind not in "buif":
+        raise DigitlabError(
+            "a picture must be a path, a Pillow image, or numbers of (height, width) or "
+            f"(height, width, 3 or 4). This is {array.dtype} of {array.shape}."
+        )
+    if not 0 <= array.min() <= array.max() <= (255 if is_colour else 65535):
+        raise DigitlabError(
+            f"a picture's values must be of 0..1 or 0..255. These run from {array.min():g} to "
+            f"{array.max():g}."
+        )
+    if array.max() > 255:
+        return Image.fromarray(array.astype(np.float32))
+    return Image.fromarray(np.rint(array * (255.0 if array.max() <= 1 else 1)).astype(np.uint8))

@@ -1,0 +1,159 @@
+"""Finding the pen's strokes in a picture: the pieces of ink that are not print, dirt or scenery."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from digitlab.core.files import Array
+from digitlab.pictures.ink import Ink, dark_on_light, find_ink
+from digitlab.pictures.pieces import Piece, boxes_of, joined, pieces_of, spread
+from digitlab.pictures.ruling import without_ruling
+
+SMALL_WRITING = 28  # pixels of height. Smaller writing is searched again at a higher resolution
+MOST_STROKES = 20_000  # more are a texture
+_SEARCHED_AREAS = 250_000, 4_000_000  # pixels
+_SPECK = 0.02  # of the picture's longer side, but between 4 and 14 pixels
+_PALEST_STROKE = 0.3  # of the pen's darkness
+_TALLEST_STROKE = 1.7  # times the writing's height, unless the stroke is curved
+
+
+class Page(NamedTuple):
+    """A picture at the resolution at which it was searched, and what was found in it."""
+
+    grey: Image.Image  # with dark ink on light paper
+    ink: Array  # how much each pixel has, once the ruling is erased
+    strokes: list[Piece]
+    set_aside: list[Piece]  # ink that seems no part of the writing, but is large enough to be
+
+    @property
+    def tall_strokes(self) -> list[Piece]:
+        """The strokes that are high enough to be a symbol, and are no dots."""
+        return _tall(self.strokes, self.ink.shape)
+
+
+def search(picture: Image.Image, dark: bool | None = None) -> Iterator[Page]:
+    """Search the picture at a low resolution, which is quick, and then at a high one.
+
+    `dark` says whether the ink is darker than the paper, if that is known.
+    """
+    for area in _SEARCHED_AREAS:
+        factor = math.ceil(math.sqrt(picture.width * picture.height / area))
+        grey = dark_on_light(picture.reduce(factor) if factor > 1 else picture, dark)
+        ink, frames = without_ruling(find_ink(grey))
+        yield Page(grey, ink.amount, *_sort_out(_pen_strokes(ink), frames, ink.amount.shape))
+        if factor == 1:
+            return
+
+
+def usual_height(strokes: list[Piece]) -> float:
+    """The median height, in which a stroke counts by its length."""
+    strokes = sorted(strokes, key=lambda stroke: stroke.height)
+    lengths = np.cumsum([stroke.length for stroke in strokes])
+    return strokes[int(np.searchsorted(lengths, 0.55 * lengths[-1]))].height
+
+
+def _speck_size(shape: tuple[int, ...]) -> float:
+    return max(4, min(14, _SPECK * max(shape)))
+
+
+def _tall(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
+    least = _speck_size(shape)
+    return [piece for piece in pieces if piece.height >= least and piece.size >= 2 * piece.stroke]
+
+
+def _pen_strokes(ink: Ink) -> list[Piece]:
+    """The pieces that are about as dark as the pen. Their ink is scaled to 1, also where it pales."""
+    amount, floor = ink
+    shape, pieces = amount.shape, pieces_of(amount, amount > floor)
+    if not pieces:
+        return []
+    large = [piece for piece in pieces if piece.size >= max(4, _SPECK * max(shape))]
+    large = [piece for piece in large if piece.size >= 3 * piece.stroke] or large or pieces
+    heaviest = max(large, key=lambda piece: float(piece.ink.sum()))
+    # What touches the edge may be a table, which is darker than a pen.
+    inner = [piece for piece in large if not piece.touches_edge(shape)]
+    pen = max(piece.darkness for piece in [heaviest, *inner])
+    if pen < 1.25 * floor:
+        return []
+
+    pen_width = heaviest.part(heaviest.ink > 0.5 * heaviest.darkness).stroke
+    darkest_nearby = spread(amount, min(1 + int(pen_width), 2 + max(shape) // 20))
+    scaled = (amount / np.maximum(0.85 * darkest_nearby, _PALEST_STROKE * pen)).clip(0, 1)
+    dark_enough = np.zeros(shape, bool)
+    for piece in pieces:
+        is_dark = piece.ink.max() > max(_PALEST_STROKE * pen, 1.25 * floor)
+        dark_enough[piece.rows, piece.columns] = is_dark
+    return [  # pale shadows and ruled lines run off the picture
+        piece
+        for piece in pieces_of(scaled, dark_enough & (scaled > 0.3))
+        if not piece.touches_edge(shape) or amount[piece.rows, piece.columns].max() > 0.6 * pen
+    ]
+
+
+def _sort_out(
+    pieces: list[Piece], frames: list[Piece], shape: tuple[int, ...]
+) -> tuple[list[Piece], list[Piece]]:
+    """The writing, and the ink to set aside. `frames` are a form's boxes that hold writing."""
+    if len(_tall(pieces, shape)) > MOST_STROKES:
+        return [], [joined(pieces)]
+    beside_frames = {
+        piece for piece in pieces if frames and not any(piece.overlaps(box) for box in frames)
+    }
+    tall = [piece for piece in _tall(pieces, shape) if piece not in beside_frames]
+    rings = _rings(tall)
+    scenery = _scenery([piece for piece in tall if piece not in rings], shape)
+    dropped = beside_frames | rings | scenery
+    inner = (piece for piece in _tall(pieces, shape) if not piece.touches_edge(shape))
+    set_aside = [piece for piece in inner if piece in dropped and piece not in rings]
+    return [piece for piece in pieces if piece not in dropped], set_aside
+
+
+def _rings(pieces: list[Piece]) -> set[Piece]:
+    """The circles and boxes that were drawn around a symbol."""
+    symbols = [piece for piece in pieces if piece.height > 4 * piece.stroke]
+    left, top, right, bottom = boxes_of(symbols).T
+    rings = set()
+    for ring in pieces:
+        within = (left > ring.left) & (right < ring.right) & (top > ring.top) & (bottom < ring.bottom)
+        large = np.flatnonzero(within & (bottom - top > 0.25 * ring.height))
+        if any(ring.encloses(symbols[index]) for index in large):
+            rings.add(ring)
+    return rings
+
+
+def _scenery(pieces: list[Piece], shape: tuple[int, ...]) -> set[Piece]:
+    """What cannot be writing, beside the pieces that can: a sheet's edge, a margin, a thumb."""
+    slender = [p for p in pieces if p.height > 4 * p.stroke]
+    curved = [p for p in slender if p.length > 1.35 * math.hypot(p.height, p.width)]
+    inner = [p for p in slender if not p.touches_edge(shape) and p.height > 0.04 * max(shape)]
+    inner_curves = set(inner) & set(curved)
+    bent = [p for p in inner if p.width > 2 * p.stroke]
+    likeliest_writing = [p for p in curved if p in inner_curves] or bent or inner or curved
+    if len(pieces) < 2 or not likeliest_writing:
+        return set()
+    height = usual_height(likeliest_writing)
+    writing = [p for p in likeliest_writing if p.height >= 0.6 * height]
+    pen_width = float(np.median([p.stroke for p in writing]))
+    top, bottom = min(p.top for p in writing), max(p.bottom for p in writing)
+
+    def is_scenery(piece: Piece) -> bool:
+        overshoots = min(top - piece.top, piece.bottom - bottom) > 0.06 * height
+        if piece.width < 1.5 * piece.stroke + 1 and overshoots and piece.height > 1.25 * height:
+            return True  # as straight and as upright as only a ruler draws
+        at_edge = piece.touches_edge(shape)
+        too_tall = piece.height > (3 if piece in inner_curves else _TALLEST_STROKE) * height
+        too_wide = at_edge and (piece.width > 3 * height or piece.stroke > 2.5 * pen_width)
+        return (too_tall or too_wide) and not is_part_of_a_symbol(piece, at_edge)
+
+    def is_part_of_a_symbol(piece: Piece, at_edge: bool) -> bool:
+        """The stem of a broken digit is far taller than the digit's other strokes."""
+        others = (writing if len(writing) < 3 else []) if at_edge else inner
+        gap = 2.5 * pen_width
+        close = (p for p in others if p is not piece and max(piece.box_gaps(p)) < gap)
+        return piece.size < 5 * height and any(piece.gap(p) < gap for p in close)
+
+    scenery = set(filter(is_scenery, pieces))
+    return scenery if len(scenery) < len(pieces) else set()

@@ -1,0 +1,56 @@
+"""Scoring the answers of `digitlab read` and `digitlab predict` against true labels."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from digitlab.core.files import Array
+from digitlab.ocr.network import MARKS
+from digitlab.readers import Hints
+from digitlab.readers.folders import picture_labels
+
+
+class TrueLabels(NamedTuple):
+    """Each array has an entry for each input."""
+
+    texts: Array
+    given: Array  # whether the input has a label
+    known: Array  # whether that label is one that the model could answer
+
+
+def true_labels(
+    folder: Path, files: list[Path], hints: Hints, classes: Collection[str], spells: bool
+) -> TrueLabels | None:
+    """The labels of a folder's pictures, or None if they have none.
+
+    A model that `spells` can answer any row of its classes, so a folder 12/ is a label for it.
+    """
+
+    def is_known(label: str) -> bool:
+        return label in classes or (spells and set(label) <= {*classes, *MARKS, " "})
+
+    labels, from_table = picture_labels(folder, files, hints)
+    texts = [labels.get(file, "") for file in files]
+    given = np.array([file in labels for file in files])
+    known = given & np.array(list(map(is_known, texts)))
+    # Folders with names such as scans/ hold pictures, but do not label them.
+    return TrueLabels(np.array(texts), given, known) if from_table or known.any() else None
+
+
+def score_note(answers: Sequence[str], truth: TrueLabels, fitted: Array | None = None) -> str:
+    """The accuracy and what it leaves out, in words. `fitted` marks a model's training images."""
+    fitted = truth.known & (False if fitted is None else fitted)
+    # An answer has a space between lines, which a label may or may not have.
+    pairs = zip(answers, truth.texts.tolist(), strict=True)
+    correct = np.array([answer.replace(" ", "") == text.replace(" ", "") for answer, text in pairs])
+    scored = correct[truth.known & ~fitted]
+    sentences = [f"accuracy {scored.mean():.4f} on {len(scored):,} images."] if len(scored) else []
+    left_out = {
+        "that the model was fitted on": fitted,
+        "of classes that the model does not know": truth.given & ~truth.known,
+        "without a label": ~truth.given,
+    }
+    sentences += [f"Not scored: {rows.sum():,} {why}." for why, rows in left_out.items() if rows.any()]
+    return " ".join(sentences)
