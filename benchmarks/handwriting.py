@@ -1,41 +1,56 @@
-"""Score a model on made-up pictures of every kind: python -m benchmarks.handwriting MODEL_DIR"""
+"""Score and time the packaged reader on made-up pictures: python -m benchmarks.handwriting
+
+The pictures are the tests' scenes, which share no code with those that the reader was trained on.
+Their digits are from MNIST's test part or, with --validation, the 5,000 that training leaves out.
+"""
 
 import sys
-import tempfile
+import time
 from difflib import SequenceMatcher
 from importlib import import_module
 from pathlib import Path
 
-from digitlab import load_dataset
-from digitlab.readers import Hints
-from digitlab.serving.predict import SavedModel
+import numpy as np
+
+from digitlab import load_dataset, read
+from digitlab.ocr.transcript import SURE
 
 ROOT = Path(__file__).parents[1]
-DIGITS = 200  # of each kind, from MNIST's test part
+DIGITS = 200  # of each kind
 
 
-def main(folder: Path) -> None:
-    sys.path.append(str(ROOT / "tests"))
-    scenes, model = import_module("scenes"), SavedModel(folder)
-    mnist = load_dataset(ROOT / "data/raw/mnist")
-    print("| kind | digits right | pictures with as many digits as written |\n|---|---|---|")
-    for scene in scenes.SINGLE + scenes.SEVERAL:
-        hand = scenes.Hand(mnist.images[mnist.is_test], mnist.labels[mnist.is_test], seed=0)
-        texts: dict[Path, str] = {}
-        with tempfile.TemporaryDirectory() as scratch:
-            while len("".join(texts.values())) < DIGITS:
-                scene(hand).save(file := Path(scratch, f"{len(texts)}.png"), compress_level=1)
-                texts[file] = hand.text.replace(" ", "")
-            answers = model.predict(list(texts), Hints()).answers
-        labels = [str(answer.label).replace(" ", "") for answer in answers]
-        pairs = list(zip(labels, texts.values(), strict=True))
-        blocks = (
-            each for pair in pairs for each in SequenceMatcher(None, *pair).get_matching_blocks()
+def fraction_right(answers, texts):
+    """The fraction of the digits that were read, where one too many counts as a mistake too."""
+    pairs = [(a.replace(" ", ""), b.replace(" ", "")) for a, b in zip(answers, texts, strict=True)]
+    matchers = (SequenceMatcher(None, *pair, autojunk=False) for pair in pairs)
+    matched = sum(block.size for each in matchers for block in each.get_matching_blocks())
+    return matched / sum(max(map(len, pair)) for pair in pairs)
+
+
+def main():
+    sys.path.append(str(ROOT / "tests/support"))
+    scenes, mnist = import_module("scenes"), load_dataset(ROOT / "data/raw/mnist")
+    rows = slice(55000, 60000) if "--validation" in sys.argv else mnist.is_test
+    print("| kind | digits right | pictures right | sure | sure and wrong | seconds each |")
+    print("|---|---|---|---|---|---|")
+    for scene in [*scenes.SINGLE, *scenes.SEVERAL, scenes.full_page]:
+        hand = scenes.Hand(mnist.images[rows], mnist.labels[rows], seed=0)
+        pictures, texts = [], []
+        while len("".join(texts)) < DIGITS:
+            pictures.append(scene(hand))
+            texts.append(hand.text)
+        start = time.perf_counter()
+        transcripts = list(map(read, pictures))
+        seconds = (time.perf_counter() - start) / len(pictures)
+        answers = [each.text for each in transcripts]
+        right = np.array(answers) == texts
+        sure = np.array([each.probability >= SURE for each in transcripts])
+        print(
+            f"| {scene.__name__.replace('_', ' ')} | {fraction_right(answers, texts):.1%} | "
+            f"{right.mean():.0%} | {sure.mean():.0%} | {np.sum(sure & ~right)} | {seconds:.3f} |",
+            flush=True,
         )
-        right = sum(each.size for each in blocks) / sum(max(map(len, pair)) for pair in pairs)
-        counted = sum(len(label) == len(text) for label, text in pairs) / len(pairs)
-        print(f"| {scene.__name__.replace('_', ' ')} | {right:.1%} | {counted:.0%} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

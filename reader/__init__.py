@@ -1,8 +1,8 @@
 """The pipeline that trains the packaged number reader. `make reader` runs it; see dvc.yaml here.
 
 The reader learns from made-up pictures alone. `glyphs` gives single symbols, `handwriting` sets
-them in a line, `paper` photographs the line, and `examples` turns many such pictures into the
-network's input. `train` fits the network, and `evaluate` scores it on pictures of other digits.
+them in a line, `paper` adds print and dirt, `camera` takes the picture, and `made_up` joins those
+steps. `examples`, `train` and `evaluate` are the pipeline's stages.
 """
 
 import sys

@@ -51,8 +51,8 @@ def ribbon_part(seed: int, job: int, pictures: int = _PICTURES_PER_JOB) -> tuple
 
 def _picture_and_band(random: Generator) -> tuple[MadeUpPicture, Band]:
     kind, glyphs = random.random(), glyphs_of("training")
-    if kind < 0.02:  # a band that holds three whole lines is no line, and has nothing to read
-        made = made_up_picture(random, glyphs, other_lines=1)
+    if kind < 0.025:  # a band that holds several whole lines is no line, and has nothing to read
+        made = made_up_picture(random, glyphs, other_lines=1.1)
         return made._replace(text="", boxes=made.boxes[:0]), Band.of_whole(made.picture)
     if kind < 0.13:
         made = made_up_picture(random, glyphs, other_lines=0.1)

@@ -25,7 +25,7 @@ _ENLARGED = 84  # pixels: the side at which an MNIST image is thinned
 
 
 def pick(random: Generator, choices: Sequence[T]) -> T:
-    return choices[random.integers(len(choices))]
+    return choices[int(random.integers(len(choices)))]
 
 
 class Glyphs:
@@ -51,7 +51,11 @@ class Glyphs:
             return _normalised(on_its_side)
         if kind < 0.7:
             return _normalised(_resampled(_curve(random.random((random.integers(9, 20), 2)))))
-        return _filled_shape(random) if kind < 0.81 else self._fraction(random) * random.uniform(1, 1.4)
+        return (
+            _filled_shape(random)
+            if kind < 0.81
+            else self._fraction(random) * random.uniform(1, 1.4)
+        )
 
     def _from_mnist(self, random: Generator, digit: str) -> Array:
         row = int(random.choice(self._rows[digit]))
@@ -71,7 +75,9 @@ class Glyphs:
         lean = random.uniform(0.08, 0.45)
         slash = np.array([[lean, random.uniform(0, 0.3)], [-lean, random.uniform(0.75, 1.05)]])
         above = above - [above_width + random.uniform(0, 0.15), random.uniform(0, 0.1)]
-        below = below + np.array([random.uniform(0, 0.15), random.uniform(0.95, 1.15) - below_height])
+        below = below + np.array(
+            [random.uniform(0, 0.15), random.uniform(0.95, 1.15) - below_height]
+        )
         return _normalised(np.vstack([above, _resampled(slash), below]))
 
 

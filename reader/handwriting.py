@@ -55,7 +55,9 @@ class Writer:
                 gap = self.gap + random.normal(0, 0.04 + 0.2 * abs(self.gap))
                 glyph = _after(placed[-2:], glyph, gap + 2 * self.pen, symbol in MARKS)
             placed.append(glyph)
-        return WrittenLine(text.replace("/", NOT_A_DIGIT), [self._leaning(glyph) for glyph in placed])
+        return WrittenLine(
+            text.replace("/", NOT_A_DIGIT), [self._leaning(glyph) for glyph in placed]
+        )
 
     def _sized(self, random: Generator, glyphs: Glyphs, symbol: str) -> Array:
         if symbol in MARKS:

@@ -1,5 +1,6 @@
 """One made-up picture of a line of writing, with its text and the box of each symbol."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,15 @@ from numpy.random import Generator
 from PIL import Image
 
 from digitlab.core.files import Array
+from reader.camera import photographed, smooth_noise
 from reader.glyphs import Glyphs, pick
 from reader.handwriting import Writer, draw, random_text
-from reader.paper import Print, photographed, smooth_noise
+from reader.paper import random_print
 
 _BLANK_FRACTION = 0.1
+_GAPPY_FRACTION = 0.08  # of the lines: some of their places stay empty, as in a form
+_SIZES = [(8, 16), (12, 22), (14, 28), (20, 40), (20, 40)]  # ranges of the digits' height in pixels
+_THINNEST_PEN = 0.42  # its radius in pixels
 # The bare paper on each side of the writing, in digits' heights: a tight crop, a loose one, a cell.
 _MARGINS = [(-0.04, 0.05), (0, 0.35), (0, 0.35), (0.2, 0.7), (0.2, 1.3), (0.2, 1.3)]
 
@@ -26,78 +31,57 @@ class MadeUpPicture(NamedTuple):
 def made_up_picture(
     random: Generator, glyphs: Glyphs, text: str | None = None, other_lines: float = 0
 ) -> MadeUpPicture:
-    """A picture of `text`, or of a random one.
+    """A picture of `text`, or else of a random text or of none.
 
-    With `other_lines`, there are more lines above and below, of which about so much is shown.
+    With `other_lines`, there is more writing above or below, of which about that fraction shows.
     """
-    if text is None:
-        text = "" if random.random() < _BLANK_FRACTION else random_text(random)
-    writer, size = Writer.random(random), random.uniform(*pick(random, [(8, 16), (12, 22), (14, 28), (20, 40), (20, 40)]))
-    pen = max(0.42, writer.pen * size)
-    # A blank picture is laid out as if it had writing, so that its size tells nothing.
-    line = writer.write(random, glyphs, text or "00")
-    text, strokes = text and line.text, [size * glyph for glyph in line.glyphs]
+    writer, size = Writer.random(random), random.uniform(*pick(random, _SIZES))
+    pen = max(_THINNEST_PEN, writer.pen * size)
+    line = writer.write(random, glyphs, text or random_text(random))
+    # Empty places are laid out as if they had writing, so that a picture's size gives nothing away.
+    is_written = _written_places(random, len(line.text), text)
+    strokes = [size * glyph for glyph in line.glyphs]
     boxes = np.array([[*(each.min(axis=0) - pen), *(each.max(axis=0) + pen)] for each in strokes])
 
-    margins = size * random.uniform(*(pick(random, _MARGINS) if text else (0.2, 1)), 4)
-    if other_lines:
-        margins = size * random.uniform(0.3, 1, 4)
-        margins[1::2] += size * other_lines
+    low, high = pick(random, _MARGINS) if is_written.all() and not other_lines else (0.25, 1)
+    margins = size * random.uniform(low, high, 4)  # left, top, right, bottom
+    directions = pick(random, [(-1, 1), (-1,), (1,)]) if other_lines else ()
+    for direction in directions:
+        margins[2 + direction] += size * other_lines
     corner = boxes[:, :2].min(axis=0) - margins[:2]
     boxes -= np.tile(corner, 2)
     width, height = np.ceil(boxes[:, 2:].max(axis=0) + margins[2:]).astype(int).clip(3).tolist()
 
     ink = np.zeros((height, width), np.float32)
-    for symbol, stroke in zip(text, strokes, strict=False):
-        radius = pen * random.uniform(*((1, 1.6) if symbol == "." else (0.85, 1.15)))
-        draw(ink, stroke - corner, radius, random.uniform(0.8, 1))
-    for direction in (-1, 1) if other_lines and text else ():
-        neighbour = np.vstack(writer.write(random, glyphs, random_text(random) * 2).glyphs)
-        offset = [random.uniform(-1, 0.5), direction * random.uniform(1.15, 1.8)]
+    for symbol, stroke in compress(zip(line.text, strokes, strict=True), is_written):
+        pressure = random.uniform(1, 1.6) if symbol == "." else random.uniform(0.85, 1.15)
+        draw(ink, stroke - corner, pen * pressure, random.uniform(0.8, 1))
+    for direction in directions if is_written.any() else ():
+        neighbour = np.vstack(writer.write(random, glyphs, line.text + random_text(random)).glyphs)
+        offset = [random.uniform(-0.6, 0.3), direction * random.uniform(1.15, 1.8)]
         draw(ink, size * (neighbour + offset) - corner, pen, 1)
 
-    ink = np.maximum(_unevenly(random, ink, size), _print_around(random, ink, boxes, size, pen))
-    return MadeUpPicture(photographed(random, ink, size), text, boxes[: len(text)], size)
+    printed = random_print(random, (height, width), boxes, size, pen, any(is_written))
+    picture = photographed(random, np.maximum(_unevenly(random, ink, size), printed), size)
+    return MadeUpPicture(picture, "".join(compress(line.text, is_written)), boxes[is_written], size)
+
+
+def _written_places(random: Generator, places: int, text: str | None) -> Array:
+    """Which places of a line get their symbol: all for a given text, and none for an empty one."""
+    if text is not None:
+        return np.full(places, bool(text))
+    kind = random.random()
+    if kind < _BLANK_FRACTION:
+        return np.zeros(places, bool)
+    return random.random(places) < (0.6 if kind < _BLANK_FRACTION + _GAPPY_FRACTION else 1)
 
 
 def _unevenly(random: Generator, ink: Array, size: float) -> Array:
     """The ink as a real pen leaves it: paler where it is pressed less, or rough like a pencil's."""
-    for chance, grain in (0.6, size * random.uniform(0.2, 0.8)), (0.25, random.uniform(1, 2.5)):
+    for chance, grain in (0.6, size * random.uniform(0.2, 1)), (0.25, random.uniform(1, 2.5)):
         if random.random() < chance:
-            fading = random.uniform(0.05, 0.35) * (1 + smooth_noise(random, ink.shape, grain))
+            fading = random.uniform(0.05, 0.4) * (1 + smooth_noise(random, ink.shape, grain))
             ink = ink * (1 - fading)
+    if random.random() < 0.04:  # the pen has skipped
+        ink = ink * (smooth_noise(random, ink.shape, max(1, size / 8)) < 0.6)
     return np.asarray(ink / max(ink.max(), 0.1))
-
-
-def _print_around(random: Generator, ink: Array, boxes: Array, size: float, pen: float) -> Array:
-    """Random ruling, borders, patterns and dirt for the paper that these boxes are written on."""
-    height, width = ink.shape
-    paper = Print(random, (height, width), size)
-    left, top, right, bottom = whole = np.r_[boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)]
-    gaps = boxes[1:, 0] - boxes[:-1, 2]
-    kind = random.random()
-    if kind < 0.3:
-        paper.cell_borders(np.array([left, top, width - right, height - bottom]))
-    elif kind < 0.45:
-        paper.ruling(bottom)
-    elif kind < 0.53:
-        paper.grid()
-    elif kind < 0.68 and (gaps > 0.25 * size).all():
-        room = min([*gaps / 2, size * random.uniform(0.2, 0.6)])
-        walls = np.r_[left - room, boxes[:-1, 2] + gaps / 2, right + room]
-        apart = pick(random, [0, 0, 0.3 * room])
-        paper.boxes(np.column_stack([walls[:-1] + apart, walls[1:] - apart]), top, bottom)
-    elif 0.68 < kind < 0.72 and ink.any():
-        paper.underline(left, right, bottom)
-    elif 0.72 < kind < 0.74 and ink.any() and len(boxes) < 3:
-        paper.ring(whole)
-    elif 0.74 < kind < 0.8 and ink.any():
-        aside = size * random.uniform(0.15, 0.6)
-        paper.wall(pick(random, [left - aside, right + aside]), top, bottom)
-    if random.random() < 0.14:
-        paper.security_pattern()
-    if random.random() < 0.07:
-        paper.texture()
-    if random.random() < 0.15:
-        paper.specks(pen)
-    return paper.ink

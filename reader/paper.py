@@ -1,14 +1,10 @@
-"""What surrounds the writing in a picture: print, dirt, light, and the faults of a camera.
+"""What lies around the writing in a made-up picture: ruling, boxes, patterns and dirt.
 
-The reader must learn to pass over all of it. Arrays are (height, width) floats, and `size` is the
-height of the digits in pixels.
+The reader must learn to pass over all of it. Lengths are in pixels.
 """
-
-import io
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image, ImageFilter
 
 from digitlab.core.files import Array
 from reader.glyphs import pick
@@ -17,98 +13,150 @@ from reader.handwriting import draw
 Point = tuple[float, float]
 
 
-def smooth_noise(random: Generator, shape: tuple[int, ...], grain: float) -> Array:
-    """Noise of about -1..1, in blotches that are `grain` pixels wide."""
-    coarse = random.integers(256, size=[2 + int(side / grain) for side in shape], dtype=np.uint8)
-    enlarged = Image.fromarray(coarse).resize((shape[1], shape[0]), Image.Resampling.BICUBIC)
-    return np.asarray(enlarged, np.float32) / 128 - 1
+def random_print(
+    random: Generator,
+    shape: tuple[int, int],
+    boxes: Array,
+    size: float,
+    pen: float,
+    has_writing: bool,
+) -> Array:
+    """The ink of all but the writing, which is 1 where it is as dark as the pen.
+
+    `boxes` are the symbols' places, `size` is their height and `pen` the radius of their strokes.
+    """
+    paper = Paper(random, shape, boxes, size)
+    chances = {paper.cell_borders: 0.28, paper.ruling: 0.14, paper.grid: 0.07}
+    chances |= {paper.form_boxes: 0.18, paper.table: 0.05}
+    if has_writing:  # on their own, these would be a minus sign, a 0 and a 1
+        chances |= {paper.underline: 0.04, paper.ring: 0.02, paper.wall: 0.05}
+    chosen = np.searchsorted(np.cumsum(list(chances.values())), random.random())
+    if chosen < len(chances):
+        list(chances)[chosen]()
+    if random.random() < 0.14:
+        paper.security_pattern()
+    if random.random() < 0.07:
+        paper.texture()
+    if random.random() < 0.15:
+        paper.specks(pen)
+    return paper.ink
 
 
-class Print:
-    """The lines and dirt on one piece of paper. `ink` is 1 where they are as dark as the pen."""
+class Paper:
+    """One picture's paper. Each public method adds one kind of print to `ink`."""
 
-    def __init__(self, random: Generator, shape: tuple[int, int], size: float) -> None:
-        self.random, self.size, self.ink = random, size, np.zeros(shape, np.float32)
+    def __init__(
+        self, random: Generator, shape: tuple[int, int], boxes: Array, size: float
+    ) -> None:
+        self.random, self.boxes, self.size = random, boxes, size
+        self.ink = np.zeros(shape, np.float32)
         self.height, self.width = shape
-        self.tilt = random.normal(0, 0.02)
+        self.left, self.top = boxes[:, :2].min(axis=0)  # of the writing
+        self.right, self.bottom = boxes[:, 2:].max(axis=0)
+        self.tilt = random.normal(0, 0.025)
         self.radius = max(0.3, size * random.uniform(0.008, 0.045))
 
-    def ruling(self, baseline: float) -> None:
-        """The lines of a notebook, or a line to write on."""
+    def ruling(self) -> None:
+        """The lines of a notebook, or a line to write on. The writing may run over them."""
         random = self.random
-        darkness, spacing = random.uniform(0.1, 1.1), self.size * random.uniform(1.15, 2.5)
-        first = baseline + self.size * random.normal(0.08, 0.18)
-        dash = pick(random, [0, 0, 0, self.size * random.uniform(0.08, 0.3)])
+        darkness, spacing = random.uniform(0.1, 1.1), self._length(1.15, 2.5)
+        first = self.bottom + self.size * random.normal(0.05, pick(random, [0.15, 0.15, 0.5]))
+        dash = pick(random, [0, 0, 0, self._length(0.08, 0.3)])
         for line in range(-2, 3) if random.random() < 0.6 else [0]:
             self._level_line(first + line * spacing, darkness, dash)
 
     def grid(self) -> None:
         """Squared paper, whose lines are paler than the pen."""
-        darkness, spacing = self.random.uniform(0.08, 0.55), self.size * self.random.uniform(0.4, 1.6)
+        darkness, spacing = self.random.uniform(0.08, 0.6), self._length(0.4, 1.6)
         for y in np.arange(-self.random.uniform(0, spacing), self.height + spacing, spacing):
             self._level_line(y, darkness)
         for x in np.arange(-self.random.uniform(0, spacing), self.width + spacing, spacing):
             self._upright_line(x, darkness)
 
-    def cell_borders(self, room: Array) -> None:
-        """What remains of a table's lines around a cell that was cut out of it.
+    def cell_borders(self) -> None:
+        """What remains of a table's lines around a cell that was cut out of it."""
+        darkness = self.random.uniform(0.4, 1.6)
+        sides = [
+            (True, 0, self.left - 0.1 * self.size),
+            (True, self.width, self.right + 0.1 * self.size),
+            (False, 0, self.top),
+            (False, self.height, self.bottom),
+        ]
+        for upright, edge, writing in sides:
+            line = self._upright_line if upright else self._level_line
+            inwards = -1 if edge else 1
+            room = (writing - edge) * inwards
+            if self.random.random() < 0.6 and room > 0.07 * self.size:
+                inset = min(0.8 * room, self.size * abs(self.random.normal(0, 0.2)))
+                line(edge + inwards * inset, darkness * self.random.uniform(0.6, 1))
 
-        `room` is the bare paper to the left of the writing, above, to the right and below.
-        """
-        random = self.random
-        darkness = random.uniform(0.4, 1.6)
-        for side, free in enumerate(room):
-            if random.random() < 0.6 and free > (0.05 if side % 2 else 0.2) * self.size:
-                inset = min(free * random.uniform(0, 0.6), self.size * abs(random.normal(0, 0.2)))
-                far_edge = [0, 0, self.width, self.height][side]
-                line = self._level_line if side % 2 else self._upright_line
-                line(abs(far_edge - inset), darkness * random.uniform(0.6, 1))
-
-    def boxes(self, walls: Array, top: float, bottom: float) -> None:
-        """A form's boxes. `walls` has a row for each, with its left and its right side."""
-        random = self.random
-        darkness = random.uniform(0.3, 1.3)
-        top -= self.size * random.uniform(0.12, 0.6)
-        bottom += self.size * random.uniform(0.12, 0.6)
-        for left, right in walls:
+    def form_boxes(self) -> None:
+        """A box around each place, if the symbols stand far enough apart, or else around all."""
+        random, darkness = self.random, self.random.uniform(0.3, 1.3)
+        gaps = self.boxes[1:, 0] - self.boxes[:-1, 2]
+        margin = self._length(0.2, 0.6)
+        if (gaps > 0.2 * self.size).all():
+            margin = min([*gaps / 2, margin])
+            walls = [self.left - margin, *(self.boxes[:-1, 2] + gaps / 2), self.right + margin]
+        elif random.random() < 0.25:
+            walls = [self.left - margin, self.right + margin]
+        else:
+            return
+        top, bottom = self.top - self._length(0.1, 0.6), self.bottom + self._length(0.1, 0.6)
+        apart = pick(random, [0, 0.4 * margin])
+        for left, right in zip(np.add(walls[:-1], apart), np.add(walls[1:], -apart), strict=True):
             corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
             for start, end in zip(corners, corners[1:] + corners[:1], strict=True):
                 self._segment(start, end, darkness)
 
-    def wall(self, x: float, top: float, bottom: float) -> None:
-        """An upright piece of a margin or a box, which overshoots the writing above and below."""
-        above, below = self.size * self.random.uniform(0.15, 0.7, 2)
-        self._segment((x, top - above), (x, bottom + below), self.random.uniform(0.3, 1.2))
+    def table(self) -> None:
+        """The darker table beyond some edges of the sheet."""
+        y, x = np.ogrid[: self.height, : self.width]
+        x, y = x + 2 * self.tilt * (y - self.height / 2), y - self.tilt * (x - self.width / 2)
+        darkness = self.random.uniform(0.3, 2)
+        for beyond in self.left - x, x - self.right, self.top - y, y - self.bottom:
+            self.ink = np.maximum(
+                self.ink, darkness * (beyond - self._length(0.25, 1.5)).clip(0, 1)
+            )
 
-    def ring(self, box: Array) -> None:
+    def wall(self) -> None:
+        """An upright piece of a margin or a box, which overshoots the writing above and below."""
+        aside = self._length(0.15, 0.6)
+        x = pick(self.random, [self.left - aside, self.right + aside])
+        top, bottom = self.top - self._length(0.15, 0.7), self.bottom + self._length(0.15, 0.7)
+        self._segment((x, top), (x, bottom), self.random.uniform(0.3, 1.2))
+
+    def ring(self) -> None:
         """A circle that was drawn around the writing."""
-        t = np.linspace(-1, 1, 200)
-        half = np.column_stack([1 - t * t, 2 * t]) / (1 + t * t)[:, None]
-        reach = (box[2:] - box[:2]) * 0.7 + self.size * self.random.uniform(0.15, 0.4, 2)
-        points = (box[:2] + box[2:]) / 2 + np.vstack([half, -half]) * reach
+        t = np.linspace(-1, 1, 400)
+        half_circle = np.column_stack([1 - t * t, 2 * t]) / (1 + t * t)[:, None]
+        centre = np.array([self.left + self.right, self.top + self.bottom]) / 2
+        extent = np.array([self.right - self.left, self.bottom - self.top])
+        radii = 0.7 * extent + self._length(0.15, 0.4)
+        points = centre + np.vstack([half_circle, -half_circle]) * radii
         draw(self.ink, points, self.radius, self.random.uniform(0.6, 1))
 
-    def underline(self, left: float, right: float, baseline: float) -> None:
-        y = baseline + self.size * self.random.uniform(0.08, 0.35, 2)
-        overshoot = self.size * self.random.uniform(0.1, 0.6, 2)
-        self._segment((left - overshoot[0], y[0]), (right + overshoot[1], y[1]), 1)
+    def underline(self) -> None:
+        start = self.left - self._length(0.1, 0.6), self.bottom + self._length(0.08, 0.35)
+        end = self.right + self._length(0.1, 0.6), self.bottom + self._length(0.08, 0.35)
+        self._segment(start, end, 1)
 
     def security_pattern(self) -> None:
         """Families of fine curves, as on a cheque."""
         random = self.random
         darkness, longest = random.uniform(0.06, 0.36), max(self.ink.shape)
-        t = np.arange(-0.2 * longest, 1.2 * longest, 0.8)
+        along = np.arange(-0.2 * longest, 1.2 * longest, 0.8)
         for _ in range(random.integers(1, 4)):
             bend, lean = random.normal(0, 1.5 / longest), random.normal(0, 0.6)
-            across = (t - longest / 2) * (lean + bend * (t - longest / 2))
-            spacing, order = self.size * random.uniform(0.15, 0.8), pick(random, [1, -1])
-            offsets = np.arange(-longest / 2, 1.5 * longest, max(spacing, 3))
-            points = np.stack(np.broadcast_arrays(t, across + offsets[:, None])[::order], axis=-1)
-            draw(self.ink, points.reshape(-1, 2), 0.5, darkness * random.uniform(0.6, 1))
+            curve = (along - longest / 2) * (lean + bend * (along - longest / 2))
+            offsets = np.arange(-longest / 2, 1.5 * longest, max(self._length(0.15, 0.8), 3))
+            axes = np.broadcast_arrays(along, curve + offsets[:, None])
+            points = np.stack(axes[:: pick(random, [1, -1])], axis=-1).reshape(-1, 2)
+            draw(self.ink, points, 0.5, darkness * random.uniform(0.6, 1))
 
     def texture(self) -> None:
         """A small tile, repeated."""
-        side = max(2, int(self.size * self.random.uniform(0.08, 0.4)))
+        side = max(2, int(self._length(0.08, 0.4)))
         tile = self.random.uniform(0, self.random.uniform(0.08, 0.36), (side, side))
         tiled = np.tile(tile, (1 + self.height // side, 1 + self.width // side))
         self.ink += tiled[: self.height, : self.width]
@@ -117,8 +165,12 @@ class Print:
         """Dirt, which is finer or paler than a decimal point of a pen with this radius."""
         for _ in range(self.random.integers(1, 10)):
             place = self.random.uniform(0, [self.width, self.height], (1, 2))
-            strength = self.random.uniform(0.2, 1)
-            draw(self.ink, place, pen * (1.15 - 0.7 * strength), strength)
+            darkness = self.random.uniform(0.2, 1)
+            draw(self.ink, place, pen * (1.15 - 0.7 * darkness), darkness)
+
+    def _length(self, least: float, most: float) -> float:
+        """A random length between these fractions of the digits' height."""
+        return self.size * self.random.uniform(least, most)
 
     def _level_line(self, y: float, darkness: float, dash: float = 0) -> None:
         rise = self.tilt * min(self.width, 6 * self.size) / 2
@@ -135,44 +187,3 @@ class Print:
             travelled = travelled[travelled % (2 * dash + 2) < dash]
         points = start + travelled[:, None] / length * np.subtract(end, start)
         draw(self.ink, points, self.radius, darkness)
-
-
-def photographed(random: Generator, ink: Array, size: float) -> Image.Image:
-    """A grey picture of the ink: a clean scan or drawing, or else a photo in uneven light."""
-    if random.random() < 0.22:
-        if random.random() < 0.3:  # in black and white, with jagged edges
-            ink = (ink > 0.35).astype(np.float32)
-        return _as_picture(1 - ink * random.uniform(0.5, 1.3))
-
-    contrast = random.uniform(*pick(random, [(0.12, 0.4), (0.3, 0.7), (0.5, 0.95)]))
-    light = random.uniform(0.45, 1) * _lighting(random, ink.shape, size)
-    grey = light * (1 - (contrast * ink).clip(0, 0.97))
-    if random.random() < 0.4:  # the paper's own grain
-        grain = smooth_noise(random, ink.shape, random.uniform(1, 1 + size / 6))
-        grey *= 1 + random.uniform(0, 0.15) * contrast * grain
-    picture = _as_picture(grey)
-    if random.random() < 0.6:
-        picture = picture.filter(ImageFilter.GaussianBlur(size * random.uniform(0.01, 0.05)))
-    noise = random.uniform(0, 0.1) * contrast * (random.random(ink.shape, np.float32) - 0.5)
-    picture = _as_picture(np.asarray(picture) / np.float32(255) + noise)
-    if random.random() < 0.4:
-        file = io.BytesIO()
-        picture.save(file, "JPEG", quality=int(random.integers(25, 90)))
-        return Image.open(file)
-    return picture
-
-
-def _lighting(random: Generator, shape: tuple[int, ...], size: float) -> Array:
-    """Light of about 1, which changes slowly but for the edge of a shadow or of the sheet."""
-    light = 1 + random.uniform(0, 0.1) * smooth_noise(random, shape, 3 * size)
-    if random.random() < 0.15:
-        y, x = np.ogrid[: shape[0], : shape[1]]
-        across, down = random.normal(0, pick(random, [(1, 1), (1, 0.05), (0.05, 1)]))
-        beyond = across * (x - random.uniform(0, shape[1])) + down * (y - random.uniform(0, shape[0]))
-        softness = (abs(across) + abs(down)) * size * random.uniform(0.03, 0.8)
-        light *= 1 - random.uniform(0.05, 0.4) * (beyond / softness).clip(0, 1)
-    return np.asarray(light)
-
-
-def _as_picture(grey: Array) -> Image.Image:
-    return Image.fromarray(np.rint(255 * grey.clip(0, 1)).astype(np.uint8))

@@ -11,3 +11,6 @@ train:
   batch_size: 8                 # windows of 256 pixels, with about 8 symbols each
   learning_rate: 0.003
   weight_decay: 0.05
+
+evaluate:
+  pictures: 3000

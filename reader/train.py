@@ -97,7 +97,8 @@ def _batches(
 
 def packaged(recipe: Recipe, weights: list[Array]) -> dict[str, Array]:
     """The arrays that `ocr.network.load_weights` reads. They are float16, to halve the file."""
-    kernels, arrays = [*recipe.kernels, HEIGHT // STRIDE], {}
+    kernels = [*recipe.kernels, HEIGHT // STRIDE]
+    arrays: dict[str, Array] = {}
     for number, layer in enumerate(weights):
         W, b = layer[1:].astype(np.float16), layer[0].astype(np.float16)
         if number < len(kernels):

@@ -63,8 +63,8 @@ def test_a_stage_lists_all_the_code_it_imports(name):
 
 
 def test_imports_point_only_to_earlier_layers():
-    layers = "core data pictures mixing readers models training evaluation reporting serving"
-    layers = [*layers.split(), "project", "experiments", "cli"]
+    layers = "core data pictures mixing readers ocr models training evaluation reporting"
+    layers = [*layers.split(), "serving", "project", "experiments", "cli"]
     for index, layer in enumerate(layers):
         for file in (ROOT / "src/digitlab" / layer).rglob("*.py"):
             reached = {f.relative_to(ROOT).parts[2] for f in imported_files(file, set())}

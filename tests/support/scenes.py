@@ -171,6 +171,11 @@ def on_a_table(hand):
     return table.rotate(hand.between(-7, 7), Image.Resampling.BILINEAR, fillcolor=wood)
 
 
+def full_page(hand):
+    """2,800 digits."""
+    return hand.shot(hand.write(*[56] * 50, height=26, pen=0, gap=(0.3, 0.5)), tilt=0.5)
+
+
 SINGLE = [photo, fine_pen, tight_crop, tight_crop_of_a_pen, shrunk, paling_ink, line_beside]
 SINGLE += [one_on_a_grid, broken]
 SEVERAL = [number, close_number, tight_number, touching, two_strokes, coloured, underlined]

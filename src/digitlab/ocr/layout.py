@@ -5,6 +5,7 @@ that it finds there show how large the writing is and where it runs. It then rea
 at a few sizes that suit it best.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +13,19 @@ import numpy as np
 from digitlab.core.files import Array
 from digitlab.ocr.decoding import Detection, detect
 from digitlab.ocr.network import MARKS, NOT_A_DIGIT, Weights
+from digitlab.ocr.parallel import on_all_cores
 from digitlab.ocr.strips import Band
 from digitlab.pictures.lines import lines_of
-from digitlab.pictures.pieces import Piece, boxes_of
+from digitlab.pictures.pieces import Piece, boxes_of, joined
 from digitlab.pictures.strokes import Page
 
 _FIRST_FILL = 0.62  # the fraction of a band's height that its writing fills, in the first look
 _FILLS = 0.7, 0.6, 0.8  # and in the looks whose answers count
-_SIDE_MARGIN = 1.5  # of the writing's height: how far a band reaches beyond its strokes
+_SIDE_MARGIN = 2.5  # of the writing's height: how far a band reaches beyond its strokes
 _SMALLEST_WRITING = 0.35  # of the main writing's height. Anything smaller is taken for dirt
+_WIDEST_BREAK = 0.3  # of the height of a broken symbol's larger part
+# What a layout's amount read is multiplied by, against 1 for the lines of the strokes.
+_WHOLE_PICTURE_WEIGHT, _ONE_LINE_WEIGHT = 0.8, 1.3
 _PATH_SPAN = 5  # a band's middle follows the mean centre of so many neighbours
 
 
@@ -41,21 +46,24 @@ class FoundLine(NamedTuple):
 def find_lines(page: Page, weights: Weights) -> list[FoundLine]:
     """Take a first look at the page, and return its lines from the top."""
 
-    def look_along(lines: list[Array]) -> list[FoundLine]:
-        bands = [_band_around(boxes, _FIRST_FILL, page) for boxes in lines]
-        return [FoundLine(band, detect(page.grey, [band], weights)) for band in bands]
+    def look_along(band: Band) -> FoundLine:
+        return FoundLine(band, detect(page.grey, [band], weights))
 
-    strokes, whole = page.tall_strokes, Band.of_whole(page.grey)
-    by_strokes = look_along([boxes_of(line) for line in lines_of(strokes)])
-    # The rules go astray on patterned paper and on broken strokes, so two other layouts compete.
-    layouts = [by_strokes, [FoundLine(whole, detect(page.grey, [whole], weights))]]
-    if len(by_strokes) > 1:
-        boxes = boxes_of(strokes)
-        layouts.append(look_along([np.r_[boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)][None]]))
-    lines = max([layout for layout in layouts if layout], key=_amount_read)
+    def look_at(lines: list[list[Piece]]) -> list[FoundLine]:
+        bands = [_band_around(boxes_of(line), _FIRST_FILL, page) for line in lines]
+        return on_all_cores(look_along, bands)
 
-    smaller = lines_of([stroke for stroke in unread(strokes, lines) if not _on_a_band(stroke, lines)])
-    lines = lines + look_along([boxes_of(line) for line in smaller])
+    # The rules go astray on patterned paper and on broken strokes, so other layouts compete.
+    strokes = page.tall_strokes
+    stroke_lines = lines_of(strokes)
+    layouts = [(look_at(stroke_lines), 1.0)] if strokes else []
+    layouts.append(([look_along(Band.of_whole(page.grey))], _WHOLE_PICTURE_WEIGHT))
+    if len(stroke_lines) > 1 and _nearly_touch(stroke_lines):
+        layouts.append((look_at([[joined(strokes)]]), _ONE_LINE_WEIGHT))
+    lines, _ = max(layouts, key=lambda layout: layout[1] * _amount_read(layout[0]))
+
+    unseen = [stroke for stroke in unread(strokes, lines) if not _on_a_band(stroke, lines)]
+    lines = lines + look_at(lines_of(unseen))  # such as lines of smaller writing
     return sorted(lines, key=lambda line: float(line.band.path[:, 1].mean()))
 
 
@@ -64,8 +72,8 @@ def read_closely(page: Page, line: FoundLine, weights: Weights) -> FoundLine:
     if not line.tall_symbols:
         return line
     boxes = np.array([symbol.box for symbol in line.tall_symbols])
-    ends = {"left": line.band.left, "right": line.band.right}
-    looks = [_band_around(boxes, fill, page)._replace(**ends) for fill in _FILLS]
+    left, right, *_ = line.band
+    looks = [_band_around(boxes, fill, page)._replace(left=left, right=right) for fill in _FILLS]
     return FoundLine(looks[0], detect(page.grey, looks, weights))
 
 
@@ -92,11 +100,19 @@ def _on_a_band(stroke: Piece, lines: list[FoundLine]) -> bool:
     )
 
 
-def _amount_read(layout: list[FoundLine]) -> float:
-    """How much writing a layout explains. One whole digit counts for more than its two halves."""
+def _nearly_touch(lines: list[list[Piece]]) -> bool:
+    """Whether the lines are close enough to be the upper and the lower parts of broken symbols."""
+    return all(
+        below.top - above.bottom < _WIDEST_BREAK * max(above.height, below.height)
+        for above, below in pairwise(map(joined, lines))
+    )
+
+
+def _amount_read(lines: list[FoundLine]) -> float:
+    """How much writing these lines account for. Large and sure digits count the most."""
     return sum(
-        symbol.height**1.5 * symbol.probability * (0.5 if symbol.label == NOT_A_DIGIT else 1)
-        for line in layout
+        symbol.height * symbol.probability**2 * (0.5 if symbol.label == NOT_A_DIGIT else 1)
+        for line in lines
         for symbol in line.tall_symbols
     )
 

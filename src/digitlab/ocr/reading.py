@@ -2,8 +2,6 @@
 
 import math
 import os
-from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +11,7 @@ from PIL import Image
 from digitlab.core.errors import DigitlabError
 from digitlab.ocr.layout import FoundLine, find_lines, read_closely, unread
 from digitlab.ocr.network import NOT_A_DIGIT, load_weights
+from digitlab.ocr.parallel import on_all_cores
 from digitlab.ocr.transcript import PixelBox, ReadSymbol, Transcript
 from digitlab.pictures.pieces import Box, Piece
 from digitlab.pictures.preparation import WORKING_SIDE
@@ -74,7 +73,7 @@ def read_page(picture: Image.Image) -> ReadPage:
         heights = [symbol.height for line in lines for symbol in line.tall_symbols]
         if heights and np.median(heights) >= SMALL_WRITING:
             break
-    lines = [read_closely(page, line, weights) for line in lines]
+    lines = on_all_cores(lambda line: read_closely(page, line, weights), lines)
     inner = [stroke for stroke in page.tall_strokes if not stroke.touches_edge(page.ink.shape)]
     return ReadPage(pages, lines, unread(inner + page.set_aside, lines))
 

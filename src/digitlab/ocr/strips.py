@@ -40,7 +40,7 @@ class Band(NamedTuple):
         return np.asarray(np.interp(x, *self.path.T))
 
     def to_picture(self, boxes: Array) -> Array:
-        """Boxes of centre x, centre y, width and height, from the strip's pixels to the picture's."""
+        """Take boxes (centre x, centre y, width, height) from the strip to the picture."""
         x, y, width, height = boxes.T / self.zoom
         x = x + self.left
         return np.column_stack([x, y - self.height / 2 + self.middle(x), width, height])
@@ -49,7 +49,7 @@ class Band(NamedTuple):
         """The inverse of `to_picture`."""
         x, y, width, height = boxes.T
         y = y + self.height / 2 - self.middle(x)
-        return np.column_stack([x - self.left, y, width, height]) * self.zoom
+        return np.asarray(np.column_stack([x - self.left, y, width, height]) * self.zoom)
 
 
 def cut_strip(grey: Image.Image, band: Band) -> Array:

@@ -1,4 +1,4 @@
-"""Connected pieces of ink, and the measures that the other modules take of them."""
+"""Pieces of ink, which are the connected components of a picture, and their measures."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,10 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 @dataclass(eq=False)
 class Piece:
-    """Some pixels of a picture. `bottom` and `right` lie just past them."""
+    """Some pixels of a picture, each with its row, column and amount of ink.
+
+    `bottom` and `right` lie just past the last pixels, and x, y is the centre of their box.
+    """
 
     rows: Array
     columns: Array
@@ -33,16 +36,18 @@ class Piece:
         return len(self.ink)
 
     def part(self, chosen: Array) -> "Piece":
+        """The pixels that a mask or an index chooses."""
         return Piece(self.rows[chosen], self.columns[chosen], self.ink[chosen])
 
     def image(self) -> Array:
+        """The ink as an image of the piece's box."""
         image = np.zeros((self.height, self.width), np.float32)
         image[self.rows - self.top, self.columns - self.left] = self.ink
         return image
 
     @cached_property
     def stroke(self) -> float:
-        """Roughly how wide its strokes are."""
+        """Roughly how wide its strokes are: its area over the number of its runs of ink."""
         image = self.image() > 0
         starts = np.sum(image[1:] > image[:-1]) + np.sum(image[:, 1:] > image[:, :-1])
         return float(1.3 * len(self) / (starts + image[0].sum() + image[:, 0].sum()))
@@ -90,21 +95,23 @@ class Piece:
 
 
 def joined(pieces: list[Piece]) -> Piece:
+    """One piece with the pixels of all."""
     parts = zip(*((each.rows, each.columns, each.ink) for each in pieces), strict=True)
     return pieces[0] if len(pieces) == 1 else Piece(*map(np.concatenate, parts))
 
 
 def boxes_of(pieces: list[Piece]) -> Array:
+    """A row of left, top, right and bottom for each piece."""
     return np.array([piece.box for piece in pieces]).reshape(-1, 4)
 
 
 def numbered(mask: Array) -> Array:
-    """Each pixel's piece, from 1, and 0 outside the mask."""
+    """The number of each pixel's connected component, from 1. Outside the mask it is 0."""
     return np.asarray(scipy.ndimage.label(mask, _NEIGHBOURS)[0])
 
 
 def pieces_of(ink: Array, mask: Array, smallest: float = 0) -> list[Piece]:
-    """The mask's pieces that are at least so high or so wide."""
+    """The mask's connected components that are at least `smallest` pixels high or wide."""
     numbers, found = numbered(mask), []
     for number, (down, across) in enumerate(scipy.ndimage.find_objects(numbers), 1):
         if max(down.stop - down.start, across.stop - across.start) >= smallest:
@@ -115,7 +122,7 @@ def pieces_of(ink: Array, mask: Array, smallest: float = 0) -> list[Piece]:
 
 
 def running(extreme: np.ufunc, image: Array, window: int) -> Array:
-    """The minimum or maximum of every square of this side that lies within the image.
+    """The minimum or maximum of each `window` x `window` square that lies within the image.
 
     Doubling the window with whole-array operations is ten times as fast as SciPy's filters.
     """
@@ -129,11 +136,12 @@ def running(extreme: np.ufunc, image: Array, window: int) -> Array:
 
 
 def padded(image: Array, margin: int, value: float = 0) -> Array:
+    """The image with a margin of this value all round. On small images `np.pad` is slow."""
     result = np.full([side + 2 * margin for side in image.shape], value, image.dtype)
     result[margin : margin + image.shape[0], margin : margin + image.shape[1]] = image
     return result
 
 
 def spread(image: Array, reach: int) -> Array:
-    """Each pixel's largest neighbour, up to `reach` pixels away."""
+    """A dilation: each pixel gets the largest value that lies up to `reach` pixels from it."""
     return running(np.maximum, padded(image, reach), 2 * reach + 1)

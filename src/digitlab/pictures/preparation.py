@@ -1,4 +1,8 @@
-"""The one preparation of images, for training, scoring and predicting alike."""
+"""Bringing pictures and other datasets' images to the style of a model's training images.
+
+Training on photos, `also_train`, `also_test` and `predict` all use this code, so the same file
+gives the same pixels in each. An image that has the style already is left as it is.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,16 +12,22 @@ from PIL import Image
 from digitlab.core.files import Array
 from digitlab.data.dataset import as_type, unit_scale
 from digitlab.data.style import Style, border, has_dark_ink, have_style
+from digitlab.pictures.ink import SMALL_SIDE
 from digitlab.pictures.strokes import SMALL_WRITING, Page, search, usual_height
 from digitlab.pictures.styling import bare_paper, styled
 from digitlab.pictures.symbols import whole_symbol
 
 WORKING_SIDE = 800  # a picture's shorter side needs no more pixels than this
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = (
+    0.9  # the fraction of some images that must have a style for all to count as having it
+)
 
 
 def are_photos(sample: Sequence[Image.Image]) -> bool:
-    """Whether a folder with these pictures needs preparing, or is a dataset as it stands."""
+    """Whether a sample of a folder's pictures looks like photos, and not like a finished dataset.
+
+    Photos differ in size, are large, or have paper that is not clean white or black.
+    """
     if len({picture.size for picture in sample}) > 1 or np.prod(sample[0].size) > 2**20:
         return True
     edges = np.array([border(resized(picture, None)) for picture in sample]) / 255
@@ -25,17 +35,18 @@ def are_photos(sample: Sequence[Image.Image]) -> bool:
     grain = np.median(np.abs(edges - papers[:, None]))
     is_clean = np.quantile(np.minimum(papers, 1 - papers), 0.75) < 0.1 and grain < 0.02
     # Small pictures with no paper to speak of are of things, not of writing.
-    return not is_clean and bool(max(sample[0].size) > 64 or grain < 0.03 < papers.min() - 0.3)
+    has_paper = grain < 0.03 and papers.min() > 0.33
+    return not is_clean and bool(max(sample[0].size) > SMALL_SIDE or has_paper)
 
 
 def resized(picture: Image.Image, shape: tuple[int, int] | None) -> Array:
-    """The picture's grey levels, in 0..255."""
+    """The picture's grey levels of 0..255, resized to (height, width) if a shape is given."""
     picture = picture.convert("L") if picture.mode == "RGB" else picture
     return np.asarray(picture.resize(shape[::-1], Image.Resampling.HAMMING) if shape else picture)
 
 
 def as_stored(picture: Image.Image, style: Style) -> Array | None:
-    """The picture as a dataset would hold it, if it has the size of the style's own."""
+    """The picture as the training dataset would hold it, or None if its size is another."""
     if picture.size[::-1] not in (style.shape, style.resized_from):
         return None
     grey = resized(picture, style.shape)
@@ -43,7 +54,7 @@ def as_stored(picture: Image.Image, style: Style) -> Array | None:
 
 
 def keep_styled(images: Array, style: Style) -> tuple[Array, Array]:
-    """Which images have the style, if need be once inverted, and the images with that done.
+    """Return a mask of the images that have the style, and the images, inverted where that helps.
 
     Every dataset has a few odd images, so if nearly all have the style, all are taken to.
     """
@@ -92,5 +103,6 @@ def page_of(searched: Iterable[Page]) -> Page:
 
 
 def _one_symbol(picture: Image.Image, style: Style, dark: bool | None = None) -> Array | None:
+    """All the picture's writing as one image in the style, or None if it is blank."""
     symbol = whole_symbol(page_of(search(picture, dark)))
     return None if symbol is None else styled(symbol, style)

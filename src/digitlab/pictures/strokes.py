@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from digitlab.core.files import Array
-from digitlab.pictures.ink import Ink, dark_on_light, find_ink
+from digitlab.pictures.ink import Ink, find_ink
 from digitlab.pictures.pieces import Piece, boxes_of, joined, pieces_of, spread
+from digitlab.pictures.polarity import dark_on_light
 from digitlab.pictures.ruling import without_ruling
 
 SMALL_WRITING = 28  # pixels of height. Smaller writing is searched again at a higher resolution
@@ -65,7 +66,7 @@ def _tall(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
 
 
 def _pen_strokes(ink: Ink) -> list[Piece]:
-    """The pieces that are about as dark as the pen. Their ink is scaled to 1, also where it pales."""
+    """The pieces that are about as dark as the pen, with ink of 1 also where it pales."""
     amount, floor = ink
     shape, pieces = amount.shape, pieces_of(amount, amount > floor)
     if not pieces:
@@ -117,7 +118,9 @@ def _rings(pieces: list[Piece]) -> set[Piece]:
     left, top, right, bottom = boxes_of(symbols).T
     rings = set()
     for ring in pieces:
-        within = (left > ring.left) & (right < ring.right) & (top > ring.top) & (bottom < ring.bottom)
+        within = (
+            (left > ring.left) & (right < ring.right) & (top > ring.top) & (bottom < ring.bottom)
+        )
         large = np.flatnonzero(within & (bottom - top > 0.25 * ring.height))
         if any(ring.encloses(symbols[index]) for index in large):
             rings.add(ring)

@@ -1,4 +1,7 @@
-"""Making the ink of one digit look like a model's training images."""
+"""Making the ink of one symbol look like a model's training images.
+
+A `Style` says how those look: their size, the symbol's box and centre, and its strokes' width.
+"""
 
 import numpy as np
 import scipy
@@ -13,7 +16,7 @@ _SIDE = 56  # the least that a digit is resized to, to change strokes by less th
 
 
 def styled(digit: Piece, style: Style) -> Array:
-    """The digit as uint8 (height, width)."""
+    """The digit in the style, as uint8 (height, width)."""
     ink = _at_side(digit, max(_SIDE, style.box))
     restroked = _with_stroke_of(style, ink)
     if restroked.sum() < ink.sum():  # the width of a short, fat stroke is underestimated at first
@@ -22,10 +25,12 @@ def styled(digit: Piece, style: Style) -> Array:
 
 
 def bare_paper(style: Style) -> Array:
+    """A blank image in the style."""
     return as_type(np.full(style.shape, style.paper), np.uint8)
 
 
 def _at_side(digit: Piece, side: float) -> Array:
+    """The digit's ink of 0..1, resized so that its longer side has about `side` pixels."""
     zoom = side / digit.size
     growth = max(0, round((2.5 / zoom - digit.stroke) / 2))  # or a fine line would fade away
     ink = spread(padded(digit.image(), growth + 1), growth)
@@ -49,8 +54,8 @@ def _with_stroke_of(style: Style, ink: Array) -> Array:
     if growth > 0:
         return np.asarray((growth + 1 - scipy.ndimage.distance_transform_edt(~solid)).clip(0, 1))
     depth = scipy.ndimage.distance_transform_edt(solid)
-    spine = spread(depth, int(width / 2) + 1)  # thin parts must not vanish
-    thinned = (depth - np.minimum(-growth, 0.6 * spine)).clip(0, 1)
+    half_width = spread(depth, int(width / 2) + 1)  # of each stroke, so that thin ones stay
+    thinned = (depth - np.minimum(-growth, 0.6 * half_width)).clip(0, 1)
     return np.asarray(thinned if thinned.max() > VISIBLE else ink)
 
 

@@ -21,6 +21,7 @@ _MAX_JPEG_MEGAPIXELS = 250  # as stored: a JPEG can be decoded at a reduced size
 _FORMATS = ["PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF"]
 _TOO_LARGE = f"the picture has over {MAX_MEGAPIXELS} megapixels. Crop or shrink it."
 _WHITE_LEVELS = 1, 255, 1023, 4095, 16383, 65535  # of floats, and of 8, 10, 12, 14 and 16 bits
+_FULL_SIZE = "digitlab full size"  # a key of a picture's `info`
 _TIFF_SUBFILE_TYPE = 254  # the tag whose lowest bit marks a page as a thumbnail of another
 
 
@@ -45,6 +46,12 @@ def as_viewed(picture: Image.Image) -> Image.Image:
     return opaque(_upright_copy(picture))
 
 
+def full_size(picture: Image.Image) -> tuple[int, int]:
+    """The upright width and height of a picture that `open_picture` may have decoded smaller."""
+    shorter, longer = sorted(picture.info.get(_FULL_SIZE, picture.size))
+    return (longer, shorter) if picture.width > picture.height else (shorter, longer)
+
+
 def pages_of(file: File, enough: int | None = None) -> Iterator[Image.Image]:
     """Yield each page of a TIFF, each frame of an animation, or else the file's one picture.
 
@@ -53,6 +60,7 @@ def pages_of(file: File, enough: int | None = None) -> Iterator[Image.Image]:
     with reading(file.path), file.open() as stream:
         picture = _open_stream(stream)
         if enough and picture.width * picture.height <= _MAX_JPEG_MEGAPIXELS * 1e6:
+            picture.info[_FULL_SIZE] = picture.size
             picture.draft(None, (enough, enough))
         # The further pictures in a phone's JPEG or HEIC are previews and depth maps.
         count = getattr(picture, "n_frames", 1) if picture.format in _FORMATS else 1

@@ -19,7 +19,14 @@ from digitlab.models.kernels.trace.nodes import Node
 from digitlab.models.kernels.trace.tracer import BatchSpec, Graph, Signature, trace
 from digitlab.models.kernels.winograd import ConvolutionPlan
 from digitlab.models.neural.rnn import RNN
-from digitlab.models.storage import agree, describe_model, load_model, logits_on, members_of, probes_for
+from digitlab.models.storage import (
+    agree,
+    describe_model,
+    load_model,
+    logits_on,
+    members_of,
+    probes_for,
+)
 
 try:
     from onnx import TensorProto, checker, helper, numpy_helper
@@ -208,15 +215,17 @@ def write_onnx(folder: Path, out: Path) -> None:
 def _input_description(folder: Path, model: Learner) -> dict[str, str]:
     """The file's metadata, which tells a program without digitlab how to prepare its images."""
     height, width = model.image_shape_
-    text = f"pixels: float32 (n, {height * width}): grey images of {height}x{width}, row by row, 0..1."
+    text = (
+        f"pixels: float32 (n, {height * width}): grey images of {height}x{width}, row by row, 0..1."
+    )
     metadata = {"image_shape": json.dumps([height, width])}
     if stored := describe_model(folder)["about"].get("style"):
         style = Style(**stored)
         (row, column), (thin, thick) = style.centre, style.stroke
         text += (
             f" Paper is {style.paper:g} and full ink {style.ink:g}. One symbol, whose longer side "
-            f"is {style.box:g} pixels, has its centre of mass at row {row:g} and column {column:g}, "
-            f"counted from 0. Its strokes are {thin:g} to {thick:g} pixels wide."
+            f"is {style.box:g} pixels, has its centre of mass at row {row:g} and column "
+            f"{column:g}, counted from 0. Its strokes are {thin:g} to {thick:g} pixels wide."
         )
         names = "paper", "ink", "box", "centre", "stroke"
         metadata |= {name: json.dumps(getattr(style, name)) for name in names}

@@ -172,7 +172,9 @@ class SavedModel:
                 answers.append(Answer(name, transcript.text, probability_text(probability)))
             if index < previewed:
                 shown = self._first.prepared(images, np.array(rows or [index]))
-                captions = [each.label for each in transcript.digits] if transcript else [labels[index]]
+                captions = (
+                    [each.label for each in transcript.digits] if transcript else [labels[index]]
+                )
                 found.seen.append(Seen(name, transcript, shown, tuple(map(str, captions))))
         return answers
 

@@ -32,7 +32,9 @@ def write_preview(seen: list[Seen], path: Path) -> None:
         images = images[:_MOST_DIGITS]
         labels = [short(label, 8) for each in seen for label in each.labels or ["blank"]]
         columns = min(len(images), 10)
-        figures.append(sheet(images, columns, "what the model saw", labels[: len(images)], cell=0.8))
+        figures.append(
+            sheet(images, columns, "what the model saw", labels[: len(images)], cell=0.8)
+        )
     with replacing(path) as draft:
         draft.write_bytes(png(figures))
 

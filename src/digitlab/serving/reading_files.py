@@ -2,15 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from digitlab.core.errors import DigitlabError
-from digitlab.core.machine import cores
 from digitlab.ocr.network import CLASSES
+from digitlab.ocr.parallel import on_all_cores
 from digitlab.ocr.reading import read
 from digitlab.readers import Hints, files_under, is_picture
 from digitlab.serving.findings import Answer, Findings, Seen, probability_text
@@ -74,11 +71,7 @@ def for_each_picture(
         except DigitlabError as error:
             return error
 
-    if len(files) < 2:
-        outcomes = list(map(attempt, files))
-    else:  # the threads take the cores, and BLAS's own would only be in their way
-        with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
-            outcomes = list(pool.map(attempt, files))
+    outcomes = on_all_cores(attempt, files)
     errors += [str(each) for each in outcomes if isinstance(each, DigitlabError)]
     pairs = zip(files, outcomes, strict=True)
     return {file: each for file, each in pairs if not isinstance(each, DigitlabError)}

@@ -52,5 +52,7 @@ def score_note(answers: Sequence[str], truth: TrueLabels, fitted: Array | None =
         "of classes that the model does not know": truth.given & ~truth.known,
         "without a label": ~truth.given,
     }
-    sentences += [f"Not scored: {rows.sum():,} {why}." for why, rows in left_out.items() if rows.any()]
+    sentences += [
+        f"Not scored: {rows.sum():,} {why}." for why, rows in left_out.items() if rows.any()
+    ]
     return " ".join(sentences)

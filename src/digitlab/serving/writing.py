@@ -91,7 +91,11 @@ def find_digits(picture: Image.Image, style: Style) -> Writing:
     whole = _styled(symbol, style)
     # A picture of one digit gives the very pixels that it would give for training.
     zoom = found.page.grey.width / page.grey.width
-    if symbol and len(boxes) == 1 and _overlap(np.multiply(symbol.box, zoom), boxes[0]) > _SAME_PLACE:
+    if (
+        symbol
+        and len(boxes) == 1
+        and _overlap(np.multiply(symbol.box, zoom), boxes[0]) > _SAME_PLACE
+    ):
         images = [whole]
     else:
         images = [_styled(symbol_in(found.page, box), style) for box in boxes]
