@@ -20,7 +20,7 @@ PYTEST := $(ACTIVE) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 PIN := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --upgrade --quiet
 
-.PHONY: repro lint test test-fast test-slow show verify studies record bench extras lock
+.PHONY: repro lint test test-fast test-slow show verify studies record reader bench extras lock
 
 repro: $(READY)
 	$(ACTIVE) dvc repro
@@ -52,6 +52,10 @@ studies: $(READY)
 
 record: $(READY)
 	$(BIN)/digitlab study studies/record.yaml
+
+# Train the packaged number reader anew. It is a DVC project of its own: see docs/reading.md.
+reader: $(READY)
+	$(ACTIVE) dvc --cd reader repro --force
 
 bench: $(DEV) .venv-peers/ready
 	$(ACTIVE) python -m benchmarks.run --peers .venv-peers/$(SCRIPTS)/python $(ROWS)

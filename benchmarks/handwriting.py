@@ -6,7 +6,6 @@ Their digits are from MNIST's test part or, with --validation, the 5,000 that tr
 
 import sys
 import time
-from difflib import SequenceMatcher
 from importlib import import_module
 from pathlib import Path
 
@@ -17,14 +16,6 @@ from digitlab.ocr.transcript import SURE
 
 ROOT = Path(__file__).parents[1]
 DIGITS = 200  # of each kind
-
-
-def fraction_right(answers, texts):
-    """The fraction of the digits that were read, where one too many counts as a mistake too."""
-    pairs = [(a.replace(" ", ""), b.replace(" ", "")) for a, b in zip(answers, texts, strict=True)]
-    matchers = (SequenceMatcher(None, *pair, autojunk=False) for pair in pairs)
-    matched = sum(block.size for each in matchers for block in each.get_matching_blocks())
-    return matched / sum(max(map(len, pair)) for pair in pairs)
 
 
 def main():
@@ -43,10 +34,11 @@ def main():
         transcripts = list(map(read, pictures))
         seconds = (time.perf_counter() - start) / len(pictures)
         answers = [each.text for each in transcripts]
+        digits_right = scenes.fraction_right(zip(answers, texts, strict=True))
         right = np.array(answers) == texts
         sure = np.array([each.probability >= SURE for each in transcripts])
         print(
-            f"| {scene.__name__.replace('_', ' ')} | {fraction_right(answers, texts):.1%} | "
+            f"| {scene.__name__.replace('_', ' ')} | {digits_right:.1%} | "
             f"{right.mean():.0%} | {sure.mean():.0%} | {np.sum(sure & ~right)} | {seconds:.3f} |",
             flush=True,
         )

@@ -71,6 +71,8 @@ class Writer:
             glyph = glyphs.digit(random, symbol)
         if symbol == "0" and random.random() < 0.3:  # many people write their zeros small
             size *= random.uniform(0.6, 0.9)
+        if symbol == "1" and random.random() < 0.15:  # and their ones tall, or short
+            size *= random.uniform(0.7, 1.6)
         top = (1 - size) * random.uniform(0.3, 1) + random.normal(0, 0.6 * self.unevenness)
         return np.asarray(glyph * [size * self.width, size] + [0, top])
 

@@ -82,6 +82,7 @@ def _unevenly(random: Generator, ink: Array, size: float) -> Array:
         if random.random() < chance:
             fading = random.uniform(0.05, 0.4) * (1 + smooth_noise(random, ink.shape, grain))
             ink = ink * (1 - fading)
-    if random.random() < 0.04:  # the pen has skipped
-        ink = ink * (smooth_noise(random, ink.shape, max(1, size / 8)) < 0.6)
+    if random.random() < 0.08:  # the pen has skipped
+        gaps = smooth_noise(random, ink.shape, max(1, size * random.uniform(0.08, 0.2)))
+        ink = ink * (gaps < random.uniform(0.45, 0.8))
     return np.asarray(ink / max(ink.max(), 0.1))

@@ -115,9 +115,8 @@ class Paper:
         x, y = x + 2 * self.tilt * (y - self.height / 2), y - self.tilt * (x - self.width / 2)
         darkness = self.random.uniform(0.3, 2)
         for beyond in self.left - x, x - self.right, self.top - y, y - self.bottom:
-            self.ink = np.maximum(
-                self.ink, darkness * (beyond - self._length(0.25, 1.5)).clip(0, 1)
-            )
+            is_table = (beyond - self._length(0.25, 1.5)).clip(0, 1)
+            self.ink = np.maximum(self.ink, darkness * is_table)
 
     def wall(self) -> None:
         """An upright piece of a margin or a box, which overshoots the writing above and below."""

@@ -1,7 +1,7 @@
 seed: 0
 
 examples:
-  pictures: 200000
+  pictures: 300000
 
 train:
   kernels: [5, 3, 3, 3, 3]      # the side of each convolution's filters

@@ -8,6 +8,7 @@ from reader import ROOT
 
 MNIST = ROOT / "data/raw/mnist"
 EXAMPLES = ROOT / "reader/data/examples"
+FINGERPRINTS = ROOT / "reader/data/code"
 METRICS = ROOT / "reader/metrics.json"
 
 

@@ -135,9 +135,8 @@ def test_any_picture_gives_an_image_or_none(height, width, levels, grain):
     values = np.random.default_rng(levels).integers(levels, size=(height, width))
     values = np.kron(values * (255 // (levels - 1)), np.ones((grain, grain)))[:height, :width]
     picture = Image.fromarray(values.astype(np.uint8))
-    found = preparation.find_writing(picture, mnist_style(), lambda some: np.full(len(some), 0.5))
-    assert (found.whole is None) == (not found.digits)
-    assert all(digit.image.shape == (28, 28) and digit.image.any() for digit in found.digits)
+    image = preparation.prepare_picture(picture, mnist_style())
+    assert image is None or (image.shape == (28, 28) and image.any())
 
 
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(0, 20))

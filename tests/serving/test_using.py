@@ -127,6 +127,14 @@ def test_onnx_gives_our_answers(model, classes, mnist, tmp_path):
     assert (label == model.predict(images)).all()
 
 
+def test_onnx_says_what_its_input_must_look_like(finished_project, tmp_path):
+    exports.onnx(finished_project.folder / MODEL, tmp_path / "model.onnx")
+    about = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta()
+    metadata = about.custom_metadata_map
+    assert [metadata[key] for key in ("image_shape", "paper", "box")] == ["[28, 28]", "0.0", "20.0"]
+    assert metadata["classes"] == "[3, 8]" and "centre of mass at row 1" in metadata["input"]
+
+
 def test_inspect_says_what_it_understood(finished_project, tmp_path):
     output = finished_project.run(
         "digitlab", "inspect", "data/raw/cut.npz", "--sheet", str(tmp_path / "s.png")

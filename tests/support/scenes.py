@@ -1,5 +1,7 @@
 """Kinds of picture that people take, made of MNIST digits. Each gives a picture and its text."""
 
+from difflib import SequenceMatcher
+
 import numpy as np
 from photos import photograph, shot, written
 from PIL import Image
@@ -27,6 +29,14 @@ class Hand:
 
     def between(self, low, high):
         return self.rng.uniform(low, high)
+
+
+def fraction_right(pairs):
+    """The fraction of digits read in pairs of an answer and a text. One too many is a mistake."""
+    pairs = [(answer.replace(" ", ""), text.replace(" ", "")) for answer, text in pairs]
+    matchers = (SequenceMatcher(None, *pair, autojunk=False) for pair in pairs)
+    matched = sum(block.size for each in matchers for block in each.get_matching_blocks())
+    return matched / sum(max(map(len, pair)) for pair in pairs)
 
 
 def scanned(ink):

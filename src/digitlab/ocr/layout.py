@@ -5,7 +5,6 @@ that it finds there show how large the writing is and where it runs. It then rea
 at a few sizes that suit it best.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +21,14 @@ from digitlab.pictures.strokes import Page
 _FIRST_FILL = 0.62  # the fraction of a band's height that its writing fills, in the first look
 _FILLS = 0.7, 0.6, 0.8  # and in the looks whose answers count
 _SIDE_MARGIN = 2.5  # of the writing's height: how far a band reaches beyond its strokes
-_SMALLEST_WRITING = 0.35  # of the main writing's height. Anything smaller is taken for dirt
-_WIDEST_BREAK = 0.3  # of the height of a broken symbol's larger part
-# What a layout's amount read is multiplied by, against 1 for the lines of the strokes.
-_WHOLE_PICTURE_WEIGHT, _ONE_LINE_WEIGHT = 0.8, 1.3
 _PATH_SPAN = 5  # a band's middle follows the mean centre of so many neighbours
+_WIDEST_BREAK = 0.4  # of a stroke's size: how far from the rest of a broken symbol it may lie
+# What a layout's amount read is multiplied by, against 1 for the lines of the strokes.
+_WHOLE_PICTURE_WEIGHT, _ONE_LINE_WEIGHT = 0.8, 1.2
+_NON_DIGIT_WEIGHT = 0.3  # what a ? counts for in that amount, against 1 for a digit
+# A stroke that was not read is taken for dirt if it is smaller than either of these.
+_DIRT_FRACTION = 0.35  # of the writing's height
+_DIRT_PIXELS = 8
 
 
 class FoundLine(NamedTuple):
@@ -42,53 +44,102 @@ class FoundLine(NamedTuple):
         """The symbols that are no point, comma or minus sign."""
         return [symbol for symbol in self.symbols if symbol.label not in MARKS]
 
+    @property
+    def amount_read(self) -> float:
+        """How much writing the line accounts for. Large and sure digits count the most."""
+        return sum(
+            symbol.height
+            * symbol.probability**4
+            * (_NON_DIGIT_WEIGHT if symbol.label == NOT_A_DIGIT else 1)
+            for symbol in self.tall_symbols
+        )
+
 
 def find_lines(page: Page, weights: Weights) -> list[FoundLine]:
-    """Take a first look at the page, and return its lines from the top."""
+    """Take a first look at the page, and return its lines."""
 
     def look_along(band: Band) -> FoundLine:
         return FoundLine(band, detect(page.grey, [band], weights))
 
     def look_at(lines: list[list[Piece]]) -> list[FoundLine]:
         bands = [_band_around(boxes_of(line), _FIRST_FILL, page) for line in lines]
-        return on_all_cores(look_along, bands)
+        return _without_repeats(on_all_cores(look_along, bands))
 
     # The rules go astray on patterned paper and on broken strokes, so other layouts compete.
     strokes = page.tall_strokes
     stroke_lines = lines_of(strokes)
     layouts = [(look_at(stroke_lines), 1.0)] if strokes else []
     layouts.append(([look_along(Band.of_whole(page.grey))], _WHOLE_PICTURE_WEIGHT))
-    if len(stroke_lines) > 1 and _nearly_touch(stroke_lines):
-        layouts.append((look_at([[joined(strokes)]]), _ONE_LINE_WEIGHT))
-    lines, _ = max(layouts, key=lambda layout: layout[1] * _amount_read(layout[0]))
+    if one_line := _as_one_line(page, stroke_lines):
+        layouts.append((look_at([[one_line]]), _ONE_LINE_WEIGHT))
+    lines, _ = max(layouts, key=lambda each: each[1] * sum(line.amount_read for line in each[0]))
 
-    unseen = [stroke for stroke in unread(strokes, lines) if not _on_a_band(stroke, lines)]
-    lines = lines + look_at(lines_of(unseen))  # such as lines of smaller writing
+    in_a_line = {stroke for line in stroke_lines for stroke in line}
+    leftovers = unread([stroke for stroke in strokes if stroke not in in_a_line], lines)
+    unseen = [stroke for stroke in leftovers if not _on_a_band(stroke, lines)]
+    return lines + look_at(lines_of(unseen))  # such as lines of smaller writing
+
+
+def read_closely(page: Page, lines: list[FoundLine], weights: Weights) -> list[FoundLine]:
+    """Read the lines again, in bands that fit their symbols, and sort them from the top."""
+
+    def read_line(line: FoundLine) -> FoundLine:
+        if not line.tall_symbols:
+            return line
+        boxes, (left, right, *_) = _boxes(line.tall_symbols), line.band
+        looks = [
+            _band_around(boxes, fill, page)._replace(left=left, right=right) for fill in _FILLS
+        ]
+        return FoundLine(looks[0], detect(page.grey, looks, weights))
+
+    lines = _without_repeats(on_all_cores(read_line, lines))
     return sorted(lines, key=lambda line: float(line.band.path[:, 1].mean()))
 
 
-def read_closely(page: Page, line: FoundLine, weights: Weights) -> FoundLine:
-    """Read a line again, in bands that fit the symbols of the first look."""
-    if not line.tall_symbols:
-        return line
-    boxes = np.array([symbol.box for symbol in line.tall_symbols])
-    left, right, *_ = line.band
-    looks = [_band_around(boxes, fill, page)._replace(left=left, right=right) for fill in _FILLS]
-    return FoundLine(looks[0], detect(page.grey, looks, weights))
-
-
 def unread(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
-    """The strokes that are large enough to be a digit, but lie in the box of no symbol."""
-    symbols = [symbol for line in lines for symbol in line.symbols]
-    left, top, right, bottom = np.array([symbol.box for symbol in symbols]).reshape(-1, 4).T
+    """The strokes that are too large to be dirt, but reach into the box of no symbol."""
+    left, top, right, bottom = _boxes([symbol for line in lines for symbol in line.symbols]).T
     heights = [symbol.height for line in lines for symbol in line.tall_symbols]
-    least = _SMALLEST_WRITING * np.median(heights) if heights else 0
+    least_size = max(_DIRT_PIXELS, _DIRT_FRACTION * float(np.median(heights or [0])))
 
     def is_read(stroke: Piece) -> bool:
         beside = (right <= stroke.left) | (left >= stroke.right)
         return not (beside | (bottom <= stroke.top) | (top >= stroke.bottom)).all()
 
-    return [stroke for stroke in strokes if stroke.height >= least and not is_read(stroke)]
+    return [stroke for stroke in strokes if stroke.size >= least_size and not is_read(stroke)]
+
+
+def _as_one_line(page: Page, stroke_lines: list[list[Piece]]) -> Piece | None:
+    """All the strokes together, if they may be the parts of one line of broken symbols.
+
+    They may if each nearly reaches those above it, and together they are higher than any line.
+    """
+    if not stroke_lines:
+        return None
+    highest_line = max(joined(line).height for line in stroke_lines)
+    parts = [stroke for stroke in page.strokes if stroke.size >= _DIRT_FRACTION * highest_line]
+    parts.sort(key=lambda stroke: stroke.top)
+    bottoms = np.maximum.accumulate([stroke.bottom for stroke in parts])
+    gaps = [stroke.top for stroke in parts[1:]] - bottoms[:-1]
+    if not parts or (gaps > _WIDEST_BREAK * highest_line).any():
+        return None
+    whole = joined(parts)
+    return whole if whole.height > 1.1 * highest_line else None
+
+
+def _without_repeats(lines: list[FoundLine]) -> list[FoundLine]:
+    """Drop each line of which most symbols are centred on those of a line that reads more."""
+    kept, taken = [], _boxes([])
+    for line in sorted(lines, key=lambda line: -line.amount_read):
+        left, top, right, bottom = taken.T
+        repeats = sum(
+            ((left < each.x) & (each.x < right) & (top < each.y) & (each.y < bottom)).any()
+            for each in line.symbols
+        )
+        if 2 * repeats <= len(line.symbols):
+            kept.append(line)
+            taken = np.vstack([taken, _boxes(line.symbols)])
+    return kept
 
 
 def _on_a_band(stroke: Piece, lines: list[FoundLine]) -> bool:
@@ -100,25 +151,12 @@ def _on_a_band(stroke: Piece, lines: list[FoundLine]) -> bool:
     )
 
 
-def _nearly_touch(lines: list[list[Piece]]) -> bool:
-    """Whether the lines are close enough to be the upper and the lower parts of broken symbols."""
-    return all(
-        below.top - above.bottom < _WIDEST_BREAK * max(above.height, below.height)
-        for above, below in pairwise(map(joined, lines))
-    )
-
-
-def _amount_read(lines: list[FoundLine]) -> float:
-    """How much writing these lines account for. Large and sure digits count the most."""
-    return sum(
-        symbol.height * symbol.probability**2 * (0.5 if symbol.label == NOT_A_DIGIT else 1)
-        for line in lines
-        for symbol in line.tall_symbols
-    )
+def _boxes(symbols: list[Detection]) -> Array:
+    return np.array([symbol.box for symbol in symbols]).reshape(-1, 4)
 
 
 def _band_around(boxes: Array, fill: float, page: Page) -> Band:
-    """The band along boxes that run from left to right, of whose height they fill a fraction."""
+    """The band along some boxes, in order from the left, whose height is `fill` of its own."""
     left, top, right, bottom = boxes.T
     height = float(np.quantile(bottom - top, 0.75))
     centres = np.column_stack([left + right, top + bottom]) / 2

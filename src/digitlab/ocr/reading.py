@@ -11,11 +11,10 @@ from PIL import Image
 from digitlab.core.errors import DigitlabError
 from digitlab.ocr.layout import FoundLine, find_lines, read_closely, unread
 from digitlab.ocr.network import NOT_A_DIGIT, load_weights
-from digitlab.ocr.parallel import on_all_cores
 from digitlab.ocr.transcript import PixelBox, ReadSymbol, Transcript
 from digitlab.pictures.pieces import Box, Piece
 from digitlab.pictures.preparation import WORKING_SIDE
-from digitlab.pictures.strokes import SMALL_WRITING, Page, search
+from digitlab.pictures.strokes import Page, search
 from digitlab.readers.picture_file import as_viewed, full_size, open_picture
 
 # What the probability is multiplied by if any ink was left unread, as a `?` or outside the text.
@@ -34,9 +33,18 @@ class ReadPage(NamedTuple):
         return self.pages[-1]
 
     @property
+    def labels(self) -> list[str]:
+        return [symbol.label for line in self.lines for symbol in line.symbols]
+
+    @property
     def unread_factor(self) -> float:
-        labels = [symbol.label for line in self.lines for symbol in line.symbols]
-        return UNREAD_INK if self.unread or NOT_A_DIGIT in labels else 1
+        return UNREAD_INK if self.unread or NOT_A_DIGIT in self.labels else 1
+
+    @property
+    def probability(self) -> float:
+        """That every symbol is right, and that every doubtful place which seemed empty is empty."""
+        detections = [detection for line in self.lines for detection in line.detections]
+        return self.unread_factor * math.prod(each.probability for each in detections)
 
     def transcript(self, size: tuple[int, int]) -> Transcript:
         """The findings in the pixels of a picture of this width and height."""
@@ -46,10 +54,8 @@ class ReadPage(NamedTuple):
             for number, symbols in enumerate(written)
             for each in symbols
         )
-        # Every symbol must be right, and so must every doubtful place that was taken for empty.
-        probability = math.prod(each.probability for line in self.lines for each in line.detections)
         unread_boxes = tuple(in_pixels(stroke.box, self.page, size) for stroke in self.unread)
-        return Transcript(digits, probability * self.unread_factor, unread_boxes)
+        return Transcript(digits, self.probability, unread_boxes)
 
 
 def read(picture: str | os.PathLike[str] | Image.Image | Any) -> Transcript:
@@ -65,16 +71,26 @@ def read(picture: str | os.PathLike[str] | Image.Image | Any) -> Transcript:
 
 
 def read_page(picture: Image.Image) -> ReadPage:
-    """Find the lines, at a higher resolution if their writing is small, and read them."""
+    """Read a picture. If it has ink but no digit, the ink may have been taken for the paper."""
+    found = _read_as(picture, dark=None)
+    if set(found.labels) == {NOT_A_DIGIT}:
+        inverted = _read_as(picture, dark=not found.page.has_dark_ink)
+        if inverted.labels and inverted.probability > UNREAD_INK:
+            return inverted
+    return found
+
+
+def _read_as(picture: Image.Image, dark: bool | None) -> ReadPage:
+    """Find the lines, at a higher resolution if their writing is small or absent, and read them."""
     weights, pages = load_weights(), []
-    for page in search(picture):
+    for page in search(picture, dark):
         pages.append(page)
-        lines = find_lines(page, weights)
-        heights = [symbol.height for line in lines for symbol in line.tall_symbols]
-        if heights and np.median(heights) >= SMALL_WRITING:
-            break
-    lines = on_all_cores(lambda line: read_closely(page, line, weights), lines)
-    inner = [stroke for stroke in page.tall_strokes if not stroke.touches_edge(page.ink.shape)]
+        if page.is_final or page.has_large_writing:
+            lines = find_lines(page, weights)
+            if any(line.tall_symbols for line in lines):
+                break
+    lines = read_closely(page, lines, weights)
+    inner = [stroke for stroke in page.strokes if not stroke.touches_edge(page.ink.shape)]
     return ReadPage(pages, lines, unread(inner + page.set_aside, lines))
 
 

@@ -1,6 +1,6 @@
 """Cleaning a picture of handwriting, and bringing any image to the style of a model's own.
 
-`polarity` makes the ink dark, `ink` tells it from the paper, `ruling` erases printed lines, and
+`polarity` tells light ink from dark, `ink` measures it, `ruling` erases printed lines, and
 `strokes` keeps what a pen made. `lines` sorts the strokes into lines of writing, and `symbols`
 gathers one symbol's. `styling` makes that look like a training image, and `preparation` leads a
 picture of one symbol through all the steps.

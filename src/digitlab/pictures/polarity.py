@@ -1,11 +1,11 @@
-"""Making a picture grey with dark ink on light paper, whatever its colours.
+"""Making a colour picture grey, and telling whether its ink is darker or lighter than its paper.
 
-`ink` and the reader both take such a picture. The hard part is to tell chalk on a board from pen on
-paper in a tight crop, where the ink may cover more of the picture than the paper does.
+The hard part is to tell chalk on a board from pen on paper in a tight crop, where the ink may cover
+more of the picture than the paper does.
 """
 
 import numpy as np
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageFilter
 
 from digitlab.core.files import Array
 from digitlab.data.style import border
@@ -18,18 +18,7 @@ _SHARPER_COLOUR = 3  # a colour channel replaces grey only if its edges are so m
 _INK_COST = 9
 
 
-def dark_on_light(picture: Image.Image, dark: bool | None = None) -> Image.Image:
-    """The picture in grey, inverted if its ink is lighter than its paper.
-
-    `dark` says whether the ink is darker than the paper, if that is known.
-    """
-    grey = _clearest_channel(picture)
-    if dark is None:
-        dark = _has_dark_ink(denoised(grey))
-    return grey if dark else ImageOps.invert(grey)
-
-
-def _clearest_channel(picture: Image.Image) -> Image.Image:
+def clearest_channel(picture: Image.Image) -> Image.Image:
     """The picture in grey, or in a colour with far sharper edges: yellow ink shows only in blue."""
     if picture.mode == "F":
         return Image.fromarray(np.asarray(picture).round().clip(0, 255).astype(np.uint8))
@@ -46,8 +35,9 @@ def _clearest_channel(picture: Image.Image) -> Image.Image:
     return sharpest if sharpness(sharpest) > _SHARPER_COLOUR * sharpness(grey) else grey
 
 
-def _has_dark_ink(grey: Array) -> bool:
+def has_dark_strokes(picture: Image.Image) -> bool:
     """Whether the ink is darker than the paper, by the first of several tests that is clear."""
+    grey = denoised(picture)
     if is_sliver(grey):
         return bool(grey[:, grey.shape[1] // 2].mean() < grey[:, [0, -1]].mean())
     darker = grey < (int(grey.min()) + int(grey.max())) / 2

@@ -13,7 +13,7 @@ from digitlab.core.files import Array
 from digitlab.data.dataset import as_type, unit_scale
 from digitlab.data.style import Style, border, has_dark_ink, have_style
 from digitlab.pictures.ink import SMALL_SIDE
-from digitlab.pictures.strokes import SMALL_WRITING, Page, search, usual_height
+from digitlab.pictures.strokes import Page, search
 from digitlab.pictures.styling import bare_paper, styled
 from digitlab.pictures.symbols import whole_symbol
 
@@ -97,7 +97,7 @@ def prepare_picture(picture: Image.Image, style: Style) -> Array | None:
 def page_of(searched: Iterable[Page]) -> Page:
     """The first of a picture's searches in which the writing is not small, or else the last."""
     for page in searched:
-        if page.tall_strokes and usual_height(page.tall_strokes) >= SMALL_WRITING:
+        if page.has_large_writing:
             break
     return page
 

@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from digitlab.core.files import Array
 from digitlab.pictures.ink import Ink, find_ink
 from digitlab.pictures.pieces import Piece, boxes_of, joined, pieces_of, spread
-from digitlab.pictures.polarity import dark_on_light
+from digitlab.pictures.polarity import clearest_channel, has_dark_strokes
 from digitlab.pictures.ruling import without_ruling
 
-SMALL_WRITING = 28  # pixels of height. Smaller writing is searched again at a higher resolution
-MOST_STROKES = 20_000  # more are a texture
+_SMALL_WRITING = 28  # pixels of height. Smaller writing is searched again at a higher resolution
+_MOST_STROKES = 20_000  # more are a texture
+_MOST_SPECKS = 30  # more, on a page without larger strokes, may be writing that is too small
 _SEARCHED_AREAS = 250_000, 4_000_000  # pixels
-_SPECK = 0.02  # of the picture's longer side, but between 4 and 14 pixels
+_SPECK = 0.02  # of the picture's longer side, but between 4 and 10 pixels
 _PALEST_STROKE = 0.3  # of the pen's darkness
 _TALLEST_STROKE = 1.7  # times the writing's height, unless the stroke is curved
 
@@ -25,14 +26,22 @@ class Page(NamedTuple):
     """A picture at the resolution at which it was searched, and what was found in it."""
 
     grey: Image.Image  # with dark ink on light paper
+    has_dark_ink: bool  # in the picture itself. If not, `grey` has been inverted
     ink: Array  # how much each pixel has, once the ruling is erased
     strokes: list[Piece]
     set_aside: list[Piece]  # ink that seems no part of the writing, but is large enough to be
+    is_final: bool  # whether this is the highest resolution that is searched
 
     @property
     def tall_strokes(self) -> list[Piece]:
         """The strokes that are high enough to be a symbol, and are no dots."""
         return _tall(self.strokes, self.ink.shape)
+
+    @property
+    def has_large_writing(self) -> bool:
+        """Whether the resolution is high enough for the strokes that were found."""
+        strokes = self.tall_strokes
+        return bool(strokes) and usual_height(strokes) >= _SMALL_WRITING
 
 
 def search(picture: Image.Image, dark: bool | None = None) -> Iterator[Page]:
@@ -42,10 +51,14 @@ def search(picture: Image.Image, dark: bool | None = None) -> Iterator[Page]:
     """
     for area in _SEARCHED_AREAS:
         factor = math.ceil(math.sqrt(picture.width * picture.height / area))
-        grey = dark_on_light(picture.reduce(factor) if factor > 1 else picture, dark)
+        grey = clearest_channel(picture.reduce(factor) if factor > 1 else picture)
+        is_dark = has_dark_strokes(grey) if dark is None else dark
+        grey = grey if is_dark else ImageOps.invert(grey)
         ink, frames = without_ruling(find_ink(grey))
-        yield Page(grey, ink.amount, *_sort_out(_pen_strokes(ink), frames, ink.amount.shape))
-        if factor == 1:
+        strokes, set_aside = _sort_out(_pen_strokes(ink), frames, ink.amount.shape)
+        is_final = factor == 1 or area == _SEARCHED_AREAS[-1]
+        yield Page(grey, is_dark, ink.amount, strokes, set_aside, is_final)
+        if is_final:
             return
 
 
@@ -57,7 +70,7 @@ def usual_height(strokes: list[Piece]) -> float:
 
 
 def _speck_size(shape: tuple[int, ...]) -> float:
-    return max(4, min(14, _SPECK * max(shape)))
+    return max(4, min(10, _SPECK * max(shape)))
 
 
 def _tall(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
@@ -98,7 +111,8 @@ def _sort_out(
     pieces: list[Piece], frames: list[Piece], shape: tuple[int, ...]
 ) -> tuple[list[Piece], list[Piece]]:
     """The writing, and the ink to set aside. `frames` are a form's boxes that hold writing."""
-    if len(_tall(pieces, shape)) > MOST_STROKES:
+    count = len(_tall(pieces, shape))
+    if count > _MOST_STROKES or (not count and len(pieces) > _MOST_SPECKS):
         return [], [joined(pieces)]
     beside_frames = {
         piece for piece in pieces if frames and not any(piece.overlaps(box) for box in frames)

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import scenes
 from photos import write_photos
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from scipy.special import softmax
 
-from digitlab import MLP, load_dataset, load_model, save_model
+from digitlab import MLP, OneVsAll, load_dataset, load_model, save_model
+from digitlab.data.style import mnist_style
+from digitlab.pictures.preparation import prepare_picture
 from digitlab.readers import Hints
 from digitlab.serving.predict import SavedModel
 from digitlab.serving.preview import write_preview
@@ -41,22 +43,16 @@ def predict(saved, tmp_path):
         files = [tmp_path / f"{number}.png" for number in range(len(pictures))]
         for picture, file in zip(pictures, files, strict=True):
             picture.save(file, compress_level=1)
-        return saved.predict(files, Hints(), most_seen=100)
+        return saved.predict(files, Hints(), previewed=100)
 
     return save_and_predict
 
 
-@pytest.mark.parametrize("scene", scenes.SINGLE + scenes.SEVERAL)
-def test_each_kind_of_picture_is_read(hand, predict, scene):
-    pictures, texts = [], []
-    while len("".join(texts)) < 60:  # with fewer, the luck of one picture would decide
-        pictures.append(scene(hand))
-        texts.append(hand.text)
-    labels = [str(answer.label) for answer in predict(*pictures).answers]
-    pairs = [pair for pair in zip(labels, texts, strict=True) if len(pair[0]) == len(pair[1])]
-    right = sum(a == b for label, text in pairs for a, b in zip(label, text, strict=True))
-    least = 0.45 if scene in (scenes.touching, scenes.two_strokes) else 0.9
-    assert right >= least * len("".join(texts)), list(zip(labels, texts, strict=True))
+def test_the_reader_s_digits_are_cleaned_well_enough_for_the_model(hand, predict):
+    for kinds in scenes.SINGLE * 4, scenes.SEVERAL * 2:
+        pictures, texts = zip(*((scene(hand), hand.text) for scene in kinds), strict=True)
+        labels = [str(answer.label) for answer in predict(*pictures).answers]
+        assert scenes.fraction_right(zip(labels, texts, strict=True)) > 0.92
 
 
 def test_a_sheet_of_small_writing_is_read_in_order_and_previewed(hand, predict, tmp_path):
@@ -64,7 +60,7 @@ def test_a_sheet_of_small_writing_is_read_in_order_and_previewed(hand, predict, 
     [answer], [seen] = found.answers, found.seen
     assert list(map(len, answer.label.split())) == [12] * 8
     assert np.mean(np.array(list(answer.label)) == np.array(list(hand.text))) > 0.95
-    boxes = np.array([digit.box for digit in seen.writing.digits]).reshape(8, 12, 4)
+    boxes = np.array([digit.box for digit in seen.transcript.digits]).reshape(8, 12, 4)
     assert (np.diff(boxes[..., 0], axis=1) > 0).all() and (np.diff(boxes[:, 0, 1]) > 0).all()
     write_preview(found.seen, tmp_path / "seen.png")
     red, _, blue = np.asarray(Image.open(tmp_path / "seen.png"), int).transpose(2, 0, 1)
@@ -82,8 +78,38 @@ def test_what_is_not_read_is_said(hand, predict):
     found = predict(blot, point, ring, grid)
     assert [answer.label for answer in found.answers] == ["33?", "33", "33", ""]
     assert [Path(error.split(":")[0]).name for error in found.errors] == ["0.png"]
-    assert "1.png: 1 mark was not taken for a digit" in found.notes[0]
-    assert found.notes[1].endswith("3.png is blank.")
+    blot, point, ring, grid = (answer.probability for answer in found.answers)
+    assert blot == "" and float(point) < 0.1 and min(float(ring), float(grid)) > 0.8
+    assert "1.png: unsure of 33" in found.notes[0] and "1 mark was not taken" in found.notes[0]
+    assert found.notes[-1].endswith("3.png is blank.")
+
+
+def test_numbers_are_scored_by_folders_and_by_a_table(hand, saved, tmp_path):
+    for folder in "folders/33", "folders/38", "table":
+        (tmp_path / folder).mkdir(parents=True)
+    for name in "folders/33/a", "folders/38/b", "table/a", "table/b":
+        hand.shot(hand.write(2, among=[3], pen=0)).save(tmp_path / f"{name}.png")
+    (tmp_path / "table/labels.csv").write_text("file,label\na.png,33\nb.png,38\n")
+    for name in "folders", "table":
+        assert "accuracy 0.5000 on 2 images" in saved.predict([tmp_path / name], Hints()).notes[-1]
+
+
+@pytest.mark.parametrize("classes", ["AKW", "012"])
+def test_a_model_of_other_symbols_is_not_put_to_the_reader_s_test(classes, tmp_path):
+    def printed(text, size=50):
+        picture = Image.new("L", (100 * len(text), 100), 220)
+        ImageDraw.Draw(picture).text((20, 20), " ".join(text), font=ImageFont.load_default(size))
+        return picture
+
+    style, sizes = mnist_style(), range(30, 60, 3)
+    images = [prepare_picture(printed(letter, size), style) for letter in "AKW" for size in sizes]
+    model = OneVsAll().fit(np.array(images), np.repeat(list(classes), len(sizes)))
+    save_model(model, tmp_path / "model", {"style": asdict(style)})
+    for text in "K", "WAK":
+        printed(text).save(tmp_path / f"{text}.png")
+    found = SavedModel(tmp_path / "model").predict(sorted(tmp_path.glob("*.png")), Hints())
+    a, k, w = classes
+    assert [answer.label for answer in found.answers] == [k, w + a + k] and not found.errors
 
 
 def test_mnist_as_pictures_gives_the_library_s_answers(mnist, saved, predict):
@@ -96,7 +122,7 @@ def test_a_dataset_of_another_size_is_read_like_its_pictures(mnist, saved, predi
     digits, labels = mnist.images[60000:60200], mnist.labels[60000:60200]
     small = [Image.fromarray(digit[3:-3, 3:-3]).resize((16, 16)) for digit in digits]
     np.savetxt(tmp_path / "small.csv", np.c_[labels, np.reshape(small, (200, -1))], "%d", ",")
-    table = saved.predict([tmp_path / "small.csv"], Hints(label_column="first"), most_seen=100)
+    table = saved.predict([tmp_path / "small.csv"], Hints(label_column="first"), previewed=100)
     score = float(re.search(r"accuracy (\S+)", table.notes[-1])[1])
     assert score >= saved.model.score(digits, labels) - 0.02
     for row, picture in zip(table.seen, predict(*small).seen, strict=True):
@@ -112,9 +138,9 @@ def test_a_model_whose_style_has_no_limits_reads_pictures(mnist, hand, tmp_path)
     hand.shot(hand.write(3, among=[0], pen=0)).save(files[0])
     Image.fromarray(mnist.images[1]).save(files[1])
     Image.fromarray(mnist.images[1] // 2).save(files[2])
-    found = SavedModel(tmp_path).predict(files, Hints(), most_seen=3)
+    found = SavedModel(tmp_path).predict(files, Hints(), previewed=3)
     assert [str(answer.label) for answer in found.answers] == ["000", "0", "0"]
-    assert [each.writing is None for each in found.seen] == [False, True, False]
+    assert [each.transcript is None for each in found.seen] == [False, True, False]
 
 
 def test_training_library_and_predict_see_the_same_pixels(project, mnist):

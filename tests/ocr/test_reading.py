@@ -1,0 +1,162 @@
+"""`digitlab.read` on made-up pictures, whose MNIST digits the reader was not trained on."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scenes
+from hypothesis import given
+from hypothesis import strategies as st
+from photos import photograph
+from PIL import ExifTags, Image, ImageDraw, ImageFont
+
+from digitlab import DigitlabError, read
+from digitlab.ocr.transcript import SURE
+from reader.examples import glyphs_of
+from reader.made_up import made_up_picture
+
+
+@pytest.fixture
+def hand(mnist):
+    return scenes.Hand(mnist.images[60000:], mnist.labels[60000:], seed=0)
+
+
+def made_up(texts):
+    random = np.random.default_rng(0)
+    return [made_up_picture(random, glyphs_of("validation"), text) for text in texts]
+
+
+def without_marks(text):
+    return text.translate(str.maketrans("", "", ".,-"))
+
+
+@pytest.mark.parametrize("scene", scenes.SINGLE + scenes.SEVERAL)
+def test_each_kind_of_picture_is_read(hand, scene):
+    pairs = []
+    while sum(len(text) for _, text in pairs) < 40:
+        pairs.append((read(scene(hand)).text, hand.text))
+    assert scenes.fraction_right(pairs) >= (0.75 if scene is scenes.two_strokes else 0.9), pairs
+
+
+def test_a_sheet_of_mnist_is_not_taken_for_ruling(mnist):
+    images, labels = mnist.images[61000:61050], mnist.labels[61000:61050].reshape(5, 10)
+    sheet = ~images[:, 2:-2, 2:-2].reshape(5, 10, 24, 24).swapaxes(1, 2).reshape(120, 240)
+    text = " ".join("".join(map(str, row)) for row in labels)
+    assert scenes.fraction_right([(read(sheet).text, text)]) >= 0.96
+
+
+def test_a_page_is_read_in_order_with_each_digit_s_box(hand):
+    ink = hand.write(*[12] * 8, height=36, pen=0, margin=8)
+    found = read(hand.shot(ink, tilt=0))
+    assert list(map(len, found.text.split())) == [12] * 8
+    assert scenes.fraction_right([(found.text, hand.text)]) > 0.95
+    assert [digit.line for digit in found.digits] == np.repeat(range(8), 12).tolist()
+    boxed = np.zeros(ink.shape, bool)
+    for left, top, right, bottom in (digit.box for digit in found.digits):
+        boxed[top:bottom, left:right] = True
+    assert ink[boxed].sum() > 0.97 * ink.sum() and boxed.sum() < 96 * 40 * 36
+
+
+def test_lines_of_different_sizes_are_all_read(hand):
+    large, large_text = hand.write(5, height=70, pen=4, margin=0.4), hand.text
+    small = hand.write(4, height=32, pen=3)
+    ink = np.vstack([large, np.pad(small, [(0, 0), (0, large.shape[1] - small.shape[1])])])
+    assert read(hand.shot(ink)).text == f"{large_text} {hand.text}"
+
+
+def test_boxes_are_in_the_pixels_of_the_upright_full_size_photo(mnist, tmp_path):
+    upright = Image.new("L", (2000, 3000), 220)
+    upright.paste(0, (1200, 300), Image.fromarray(mnist.images[60000]).resize((560, 560)))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.jpg", exif=exif)
+    [digit] = read(tmp_path / "a.jpg").digits
+    assert digit.label == "7"
+    assert digit.box == pytest.approx(upright.point(lambda grey: grey < 150).getbbox(), abs=40)
+
+
+def test_every_form_of_a_picture_gives_the_same_text(hand, tmp_path):
+    picture = scenes.number(hand)
+    picture.save(file := tmp_path / "a.png")
+    rgb, grey = np.asarray(picture), np.asarray(picture.convert("L"))
+    assert read(file) == read(str(file)) == read(picture) == read(rgb) == read(rgb / 255)
+    forms = [grey, ~grey, grey[..., None], grey.tolist(), grey * np.uint16(257), grey > 110]
+    forms += [picture.convert("RGBA"), np.asarray(picture.convert("RGBA")), picture.convert("P")]
+    assert {read(form).text for form in forms} == {read(file).text} == {hand.text}
+
+
+@pytest.mark.parametrize(
+    "bad", [None, b"x", np.zeros(9), np.zeros((0, 5)), np.zeros((3, 9, 9)), np.full((9, 9), np.nan)]
+)
+def test_what_is_no_picture_is_one_clear_error(bad):
+    with pytest.raises(DigitlabError, match="a picture"):
+        read(bad)
+
+
+def test_a_mark_is_in_the_text_or_the_answer_is_not_sure():
+    texts = ["3.14", "-27", "1,500", "0.5", "-8.25", "60,9"] * 25
+    found = [read(each.picture) for each in made_up(texts)]
+    assert np.mean([each.text == text for each, text in zip(found, texts, strict=True)]) > 0.7
+    lost = [each for each in found if each.text == without_marks(each.text)]
+    assert not [each.text for each in lost if each.probability >= SURE]
+
+
+def test_letters_and_blots_are_a_question_mark_and_never_sure():
+    pictures = [Image.new("L", (90, 90), 230) for _ in range(13)]
+    for letter, picture in zip("AEHKMNRWXkmw", pictures, strict=False):
+        ImageDraw.Draw(picture).text((45, 45), letter, font=ImageFont.load_default(60), anchor="mm")
+    ImageDraw.Draw(pictures[-1]).ellipse((20, 20, 70, 70), fill=0)
+    found = list(map(read, pictures))
+    assert [each.text for each in found] == ["?"] * 13
+    assert max(each.probability for each in found) < SURE
+
+
+def test_blank_paper_is_blank_with_a_probability(hand):
+    cell = np.pad(np.full((40, 40), 170, np.uint8), 2, constant_values=40)
+    grid = hand.shot(
+        np.zeros((200, 300)), printed=0.4 * scenes.ruling((200, 300), 30, upright=True)
+    )
+    for picture in cell, grid, photograph(None, hand.rng), np.full((1, 1), 255):
+        found = read(picture)
+        assert (found.text, found.digits) == ("", ()) and found.probability >= SURE
+    assert np.mean([read(each.picture).text == "" for each in made_up([""] * 60)]) > 0.93
+
+
+def test_ink_that_is_left_unread_lowers_the_probability(hand):
+    ink = hand.write(4, among=[3], pen=0, margin=4)
+    picture = scenes.scanned(ink)
+    assert read(picture).probability >= SURE
+    ImageDraw.Draw(picture).line([(30, 20), (90, 200), (30, 400), (100, 30)], fill=0, width=4)
+    found = read(picture)
+    assert "3333" in found.text and found.probability < SURE
+    assert found.unread or "?" in found.text
+
+
+def test_the_probability_is_that_of_the_whole_text():
+    pictures = made_up([None] * 400)
+    found = [read(each.picture) for each in pictures]
+    right = np.array([a.text == b.text for a, b in zip(found, pictures, strict=True)])
+    probabilities = np.array([each.probability for each in found])
+    numbers = np.array(["?" not in each.text for each in found])
+    assert probabilities[numbers].mean() == pytest.approx(right[numbers].mean(), abs=0.07)
+    assert right[probabilities >= SURE].mean() > 0.97 and np.mean(probabilities >= SURE) > 0.45
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(2, 256), st.integers(1, 9))
+def test_any_picture_gets_an_answer(height, width, levels, grain):
+    values = np.random.default_rng(levels).integers(levels, size=(height, width))
+    values = np.kron(values * (255 // (levels - 1)), np.ones((grain, grain)))[:height, :width]
+    found = read(values)
+    assert 0 <= found.probability <= min([1, *(digit.probability for digit in found.digits)])
+    for left, top, right, bottom in (digit.box for digit in found.digits):
+        assert 0 <= left < right <= width and 0 <= top < bottom <= height
+
+
+def test_reading_imports_no_learner_and_no_compiler(hand, tmp_path):
+    """So an edit to a formula, even one that does not parse, cannot reach the reader."""
+    scenes.number(hand).save(tmp_path / "a.png")
+    command = [sys.executable, "-X", "importtime", "-m", "digitlab", "read", "a.png"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert f"a.png,{hand.text}," in done.stdout and "digitlab.ocr.network" in done.stderr
+    assert "digitlab.models" not in done.stderr and "numba" not in done.stderr
