@@ -20,6 +20,7 @@ from digitlab.pictures.strokes import Page
 
 _FIRST_FILL = 0.62  # the fraction of a band's height that its writing fills, in the first look
 _FILLS = 0.7, 0.6, 0.8  # and in the looks whose answers count
+_LEAST_FILL = 0.25  # the network was not trained on writing that fills less
 _SIDE_MARGIN = 2.5  # of the writing's height: how far a band reaches beyond its strokes
 _PATH_SPAN = 5  # a band's middle follows the mean centre of so many neighbours
 _WIDEST_BREAK = 0.4  # of a stroke's size: how far from the rest of a broken symbol it may lie
@@ -29,6 +30,7 @@ _NON_DIGIT_WEIGHT = 0.3  # what a ? counts for in that amount, against 1 for a d
 # A stroke that was not read is taken for dirt if it is smaller than either of these.
 _DIRT_FRACTION = 0.35  # of the writing's height
 _DIRT_PIXELS = 8
+_ROW = 3  # so many strokes in a row may be writing, however small they are beside the rest
 
 
 class FoundLine(NamedTuple):
@@ -74,10 +76,7 @@ def find_lines(page: Page, weights: Weights) -> list[FoundLine]:
         layouts.append((look_at([[one_line]]), _ONE_LINE_WEIGHT))
     lines, _ = max(layouts, key=lambda each: each[1] * sum(line.amount_read for line in each[0]))
 
-    in_a_line = {stroke for line in stroke_lines for stroke in line}
-    leftovers = unread([stroke for stroke in strokes if stroke not in in_a_line], lines)
-    unseen = [stroke for stroke in leftovers if not _on_a_band(stroke, lines)]
-    return lines + look_at(lines_of(unseen))  # such as lines of smaller writing
+    return lines + look_at(_lines_passed_over(strokes, lines))
 
 
 def read_closely(page: Page, lines: list[FoundLine], weights: Weights) -> list[FoundLine]:
@@ -98,15 +97,34 @@ def read_closely(page: Page, lines: list[FoundLine], weights: Weights) -> list[F
 
 def unread(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
     """The strokes that are too large to be dirt, but reach into the box of no symbol."""
-    left, top, right, bottom = _boxes([symbol for line in lines for symbol in line.symbols]).T
     heights = [symbol.height for line in lines for symbol in line.tall_symbols]
-    least_size = max(_DIRT_PIXELS, _DIRT_FRACTION * float(np.median(heights or [0])))
+    least_size = _DIRT_FRACTION * float(np.median(heights or [0]))
+    return [stroke for stroke in _outside_symbols(strokes, lines) if stroke.size >= least_size]
 
-    def is_read(stroke: Piece) -> bool:
+
+def _outside_symbols(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
+    """The strokes that are larger than a speck, and reach into the box of no symbol."""
+    left, top, right, bottom = _boxes([symbol for line in lines for symbol in line.symbols]).T
+
+    def is_outside(stroke: Piece) -> bool:
         beside = (right <= stroke.left) | (left >= stroke.right)
-        return not (beside | (bottom <= stroke.top) | (top >= stroke.bottom)).all()
+        return bool((beside | (bottom <= stroke.top) | (top >= stroke.bottom)).all())
 
-    return [stroke for stroke in strokes if stroke.size >= least_size and not is_read(stroke)]
+    return [stroke for stroke in strokes if stroke.size >= _DIRT_PIXELS and is_outside(stroke)]
+
+
+def _lines_passed_over(strokes: list[Piece], lines: list[FoundLine]) -> list[list[Piece]]:
+    """The lines of strokes that the network has not seen yet, such as those of smaller writing."""
+    outside = _outside_symbols(strokes, lines)
+    unseen = [stroke for stroke in outside if not any(_shows(line.band, stroke) for line in lines)]
+    return [line for line in lines_of(unseen) if len(line) >= _ROW or unread(line, lines)]
+
+
+def _shows(band: Band, stroke: Piece) -> bool:
+    """Whether a stroke lies on a band, at a size at which the network could read it there."""
+    is_on_it = band.left < stroke.x < band.right
+    is_on_it &= abs(stroke.y - float(band.middle(np.array(stroke.x)))) < band.height / 2
+    return is_on_it and stroke.height > _LEAST_FILL * band.height
 
 
 def _as_one_line(page: Page, stroke_lines: list[list[Piece]]) -> Piece | None:
@@ -140,15 +158,6 @@ def _without_repeats(lines: list[FoundLine]) -> list[FoundLine]:
             kept.append(line)
             taken = np.vstack([taken, _boxes(line.symbols)])
     return kept
-
-
-def _on_a_band(stroke: Piece, lines: list[FoundLine]) -> bool:
-    """Whether the network has seen the stroke already, on a line where it found symbols."""
-    return any(
-        band.left < stroke.x < band.right
-        and abs(stroke.y - band.middle(np.array(stroke.x))) < band.height / 2
-        for band in (line.band for line in lines if line.tall_symbols)
-    )
 
 
 def _boxes(symbols: list[Detection]) -> Array:

@@ -37,6 +37,12 @@ class ReadPage(NamedTuple):
         return [symbol.label for line in self.lines for symbol in line.symbols]
 
     @property
+    def writing_height(self) -> float:
+        """The height of the tallest symbol as a fraction of the page's, or 0 if there is none."""
+        heights = (symbol.height for line in self.lines for symbol in line.symbols)
+        return max(heights, default=0) / self.page.grey.height
+
+    @property
     def unread_factor(self) -> float:
         return UNREAD_INK if self.unread or NOT_A_DIGIT in self.labels else 1
 
@@ -71,11 +77,13 @@ def read(picture: str | os.PathLike[str] | Image.Image | Any) -> Transcript:
 
 
 def read_page(picture: Image.Image) -> ReadPage:
-    """Read a picture. If it has ink but no digit, the ink may have been taken for the paper."""
+    """Read a picture, in the pixels of the page at which it is searched."""
     found = _read_as(picture, dark=None)
-    if set(found.labels) == {NOT_A_DIGIT}:
+    if found.labels == [NOT_A_DIGIT]:
+        # A sheet on a dark table may have been taken for one blot of light ink. Its writing is then
+        # far smaller than that blot, unlike the rim of a real blot, which can pass for a 0.
         inverted = _read_as(picture, dark=not found.page.has_dark_ink)
-        if inverted.labels and inverted.probability > UNREAD_INK:
+        if 0 < inverted.writing_height < found.writing_height / 2:
             return inverted
     return found
 
