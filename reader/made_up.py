@@ -53,9 +53,16 @@ def made_up_picture(
     width, height = np.ceil(boxes[:, 2:].max(axis=0) + margins[2:]).astype(int).clip(3).tolist()
 
     ink = np.zeros((height, width), np.float32)
+    # A broad nib is two pens side by side, so its strokes are wider in one direction.
+    nib = pen * random.normal(0, 0.6, 2) if random.random() < 0.2 else np.zeros(2)
     for symbol, stroke in compress(zip(line.text, strokes, strict=True), is_written):
         pressure = random.uniform(1, 1.6) if symbol == "." else random.uniform(0.85, 1.15)
-        draw(ink, stroke - corner, pen * pressure, random.uniform(0.8, 1))
+        draw(
+            ink,
+            np.vstack([stroke - nib, stroke + nib]) - corner,
+            pen * pressure,
+            random.uniform(0.8, 1),
+        )
     for direction in directions if is_written.any() else ():
         neighbour = np.vstack(writer.write(random, glyphs, line.text + random_text(random)).glyphs)
         offset = [random.uniform(-0.6, 0.3), direction * random.uniform(1.15, 1.8)]

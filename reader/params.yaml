@@ -1,15 +1,15 @@
 seed: 0
 
 examples:
-  pictures: 300000
+  pictures: 320000
 
 train:
   kernels: [5, 3, 3, 3, 3]      # the side of each convolution's filters
   channels: [16, 32, 64, 64, 32]# their number
   hidden: [192, 128]            # the units of the two dense layers
-  steps: 40000
+  steps: 70000
   batch_size: 8                 # windows of 256 pixels, with about 8 symbols each
-  learning_rate: 0.003
+  learning_rate: 0.0035
   weight_decay: 0.05
 
 evaluate:

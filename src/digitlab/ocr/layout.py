@@ -18,8 +18,9 @@ from digitlab.pictures.lines import lines_of
 from digitlab.pictures.pieces import Piece, boxes_of, joined
 from digitlab.pictures.strokes import Page
 
-_FIRST_FILL = 0.62  # the fraction of a band's height that its writing fills, in the first look
+_FIRST_FILL = 0.66  # the fraction of a band's height that its writing fills, in the first look
 _FILLS = 0.7, 0.6, 0.8  # and in the looks whose answers count
+_LONG_LINE = 30  # a line of more symbols is not read again if its first band fitted it, for speed
 _LEAST_FILL = 0.25  # the network was not trained on writing that fills less
 _SIDE_MARGIN = 2.5  # of the writing's height: how far a band reaches beyond its strokes
 _PATH_SPAN = 5  # a band's middle follows the mean centre of so many neighbours
@@ -83,7 +84,8 @@ def read_closely(page: Page, lines: list[FoundLine], weights: Weights) -> list[F
     """Read the lines again, in bands that fit their symbols, and sort them from the top."""
 
     def read_line(line: FoundLine) -> FoundLine:
-        if not line.tall_symbols:
+        heights = [symbol.height / line.band.height for symbol in line.tall_symbols]
+        if not heights or (len(heights) > _LONG_LINE and 0.5 < np.median(heights) < 0.8):
             return line
         boxes, (left, right, *_) = _boxes(line.tall_symbols), line.band
         looks = [

@@ -66,15 +66,19 @@ def _joined_if_close(line: list[Piece]) -> list[Piece]:
 
 
 def _with_loose_strokes(symbol: Piece, strokes: list[Piece]) -> Piece:
-    """Add the small strokes that are near it. The longer one is, the further off it may lie."""
-    for stroke in sorted(strokes, key=len, reverse=True):
-        height = symbol.height
-        reach = min(_WIDEST_BREAK * height, max(stroke.size, 0.05 * height))
-        is_flat = stroke.width > 1.5 * stroke.height
-        if max(stroke.box_gaps(symbol)) >= reach or stroke.width > 1.5 * height:
-            continue
-        if is_flat and stroke.y > symbol.bottom:  # an underline, unless it nearly touches
-            reach = min(reach, 0.1 * height)
-        if stroke.gap(symbol) < reach:
-            symbol = joined([symbol, stroke])
+    """Add the strokes that belong to the symbol, and then those that belong to it through them."""
+    for _ in range(2):
+        own = [stroke for stroke in strokes if _belongs(stroke, symbol)]
+        symbol, strokes = joined([symbol, *own]), _without(strokes, own)
     return symbol
+
+
+def _belongs(stroke: Piece, symbol: Piece) -> bool:
+    """Whether a small stroke is part of a symbol. The longer it is, the further off it may lie."""
+    height = symbol.height
+    reach = min(_WIDEST_BREAK * height, max(stroke.size, 0.05 * height))
+    if max(stroke.box_gaps(symbol)) >= reach or stroke.width > 1.5 * height:
+        return False
+    if stroke.width > 1.5 * stroke.height and stroke.y > symbol.bottom:
+        reach = min(reach, 0.1 * height)  # it is an underline, unless it nearly touches
+    return stroke.gap(symbol) < reach
