@@ -55,7 +55,10 @@ def main() -> None:
 
 
 def _switch_to_project() -> bool:
-    """Inside a project, import the code that trained its models. True if that is not this code."""
+    """Make imports use the copy of digitlab in the project around the working directory, if any.
+
+    Return whether that is another copy than this one, so that the command must start over in it.
+    """
     if not (project := project_of(here := Path.cwd())):
         return False
     source = project / SOURCE
@@ -67,7 +70,7 @@ def _switch_to_project() -> bool:
 
     for name in [name for name in sys.modules if name.partition(".")[0] == "digitlab"]:
         del sys.modules[name]
-    own = getattr(import_module("digitlab"), "__version__", "0.1.0")  # the first did not say
+    own = getattr(import_module("digitlab"), "__version__", "0.1.0")  # 0.1 has none
     if own != __version__:
         tell(
             f"Running this project's own digitlab {own}, not the installed {__version__}. "

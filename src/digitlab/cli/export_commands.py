@@ -44,7 +44,9 @@ def _task_of(model: Path) -> tuple[Any, Any]:
     return Subset.open(project / subset), Split.open(project / split)
 
 
-def _add(name: str, description: str) -> None:
+def _add_command(name: str, description: str) -> None:
+    """Add the subcommand that calls the function of this name in serving/exports.py."""
+
     @app.command(name, help=description)
     def export(model: ModelFolder, out: Path, force: Force = False) -> None:
         from digitlab.serving import exports
@@ -55,7 +57,7 @@ def _add(name: str, description: str) -> None:
 
 
 for _entry in _OF_A_MODEL.items():
-    _add(*_entry)
+    _add_command(*_entry)
 
 
 @app.command()

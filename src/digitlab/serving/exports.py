@@ -1,4 +1,7 @@
-"""Writing the files that the two studies wrote, and Kaggle's submission. docs/using.md has more."""
+"""`digitlab export`: a function for each kind of file. docs/using.md describes the files.
+
+Each takes a saved model's `folder`, and writes the file `out`.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -33,7 +36,8 @@ def theta(folder: Path, out: Path) -> None:
 def cost(folder: Path, out: Path) -> None:
     """One-vs-all costs as cost_hist.csv: a row per iteration, a column per class."""
     model, is_ex3 = _one_vs_all(folder)
-    costs = np.broadcast_to(history := model.history_["cost"], (len(history), len(model.classes_)))
+    history = model.history_["cost"]
+    costs = np.broadcast_to(history, (len(history), len(model.classes_)))
     _write_csv(out, costs[:, _label_order(model.classes_, is_ex3)])
 
 
@@ -82,24 +86,26 @@ def kaggle(folder: Path, test: Path, out: Path) -> list[str]:
 
 
 def onnx(folder: Path, out: Path) -> None:
+    """The model, its preprocessing included, as an ONNX file."""
     from digitlab.serving.onnx_graph import write_onnx  # needs an extra
 
     write_onnx(folder, out)
 
 
 def _one_vs_all(folder: Path) -> tuple[OneVsAll, bool]:
+    """Load a one-vs-all model, and say whether it was trained on data in ex3's layout."""
     if not isinstance(model := load_model(folder), OneVsAll):
         raise DigitlabError(f"{folder} is not of kind ova. Use `digitlab export weights`.")
     return model, describe_model(folder)["about"].get("layout") == "ex3"
 
 
 def _label_order(classes: Array, is_ex3: bool) -> Array:
-    """ex3 writes digit 0 as 10, so it comes last."""
+    """The order in which to write the classes. ex3 calls digit 0 "10", so there it comes last."""
     return np.argsort(classes == 0, stable=True) if is_ex3 else np.arange(len(classes))
 
 
 def _outcome_on(folder: Path, task: Subset, split: Split) -> Outcome:
-    """The model's outcome, if these are still the rows that it was trained on."""
+    """Load the model's held-out predictions. Refuse if the task's rows have changed since."""
     outcome = Outcome.open(folder)
     if outcome.split is None:  # the first release stored only the scored rows
         same = np.array_equal(outcome.row, np.nonzero(split.roles & SCORED)[1])
@@ -111,7 +117,7 @@ def _outcome_on(folder: Path, task: Subset, split: Split) -> Outcome:
 
 
 def _unrolled(task: Subset, rows: Array) -> Array:
-    """As doubles, with which MATLAB computes, and row by row unless the source is ex3."""
+    """These rows' images as vectors of doubles: row by row, or column by column for ex3."""
     area = task.data.images[0].size
     if 8 * len(rows) * (1 + area) >= _LARGEST_MAT_VARIABLE:
         raise DigitlabError(f"{len(rows):,} images pass a .mat file's 2 GB. Set subset.max_rows.")
@@ -121,7 +127,7 @@ def _unrolled(task: Subset, rows: Array) -> Array:
 
 
 def _for_matlab(labels: Array) -> Array:
-    """A column of numbers, or of cells."""
+    """The labels as a column that MATLAB loads as doubles, or as a cell array if they are text."""
     return labels.astype(float if labels.dtype.kind == "i" else object).reshape(-1, 1)
 
 

@@ -1,4 +1,8 @@
-"""A saved feed-forward model as an ONNX graph, translated from the model's own formulas."""
+"""`digitlab export onnx`: a saved model as an ONNX graph.
+
+The model's own formulas are traced as the compiler traces them, and each node is translated. So an
+edit to a formula reaches the export too.
+"""
 
 import json
 from functools import reduce
@@ -38,7 +42,7 @@ except ImportError as error:
 
 _OPSET = 17
 _TRACED_ROWS = 2  # the graph takes any number
-# ONNX's names for the compiler's primitives. The others are in `_Graph.elementwise`.
+# ONNX's names for the compiler's primitives. The others are in `_OnnxBuilder.elementwise`.
 _NAMES = {
     "add": "Add",
     "subtract": "Sub",
@@ -66,8 +70,12 @@ _COMPARISONS = {
 }
 
 
-class _Graph:
-    """`graph.Add(a, b)` adds a node and returns its output's name. Other inputs are constants."""
+class _OnnxBuilder:
+    """Collects an ONNX graph's nodes. Every ONNX operator is a method.
+
+    For example, `graph.Add(a, b)` adds a node and returns its output's name. An input that is a
+    string names another node's output, and any other input becomes a constant.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
@@ -82,6 +90,7 @@ class _Graph:
         return add
 
     def constant(self, value: Any) -> str:
+        """Add a constant, with any floats as float32, and return its name."""
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
         return str(self.Constant(value=numpy_helper.from_array(array)))
@@ -97,7 +106,7 @@ class _Graph:
         """Add what computes one node of a traced formula. `given` names its operands."""
         columns = node.shape[1]
         if not isinstance(node, nodes.ElementwiseNode):
-            given = self.with_whole_constants(node, given)
+            given = self.expand_constants(node, given)
         match node:
             case nodes.InputNode():
                 return "pixels"
@@ -136,7 +145,7 @@ class _Graph:
         raise DigitlabError(f"ONNX is not written for a formula with {node.label}.")
 
     def elementwise(self, op: str, given: list[str]) -> Any:
-        """Booleans are floats of 0 and 1, as in the compiler."""
+        """Add an elementwise operation. Booleans are floats of 0 and 1, as in the compiler."""
         if op in _NAMES:
             return getattr(self, _NAMES[op])(*given)
         if op in _COMPARISONS:
@@ -152,8 +161,11 @@ class _Graph:
                 return self.Sub(self.Exp(*given), 1.0)
         raise DigitlabError(f"ONNX's name for {op} is missing from the table in {__file__}.")
 
-    def with_whole_constants(self, node: Node, given: list[str]) -> list[str]:
-        """A constant is a single number, so it has to be spread out for all but arithmetic."""
+    def expand_constants(self, node: Node, given: list[str]) -> list[str]:
+        """The names of a node's operands, with each constant expanded to its full shape.
+
+        A traced constant is a single number, which only elementwise operations broadcast.
+        """
         operands = list(zip(node.operands, given, strict=True))
         others = [name for each, name in operands if not isinstance(each, nodes.ConstantNode)]
 
@@ -165,11 +177,11 @@ class _Graph:
         return [name if name in others else spread(each, name) for each, name in operands]
 
     def with_rows_of(self, other: str, x: str) -> Any:
-        """x, with its row repeated if it has only one."""
+        """Add x broadcast to as many rows as `other` has."""
         return self.Expand(x, self.Concat(self.Shape(other, end=1), [1], axis=0))
 
     def convolve(self, x: str, W: str, plan: ConvolutionPlan) -> Any:
-        """ONNX has the channels before the pixels."""
+        """Add a convolution. It is transposed in and out, as ONNX has channels before pixels."""
         images = self.Transpose(
             self.Reshape(x, [-1, *plan.shape, plan.channels]), perm=[0, 3, 1, 2]
         )
@@ -181,7 +193,8 @@ class _Graph:
 
 
 def write_onnx(folder: Path, out: Path) -> None:
-    model, graph = load_model(folder), _Graph()
+    """Write the model in `folder` to `out`, after checking that the graph gives its answers."""
+    model, graph = load_model(folder), _OnnxBuilder()
     members, classes = members_of(model), model.classes_
     if isinstance(members[0], RNN) or not members[0].has_formula():
         raise DigitlabError(
@@ -233,7 +246,7 @@ def _input_description(folder: Path, model: Learner) -> dict[str, str]:
 
 
 def _outputs(members: list[Learner], temperature: float, x: Array) -> tuple[Array, ...]:
-    """The calibrated probabilities, then the logits of each member."""
+    """The formula to export: the calibrated probabilities of images x, and each member's logits."""
     first = members[0]
     x = x if first.binarize is None else x > first.binarize
     x = prepare(x) if (prepare := first._preparation(first.image_shape_)) else x
@@ -243,8 +256,8 @@ def _outputs(members: list[Learner], temperature: float, x: Array) -> tuple[Arra
     return np.exp(log_softmax(log_of_sum / temperature)), *logits
 
 
-def _chosen_class(graph: _Graph, rule: DecisionRule) -> Any:
-    """The index of each row's label."""
+def _chosen_class(graph: _OnnxBuilder, rule: DecisionRule) -> Any:
+    """Add the nodes that choose each image's class, and return the name of their indices."""
     if rule.threshold == LIKELIEST:
         return graph.ArgMax("probabilities", axis=1, keepdims=0)
     above = graph.Greater(graph.Gather("probabilities", rule.positive, axis=1), rule.threshold)
@@ -252,6 +265,7 @@ def _chosen_class(graph: _Graph, rule: DecisionRule) -> Any:
 
 
 def _check(graph: Any, logits: list[str], members: list[Learner], folder: Path) -> None:
+    """Raise an error unless ONNX's reference evaluator gives the members' logits on test images."""
     probes = probes_for(members[0])
     with np.errstate(over="ignore"):
         found = ReferenceEvaluator(graph).run(logits, {"pixels": probes / np.float32(255)})
