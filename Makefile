@@ -54,7 +54,7 @@ record: $(READY)
 	$(BIN)/digitlab study studies/record.yaml
 
 # Train the packaged number reader anew. It is a DVC project of its own: see docs/reading.md.
-reader: $(READY)
+reader: $(DEV)
 	$(ACTIVE) dvc --cd reader repro --force
 
 bench: $(DEV) .venv-peers/ready

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NEEDED = "numpy", "numba", "llvmlite", "pydantic", "psutil", "platformdirs", "joblib"
+NEEDED = "numpy", "llvmlite", "pydantic", "psutil", "platformdirs", "joblib"
 LOCK = Path(__file__).parents[2] / "requirements.lock"
 
 

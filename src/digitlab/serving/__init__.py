@@ -1,1 +1,1 @@
-"""Using a saved model: predicting for new inputs, and exporting to other programs."""
+"""What `digitlab read`, `predict` and `export` do: answer for new inputs, and export models."""
