@@ -1,6 +1,9 @@
-"""scikit-learn's side of a sweep, start to end: grid_sklearn.py ARRAYS GRID VARIANT
+"""Run scikit-learn's GridSearchCV and print its best accuracy. benchmarks/sweeps.py times this.
 
-It gets its pixels ready-made, keeps no models, and does not refit the winner.
+    python -m benchmarks.grid_sklearn ARRAYS.npz GRID_AS_JSON VARIANT_AS_JSON
+
+It has less to do than our sweep: it gets its pixels ready-made, keeps no models, and does not refit
+the winner.
 """
 
 import json
@@ -26,9 +29,8 @@ def main(file, grid, variant):
         n_jobs=-1,
         refit=False,
     )
-    print(
-        search.fit(csr_array(X) if variant["sparse"] else X, y).cv_results_["mean_test_score"].max()
-    )
+    search.fit(csr_array(X) if variant["sparse"] else X, y)
+    print(search.cv_results_["mean_test_score"].max())
 
 
 if __name__ == "__main__":

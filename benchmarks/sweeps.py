@@ -30,16 +30,19 @@ UNITS, RATES, EPOCHS, BATCH = (32, 64, 128), (0.0003, 0.001, 0.003, 0.01), 10, 1
 
 @dataclass(frozen=True)
 class Grid:
-    ours: list
-    theirs: dict
-    variants: list  # of scikit-learn's settings. The fastest counts
+    """The same grid of settings, written for each side."""
+
+    sweep_arguments: list
+    sklearn_grid: dict
+    sklearn_variants: list  # ways to set up scikit-learn's estimator. The fastest one counts
 
 
-def listed(values):
+def with_commas(values):
     return ",".join(map(str, values))
 
 
 def variant(sparse=False, **settings):
+    """Describe one setup of scikit-learn: sparse or dense input, and its estimator's arguments."""
     return {"sparse": sparse, "settings": settings}
 
 
@@ -48,12 +51,15 @@ NETWORK = {
     "loss": "cross_entropy",
     "optimizer": "adam",
     "schedule": "constant",
+    "batch_size": BATCH,
+    "epochs": EPOCHS,
+    "error_bound": 0,
+    "hidden": with_commas([units] for units in UNITS),
+    "learning_rate": with_commas(RATES),
 }
-NETWORK |= {"batch_size": BATCH, "epochs": EPOCHS, "error_bound": 0}
-NETWORK |= {"hidden": listed([n] for n in UNITS), "learning_rate": listed(RATES)}
 GRIDS = {
     "sweep, 8 logistic points": Grid(
-        [f"models.mnist38_ova.l2={listed(PENALTIES)}"],
+        [f"models.mnist38_ova.l2={with_commas(PENALTIES)}"],
         {"C": [1 / l2 for l2 in PENALTIES]},
         # Each runs to its own tolerance. Dense input, liblinear and newton-cholesky are slower.
         [variant(True, solver=solver, max_iter=10000) for solver in ("newton-cg", "lbfgs")],
@@ -68,8 +74,9 @@ GRIDS = {
 
 @cache
 def finished_project(scratch):
-    """The default project after `dvc repro`, which also compiles the kernels."""
-    make_project(project := Path(scratch, "swept"))
+    """Make the default project, and run `dvc repro` in it, which also compiles the kernels."""
+    project = Path(scratch, "swept")
+    make_project(project)
     for key in ("user.name", "user.email"):
         git("config", key, "benchmark", folder=project)
     dvc("repro", folder=project)
@@ -78,58 +85,59 @@ def finished_project(scratch):
     return project
 
 
-def digitlab(project, *arguments):
-    """The seconds until it ended, and until each point was recorded, with that point's score."""
+def time_command(project, *arguments):
+    """Run `digitlab`. Return its seconds, and (seconds so far, accuracy) for each of its points."""
     start, points = time.perf_counter(), []
     command = [sys.executable, "-m", "digitlab", *arguments]
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=project, **streams) as process:
         for line in process.stderr:
-            if found := re.search(r"\) accuracy ([\d.]+)$", line):
-                points.append((time.perf_counter() - start, float(found[1])))
+            if match := re.search(r"\) accuracy ([\d.]+)$", line):
+                points.append((time.perf_counter() - start, float(match[1])))
     if process.returncode:
         raise RuntimeError(line)
     return time.perf_counter() - start, points
 
 
-def untried(project, scratch):
-    """A copy whose cache has none of a sweep's results."""
+def fresh_copy(project, scratch):
+    """Copy the project, so that a sweep finds none of an earlier sweep's results in its cache."""
     return shutil.copytree(project, Path(tempfile.mkdtemp(dir=scratch), "project"))
 
 
 def time_grid(title, python, scratch):
-    """Ours and then scikit-learn's: the seconds and the best accuracy."""
+    """Time one grid. Return (seconds, best accuracy) for digitlab, and then for scikit-learn."""
     grid, project = GRIDS[title], finished_project(scratch)
-    seconds, points = digitlab(untried(project, scratch), "sweep", *grid.ours)
+    seconds, points = time_command(fresh_copy(project, scratch), "sweep", *grid.sweep_arguments)
 
     data = Subset.open(project / paths.subset_folder("mnist38")).data
-    np.savez(file := Path(scratch, "swept.npz"), data.images > 0, data.labels)
-    theirs = []
-    for each in grid.variants:
-        command = [
-            python,
-            "-m",
-            "benchmarks.grid_sklearn",
-            file,
-            *map(json.dumps, (grid.theirs, each)),
-        ]
+    file = Path(scratch, "swept.npz")
+    np.savez(file, data.images > 0, data.labels)
+    sklearn_results = []
+    for setup in grid.sklearn_variants:
+        arguments = file, json.dumps(grid.sklearn_grid), json.dumps(setup)
+        command = [python, "-m", "benchmarks.grid_sklearn", *arguments]
         start = time.perf_counter()
         accuracy = float(subprocess.check_output(command, stderr=subprocess.DEVNULL))
-        theirs.append((time.perf_counter() - start, accuracy))
-        print(title, each, theirs[-1], file=sys.stderr)
-    return (seconds, max(score for _, score in points)), min(theirs)
+        sklearn_results.append((time.perf_counter() - start, accuracy))
+        print(title, setup, sklearn_results[-1], file=sys.stderr)
+    return (seconds, max(score for _, score in points)), min(sklearn_results)
 
 
 def time_long_sweep(count, scratch):
-    """Of Naive Bayes, whose fits are quick and all alike, so that any other cost shows."""
-    project = untried(finished_project(scratch), scratch)
-    seconds, points = digitlab(project, "sweep", f"models.mnist38_nb.alpha=range(2,{count + 2})")
+    """Print the seconds per point in each quarter of a sweep of `count` points.
+
+    The model is Naive Bayes, whose fits are quick and all alike, so that the engine's cost shows.
+    """
+    project = fresh_copy(finished_project(scratch), scratch)
+    seconds, points = time_command(
+        project, "sweep", f"models.mnist38_nb.alpha=range(2,{count + 2})"
+    )
     print(f"{count} points in {seconds:.1f} s, the first after {points[0][0]:.1f} s\n")
     print("| points | seconds each |\n|---|---|")
     for first, last in pairwise(np.linspace(0, count - 1, 5).astype(int)):
-        each = (points[last][0] - points[first][0]) / (last - first)
-        print(f"| {first + 2} to {last + 1} | {each:.3f} |")
-    print(f"\n`digitlab compare` on them: {digitlab(project, 'compare')[0]:.1f} s")
+        per_point = (points[last][0] - points[first][0]) / (last - first)
+        print(f"| {first + 2} to {last + 1} | {per_point:.3f} |")
+    print(f"\n`digitlab compare` on them: {time_command(project, 'compare')[0]:.1f} s")
 
 
 def main():

@@ -14,8 +14,9 @@ from pathlib import Path
 _SOURCE = str(Path(__file__).parents[1] / "src")
 sys.path.insert(0, _SOURCE)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_SOURCE, os.environ.get("PYTHONPATH")]))
-# Stages bring their own threads, and BLAS results would vary with the number of its.
+# The stages run their own threads, and BLAS's results would vary with its number of threads.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-# Imports make many objects and no garbage. Searching them for some takes a fifth of a short stage.
+# Imports create many objects but no garbage. Python's collector would spend a fifth of a short
+# stage on them, so it runs less often, and not at all at exit.
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)

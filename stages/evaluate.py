@@ -1,22 +1,26 @@
-"""Join the tasks' scores into the summary, the tables and the curves that DVC plots."""
+"""The stage `evaluate`: join all tasks' scores into the summary, tables and curves in metrics/."""
 
 from digitlab.core.files import read_json, write_json
 from digitlab.evaluation import tables
 from digitlab.project import outputs
-from digitlab.project.leftovers import name_strays
+from digitlab.project.leftovers import warn_of_stray_files
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 
 
 def evaluate(params: Params) -> None:
-    name_strays(params, paths.DATASETS, outputs.RESULTS, outputs.POINTS)
-    tasks = tables.with_other_tests({t: read_json(outputs.results_file(t)) for t in params.tasks})
-    points = [read_json(outputs.points_file(task)) for task in params.tasks]
-    roc, training = ([p for task in points for p in task[curve]] for curve in ("roc", "training"))
-    tables.write_tables(tasks, outputs.TABLES)
-    tables.write_curves(tasks, roc, training, outputs.CURVES)
-    write_json(outputs.SUMMARY, tables.summary(tasks, params.headline))
+    """Write metrics/summary.json, the CSV tables, and the curves that `dvc plots` draws."""
+    warn_of_stray_files(params, paths.DATASETS, outputs.RESULTS, outputs.POINTS)
+    results_by_task = {task: read_json(outputs.results_file(task)) for task in params.tasks}
+    results = tables.with_other_tests(results_by_task)
+    curves_by_task = [read_json(outputs.points_file(task)) for task in params.tasks]
+    roc_points = [point for curves in curves_by_task for point in curves["roc"]]
+    training_points = [point for curves in curves_by_task for point in curves["training"]]
+
+    tables.write_tables(results, outputs.TABLES)
+    tables.write_curves(results, roc_points, training_points, outputs.CURVES)
+    write_json(outputs.SUMMARY, tables.summary(results, params.headline))
 
 
 if __name__ == "__main__":

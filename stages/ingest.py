@@ -1,4 +1,4 @@
-"""Read one dataset, in whatever form it has, into the form that later stages map."""
+"""The stage `ingest`. Read one dataset, in any format, and save it as arrays for later stages."""
 
 import os
 from pathlib import Path
@@ -15,10 +15,12 @@ from digitlab.readers.finding import ARCHIVE, files_at, label_file_of
 
 
 def ingest(params: Params, name: str) -> None:
+    """Read the dataset `name` of params.yaml, and save it in data/datasets/<name>."""
     entry = params.datasets[name]
     with under_key(f"datasets.{name}: "):
-        _check_watched(entry.path)
-        hints, ignored = build(Hints, entry.hints), _ignored_by_dvc(entry.path)
+        _require_watched_by_dvc(entry.path)
+        hints = build(Hints, entry.hints)
+        ignored = _ignored_by_dvc(entry.path)
         dataset = read_source(
             entry.path / entry.file, hints, labelled=True, leave_out=ignored
         ).dataset
@@ -31,24 +33,27 @@ def ingest(params: Params, name: str) -> None:
 
 
 def _ignored_by_dvc(path: Path) -> set[Path]:
-    """The files that .dvcignore hides. DVC would not notice edits to them, so they are not read."""
+    """Return the files that .dvcignore hides. They are not read, as DVC would miss their edits."""
     if not path.is_dir():
         return set()
     hashed = set(unignored_files(Path(), path))
     return {file for file in files_under(path) if Path(os.path.abspath(file)) not in hashed}  # noqa: PTH100
 
 
-def _check_watched(path: Path) -> None:
-    """What is read but not hashed by DVC could change, and leave a stale score."""
+def _require_watched_by_dvc(path: Path) -> None:
+    """Raise an error if reading `path` would read files that DVC does not hash as part of it.
+
+    Those are a label file beside it, and a folder behind a link. They could change unnoticed.
+    """
     if path.is_file() and not ARCHIVE.fullmatch(path.name):
-        [file], beside = files_at(path)
-        if labels := label_file_of(file, beside):
+        [file], siblings = files_at(path)
+        if labels := label_file_of(file, siblings):
             raise DigitlabError(
                 f"DVC watches only `path`, and would not notice new labels in {labels.path}. "
                 f"Write `path: {path.parent.as_posix()}` and `file: {path.name}`."
             )
-    for folder, names, _ in os.walk(path):
-        for link in (Path(folder, name) for name in names if not name.startswith(".")):
+    for folder, subfolders, _ in os.walk(path):
+        for link in (Path(folder, name) for name in subfolders if not name.startswith(".")):
             if link.is_symlink() and not link.resolve().is_relative_to(path.resolve()):
                 raise DigitlabError(
                     f"DVC does not follow the link {link}, and would not notice changes behind it. "

@@ -1,4 +1,4 @@
-"""Draw one task's figures, and those of its models that have changed."""
+"""The stage `plot`. Draw a task's figures, and those of each of its models that has changed."""
 
 import json
 import shutil
@@ -15,35 +15,36 @@ from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.reporting.figures import draw_extras, draw_model, draw_task
 
-_STAMP = "drawn_from.txt"
-_CODE = "core", "data", "evaluation", "reporting"  # that figures depend on
+_STAMP = "drawn_from.txt"  # in a model's folder of figures: a hash of them and of their inputs
+_DRAWING_LAYERS = "core", "data", "evaluation", "reporting"  # the code that figures depend on
 
 
 def plot(_params: Params, task: str) -> None:
-    results, subset = read_json(outputs.results_file(task)), Subset.open(paths.subset_folder(task))
-    models = [paths.model_folder(task, name) for name in results["models"]]
+    """Write the figures of a task, and of each dataset in its also_test, to plots/tasks/<task>."""
+    results = read_json(outputs.results_file(task))
+    subset = Subset.open(paths.subset_folder(task))
     extras = open_extras(paths.split_folder(task))
+    model_folders = [paths.model_folder(task, name) for name in results["models"]]
     with new_folder(outputs.FIGURES / task) as folder:
-        outcomes = [Outcome.open(model) for model in models]
+        outcomes = [Outcome.open(model) for model in model_folders]
         draw_task(results, subset, outcomes, folder)
         draw_extras(used(extras, TRAIN), folder)
         _draw_models(task, results, subset, outcomes, folder)
         for extra in used(extras, TEST):
-            scores = results[TEST][extra.name]
-            outcomes = [Outcome.open(model / extra.folder) for model in models]
-            draw_task(scores, extra.subset, outcomes, folder / tested_on("", extra.name))
-            _draw_models(task, scores, extra.subset, outcomes, folder)
+            extra_results = results[TEST][extra.name]
+            outcomes = [Outcome.open(model / extra.folder) for model in model_folders]
+            draw_task(extra_results, extra.subset, outcomes, folder / tested_on("", extra.name))
+            _draw_models(task, extra_results, extra.subset, outcomes, folder)
 
 
 def _draw_models(
     task: str, results: Record, subset: Subset, outcomes: list[Outcome], folder: Path
 ) -> None:
-    shared = [
-        source_digest(*_CODE),
-        *(results[k] for k in ("scored_rows", "threshold", "positive")),
-    ]
+    """Put each model's figures into `folder`. The last run's are copied if nothing has changed."""
+    task_inputs = [source_digest(*_DRAWING_LAYERS)]
+    task_inputs += [results[key] for key in ("scored_rows", "threshold", "positive")]
     for outcome in outcomes:
-        inputs = json.dumps([shared, results["models"][outcome.name]])
+        inputs = json.dumps([task_inputs, results["models"][outcome.name]])
         old, new = outputs.FIGURES / task / outcome.name, folder / outcome.name
         if (old / _STAMP).exists() and (old / _STAMP).read_text("utf-8") == _stamp(old, inputs):
             shutil.copytree(old, new)
@@ -54,7 +55,7 @@ def _draw_models(
 
 
 def _stamp(folder: Path, inputs: str) -> str:
-    """Ties figures to what they were drawn from."""
+    """Hash the figures in `folder` together with the `inputs` that they were drawn from."""
     return digest(inputs, *(file.read_bytes() for file in sorted(folder.glob("*.png"))))
 
 

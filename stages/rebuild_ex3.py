@@ -1,4 +1,4 @@
-"""Write the two text files of ex3data, rebuilt from MNIST, if a dataset uses them."""
+"""The stage `rebuild_ex3`: make the 5,000 digits of the course's ex3data out of MNIST."""
 
 from digitlab.core.errors import under_key
 from digitlab.core.files import new_folder, write_text
@@ -9,9 +9,11 @@ from digitlab.readers import ex3, load_dataset
 
 
 def rebuild_ex3(params: Params) -> None:
+    """Write ex3data's two text files, or only a note if no dataset in params.yaml uses them."""
     with new_folder(paths.EX3) as folder, under_key("ex3 is rebuilt from MNIST: "):
         if params.uses_ex3:
-            ex3.write(*ex3.rebuild(load_dataset(paths.MNIST)), folder)
+            features, labels = ex3.rebuild(load_dataset(paths.MNIST))
+            ex3.write(features, labels, folder)
         else:
             write_text(folder / "README.md", "No dataset in params.yaml is read from here.\n")
 

@@ -1,4 +1,7 @@
-"""Divide a task's rows into the folds that all its models share, and choose its extra rows."""
+"""The stage `split`: divide a task's rows into the folds that all its models share.
+
+It also chooses the rows that the task takes from the datasets in also_train and also_test.
+"""
 
 from pathlib import Path
 
@@ -16,13 +19,15 @@ from digitlab.project.pipeline.stage import run_stage
 
 
 def split(params: Params, name: str) -> None:
+    """Write the folds and the extra rows of the task `name` to data/tasks/<name>/split."""
     task = params.tasks[name]
-    settings, subset = task.split, Subset.open(paths.subset_folder(name))
+    settings = task.split
+    subset = Subset.open(paths.subset_folder(name))
     with under_key(f"tasks.{name}.split."):
         folds = splits.split(subset.data, settings, task.seed, subset.threshold)
     with new_folder(paths.split_folder(name)) as folder:
         folds.save(folder)
-        notes = _add_extras(task, subset, folds, folder) if task.other_datasets else []
+        notes = _add_extras(task, subset, folds, folder) if task.extra_datasets else []
     print(f"{name}: {folds.description}, scored on {folds.scored_on} rows")
     if folds.copies:
         print(f"{name}: {describe_copies(folds.copies, folds.copies_across)}")
@@ -41,9 +46,11 @@ def _add_extras(task: TaskEntry, subset: Subset, folds: splits.Split, folder: Pa
     save_extras(extras, folder)
 
     lock = Lock.read()
-    hashes = {n: lock.hash_of(f"ingest@{n}", paths.DATASETS / n) for n in task.other_datasets}
+    hashes = {
+        name: lock.hash_of(f"ingest@{name}", paths.DATASETS / name) for name in task.extra_datasets
+    }
     write_json(folder / paths.DATASET_HASHES, hashes)
-    return [each.note for each in extras]
+    return [extra.note for extra in extras]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fit one model on every fold of its task."""
+"""The stage `train`: fit one model on every fold of its task, and predict the held-out rows."""
 
 from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.files import new_folder
@@ -14,6 +14,7 @@ from digitlab.training import folds
 
 
 def train(params: Params, name: str) -> None:
+    """Write the model `name` and its held-out predictions to data/models/<task>/<name>."""
     require_validated_custom(name)
     model = params.models[name]
     subset = Subset.open(paths.subset_folder(model.task))

@@ -1,15 +1,16 @@
-"""Check all the params, note what DVC cannot track, and remove the outputs of entries that left.
+"""The stage `validate`: check params.yaml, and remove the outputs of entries that have left it.
 
-DVC takes 1 and 1.0 for one value, overlooks the order of keys, and cannot give a dep to some models
-only. So each model gets a small file that changes whenever it must be trained again, and each task
-one that changes whenever it must be scored again.
+It also tracks what DVC cannot. DVC takes 1 and 1.0 for one value, overlooks the order of keys, and
+cannot make custom/ a dep of only some models. So this stage writes a small file for each model that
+changes whenever the model must be trained again, and one for each task that changes whenever the
+task must be scored again.
 """
 
 from pathlib import Path
 from pprint import pformat
 
 from digitlab.core.files import new_folder, write_json
-from digitlab.project.contents import Content
+from digitlab.project.contents import HashedPath
 from digitlab.project.custom_code import uses_custom
 from digitlab.project.leftovers import prune
 from digitlab.project.pipeline import paths
@@ -20,31 +21,42 @@ from digitlab.project.validation import validate_params
 
 
 def validate(params: Params) -> None:
+    """Check the params, clear away obsolete outputs, and write data/validated."""
     validate_params(params)
     prune(params)
     for task in params.tasks:
-        (paths.MODELS / task).mkdir(parents=True, exist_ok=True)  # a dep, even without a model
-    if paths.VALIDATED.is_file():  # as a project of version 0.1 has it
+        # `score` depends on this folder, even if the task has no model.
+        (paths.MODELS / task).mkdir(parents=True, exist_ok=True)
+    if paths.VALIDATED.is_file():  # version 0.1 wrote a file where there is now a folder
         paths.VALIDATED.unlink()
 
-    users = [name for name, model in params.models.items() if uses_custom(model)]
-    custom = {"custom_hash": Content.read(Path(), paths.CUSTOM.name).md5} if users else {}
-    code = {name: custom if name in users else {} for name in params.models}
     with new_folder(paths.VALIDATED) as folder:
-
-        def write(path: Path, content: object) -> None:
+        for path, content in _validated_files(params).items():
             write_json(folder / path.relative_to(paths.VALIDATED), content)
 
-        for name, model in params.models.items():
-            seen = {"custom_digest": custom_digest()} if name in users else {}
-            write(
-                paths.validated_model(name),
-                {"settings": pformat(model.written)} | code[name] | seen,
-            )
-        for task in params.tasks:
-            names = [model.name for model in params.models_of(task)]
-            origins = {name: {"params": params.behind(name)} | code[name] for name in names}
-            write(paths.validated_task(task), origins)
+
+def _validated_files(params: Params) -> dict[Path, object]:
+    """Return the content of each model's file and each task's file in data/validated, by path."""
+    for_training = {
+        name: {"settings": pformat(model.written)} for name, model in params.models.items()
+    }
+    for_scoring = {name: dict[str, object](params=params.affecting(name)) for name in params.models}
+
+    if custom_users := [name for name, model in params.models.items() if uses_custom(model)]:
+        # The first hash is DVC's, for the gate. `train` checks the second, which needs no DVC.
+        dvc_hash = HashedPath.read(Path(), paths.CUSTOM.name).md5
+        digest = custom_digest()
+        for name in custom_users:
+            for_training[name] |= {"custom_hash": dvc_hash, "custom_digest": digest}
+            for_scoring[name] |= {"custom_hash": dvc_hash}
+
+    files: dict[Path, object] = {}
+    for name, content in for_training.items():
+        files[paths.validated_model(name)] = content
+    for task in params.tasks:
+        names = [model.name for model in params.models_of(task)]
+        files[paths.validated_task(task)] = {name: for_scoring[name] for name in names}
+    return files
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from digitlab.evaluation.results import evaluate_task, rounded
 from digitlab.experiments import comparison_tables, gate
 from digitlab.experiments.comparison import compare
 from digitlab.experiments.comparison_figure import score_figures
-from digitlab.experiments.revisions import Revision
+from digitlab.experiments.revisions import Revision, StoredResults
 from digitlab.project.lineage import Lineage
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
@@ -47,7 +47,7 @@ def revision(name, error, seed=0, rows=0, code="a", data="a", how=None, missed=(
     models = {"net": {"task": "pair"} | settings}
     tasks = {"pair": {"dataset": "digits", "seed": rows}}
     params = {"seed": seed, "datasets": {}, "tasks": tasks, "models": models}
-    results = {"net": (task, task["models"]["net"] | {"params": params})}
+    results = {"net": StoredResults(task, task["models"]["net"] | {"params": params})}
     lineage = Lineage(Lock.parse((LOCK % (code, data)).encode()))
     return Revision(name, None, Params(params | {"headline": "net"}), lineage, results, [])
 
@@ -64,7 +64,7 @@ def test_a_swept_seed_folds_into_one_row_for_each_setting():
         revision(f"{w}-{s}", e, s, width=w) for w, e in ((9, 0.05), (3, 0.2)) for s in (1, 2, 3)
     ]
     (wide, narrow), text = shown(*points)
-    accuracies = [each.results["net"][1]["scores"]["accuracy"] for each in points[:3]]
+    accuracies = [each.results["net"].model["scores"]["accuracy"] for each in points[:3]]
     assert wide["experiments"] == ["9-1", "9-2", "9-3"] and wide["params"] == {
         "models.net.width": 9
     }
@@ -121,7 +121,7 @@ def test_the_metric_decides_the_verdict(how):
 
 def test_results_about_different_positive_classes_are_paired_only_by_accuracy():
     first, second = revision("first", 0.1, positive=1), revision("second", 0.2, positive=0)
-    second.results["net"][0]["positive"] = 0
+    second.results["net"].task["positive"] = 0
     assert "worse" in shown(first, second)[1]
     assert "positive classes differ, so nothing" in shown(first, second, metric="recall")[1]
 
@@ -133,7 +133,7 @@ def test_csv_has_a_column_for_each_param_that_differs():
 
 
 def test_the_gate_passes_only_on_evidence(monkeypatch):
-    monkeypatch.setattr(gate, "stale_stages", lambda *_: [])
+    monkeypatch.setattr(gate, "stale_inputs", lambda *_: [])
 
     def status(*revisions):
         return gate.judge(list(revisions), "f1").status
@@ -171,7 +171,7 @@ def test_the_plot_has_the_training_scores_and_a_logarithmic_axis_that_can_start_
     penalties = [0, 0.0001, 0.0003, 0.001, 0.002, 0.0021, 0.02]
     points = [revision(f"p{n}", 0.1, n, l2=l2) for n, l2 in enumerate(penalties)]
     for n, each in enumerate(points):
-        each.results["net"][1]["folds"][0]["train_accuracy"] = 1 - n / 100
+        each.results["net"].model["folds"][0]["train_accuracy"] = 1 - n / 100
     [figure] = score_figures(compare(points, None, "accuracy")[0], "accuracy")
     [axes] = figure.axes
     [line] = [line for line in axes.lines if line.get_label() == "training rows"]

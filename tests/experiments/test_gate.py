@@ -14,7 +14,7 @@ from digitlab.data.subset import Subset
 from digitlab.evaluation.results import evaluate_task, rounded
 from digitlab.evaluation.scores import HEADLINE
 from digitlab.experiments.gate import PASSED, UNKNOWN, WORSE, judge_results
-from digitlab.experiments.revisions import Revision
+from digitlab.experiments.revisions import Revision, StoredResults
 from digitlab.project.lineage import Lineage
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
@@ -41,13 +41,13 @@ def revision(sizes, recalls, seed=0, **how):
     row, fold = np.concatenate(scored), np.repeat(range(len(folds)), list(map(len, scored)))
     outcome = Outcome("net", row, 0 * row, fold, np.concatenate(answers))
     task = json.loads(json.dumps(rounded(evaluate_task(subset, folds, [outcome]))))
-    results = {"net": (task, task["models"]["net"] | {"params": PARAMS})}
+    results = {"net": StoredResults(task, task["models"]["net"] | {"params": PARAMS})}
     return Revision(f"seed{seed}", None, Params(PARAMS), Lineage(Lock()), results, [])
 
 
 def test_a_large_fall_that_two_repeats_cannot_prove_is_unknown_with_a_remedy():
     base, new = (revision([500, 500], [r, r], repeats=2) for r in (0.874, 0.784))
-    base.results["net"][1]["folds"][0]["accuracy"] += 0.02  # the repeats disagree a little
+    base.results["net"].model["folds"][0]["accuracy"] += 0.02  # the repeats disagree a little
     judged = judge_results([base, new], "accuracy")
     assert judged.status == UNKNOWN and "more folds or repeats" in judged.unknown[0]
 
@@ -58,7 +58,7 @@ def test_a_rare_positive_class_is_judged_though_the_accuracy_holds():
     judged = judge_results([base, new])
     assert judged.status != PASSED
     assert "recall falls from 0.7000 to 0.5167" in " ".join(judged.worse + judged.unknown)
-    assert judged.groups[0].metric != "accuracy"
+    assert judged.comparisons[0].metric != "accuracy"
     assert judge_results([base, new], "accuracy").status == PASSED
 
 
@@ -76,7 +76,7 @@ def test_a_class_that_collapses_fails_however_many_others_there_are(classes):
 def test_results_without_answers_are_judged_on_what_they_hold():
     def of_version_0_1(recalls, seed):
         found = revision([10000, 200], recalls, seed)
-        del found.results["net"][1]["evidence"]["answers"]
+        del found.results["net"].model["evidence"]["answers"]
         return found
 
     base = of_version_0_1([0.99, 0.7], 0)
@@ -95,6 +95,6 @@ def test_a_fall_of_three_points_in_any_score_never_passes(sizes, how, recalls, f
     recalls = recalls[: len(sizes)]
     base = revision(sizes, recalls, **how)
     new = revision(sizes, [recalls[0], *(each - fall for each in recalls[1:])], seed=1, **how)
-    before, after = (each.results["net"][1]["scores"] for each in (base, new))
+    before, after = (each.results["net"].model["scores"] for each in (base, new))
     if max(before[name] - after[name] for name in HEADLINE) >= 0.03:
         assert judge_results([base, new]).status != PASSED

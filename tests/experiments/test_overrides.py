@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from digitlab import DigitlabError
-from digitlab.experiments.engine.sweep_runner import Finished
-from digitlab.experiments.overrides import inline, overrides_between, with_overrides
-from digitlab.experiments.params_text import rewritten
+from digitlab.experiments.engine.sweep_runner import FinishedPoint
+from digitlab.experiments.overrides import format_value, overrides_between, with_overrides
+from digitlab.experiments.params_text import rewrite_params
 from digitlab.experiments.search import search
 from digitlab.experiments.sweep import Sweep
 from digitlab.project.pipeline.yaml_parser import parse_yaml
@@ -42,18 +42,22 @@ def changes(*arguments, params=BASE, **options):
 
 @given(st.dictionaries(st.sampled_from(KEYS), SCALARS | st.lists(SCALARS, max_size=3), min_size=1))
 def test_overrides_give_the_params_that_dvc_gives(tmp_path_factory, values):
-    overrides = [f"{key}={inline(value)}" for key, value in values.items()]
+    overrides = [f"{key}={format_value(value)}" for key, value in values.items()]
     (file := tmp_path_factory.mktemp("dvc") / "params.yaml").write_bytes(TEXT)
     apply_overrides(str(file), [f"++{override}" for override in overrides])
-    ours = rewritten(TEXT, with_overrides(BASE, overrides))
+    ours = rewrite_params(TEXT, with_overrides(BASE, overrides))
     assert ours == file.read_bytes()
 
 
 def test_only_the_overridden_lines_are_rewritten():
-    rewritten(TEXT, with_overrides(BASE, ["~models.ex3_mlp.l2", "~models.ex3_ova", "~tasks.ex3"]))
-    assert rewritten(TEXT, BASE) == TEXT
+    rewrite_params(
+        TEXT, with_overrides(BASE, ["~models.ex3_mlp.l2", "~models.ex3_ova", "~tasks.ex3"])
+    )
+    assert rewrite_params(TEXT, BASE) == TEXT
     own = b"a: [1, 2]  # mine\nb: null\nc: 'text'\n"
-    assert rewritten(own, {"a": [7], "b": None, "c": "text"}) == own.replace(b"[1, 2]", b"[7]   ")
+    assert rewrite_params(own, {"a": [7], "b": None, "c": "text"}) == own.replace(
+        b"[1, 2]", b"[7]   "
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +73,9 @@ def test_dvc_changes_one_line_of_the_shipped_params_for_one_value(tmp_path, over
 def test_entries_that_share_an_anchor_keep_their_values():
     text = b"models:\n  a: &a {l2: 1, epochs: 2}\n  b: {<<: *a, epochs: 3}\n  c: *a\n"
     for override in ("models.a.l2=5", "models.b.l2=5", "models.c.l2=5"):
-        params = parse_yaml(rewritten(text, with_overrides(parse_yaml(text, ""), [override])), "")
+        params = parse_yaml(
+            rewrite_params(text, with_overrides(parse_yaml(text, ""), [override])), ""
+        )
         assert sorted(model["l2"] for model in params["models"].values()) == [1, 1, 5]
 
 
@@ -148,7 +154,7 @@ def test_a_search_closes_in_on_the_best_value_and_stays_in_its_range():
             return 1 / (1 + abs(np.log10(rate(finished) / 30)))
 
     def run(points, _ahead):
-        return (Finished(point, "name") for point in points)
+        return (FinishedPoint(point, "name") for point in points)
 
     runner = SimpleNamespace(params=BASE, check=list, run=run)
     arguments = ["models.ex3_ova.l2=tag(log,interval(1e-6,1e4))"]

@@ -12,6 +12,7 @@ from digitlab import DigitlabError
 from digitlab.cli.options import check_target
 from digitlab.project.leftovers import prune
 from digitlab.project.pipeline.params import Params
+from digitlab.project.places import is_outside
 
 NB = PARAMS["models"]["pair_nb"]
 PAIR = PARAMS["tasks"]["pair"]
@@ -77,6 +78,18 @@ def test_a_place_that_a_stage_wipes_is_refused(finished_project, place, stage):
     with pytest.raises(DigitlabError, match=f"the stage {stage} wipes"):
         check_target(finished_project.folder / place, force=True)
     check_target(finished_project.folder / "plots/sweep.png", force=False)
+
+
+def test_a_path_leaves_the_repository_by_dots_by_a_link_or_by_being_absolute(tmp_path):
+    root = tmp_path / "repository"
+    (project := root / "project").mkdir(parents=True)
+    (project / "link").symlink_to(tmp_path)
+    inside = ["data", "../shared", "a/../b/../../shared"]
+    outside = ["../../far", str(project / "data")]
+    for follow_links in (False, True):
+        paths = [*inside, *outside, "link/far"]
+        found = [p for p in paths if is_outside(p, project, root, follow_links=follow_links)]
+        assert found == outside + ["link/far"] * follow_links
 
 
 def test_every_command_that_writes_a_file_refuses_such_a_place(finished_project):

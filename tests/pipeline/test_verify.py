@@ -25,6 +25,20 @@ def test_verify_fails_on_a_stale_lock(project, file, old, new, cause):
     assert f"differs: dvc.lock is stale: {cause}" in project.run("digitlab", "verify", fails=True)
 
 
+@pytest.mark.slow
+def test_a_nested_dvc_project_is_neither_run_nor_needed(project):
+    (nested := Project(project.folder / "nested")).folder.mkdir()
+    nested.run("dvc", "init", "--subdir")
+    (nested.folder / "lines.txt").write_text("only in the nested project's cache")
+    nested.run("dvc", "add", "lines.txt")
+    (nested.folder / "lines.txt").unlink()
+    (nested.folder / "dvc.yaml").write_text("stages:\n  fail: {cmd: exit 1, outs: [made]}\n")
+    project.commit()
+    project.run("digitlab", "sweep", "models.pair_nb.alpha=2")
+    assert "passed" in project.run("digitlab", "compare", "HEAD^", "HEAD", "--fail-if-worse")
+    assert "identical" in project.run("digitlab", "verify")
+
+
 NOISY = """
 import os
 import numpy as np

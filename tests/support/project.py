@@ -34,6 +34,8 @@ ENVIRONMENT = {
 
 
 class Project:
+    """A project's folder, with shortcuts to edit it and to run commands in it."""
+
     def __init__(self, folder):
         self.folder = folder
 
@@ -44,6 +46,7 @@ class Project:
         return cls(folder).fill(mnist)
 
     def fill(self, mnist):
+        """Give a new project a git identity, 1,500 images of MNIST and the small PARAMS."""
         self.run("git", "config", "user.name", "Test")
         self.run("git", "config", "user.email", "test@example.org")
         np.savez(self.folder / "data/raw/cut.npz", X=mnist.images[:1500], y=mnist.labels[:1500])
@@ -52,6 +55,7 @@ class Project:
         return self
 
     def start(self, *command, **variables):
+        """Start a command in the project, with extra environment `variables`."""
         return subprocess.Popen(
             command,
             cwd=self.folder,
@@ -62,6 +66,7 @@ class Project:
         )
 
     def run(self, *command, fails=False, **variables):
+        """Run a command, assert that it succeeds or `fails`, and return all that it printed."""
         process = self.start(*command, **variables)
         try:
             output = process.communicate(timeout=300)[0]
@@ -72,6 +77,7 @@ class Project:
         return output
 
     def run_by_hand(self, stage):
+        """Run a stage's script for the task `pair`, without DVC."""
         self.run("python", "-m", f"stages.{stage}", "pair")
 
     def commit(self):
@@ -93,14 +99,16 @@ class Project:
         return json.loads((self.folder / path).read_text())
 
     def outputs(self):
-        """The hash of every stage's outputs."""
+        """Map the path of every stage's output to its hash in dvc.lock."""
         stages = YAML(typ="safe").load(self.folder / "dvc.lock")["stages"]
         return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
 
     def comparison(self, *revisions):
+        """Return the rows that `digitlab compare --format json` prints."""
         output = self.run("digitlab", "compare", *revisions, "--format", "json")
         return json.loads(output[output.index("[\n") :])
 
 
 def stages_run(output):
+    """List the stages that the output of `dvc repro` says were run."""
     return [line.split("'")[1] for line in output.splitlines() if line.startswith("Running stage")]

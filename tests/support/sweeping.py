@@ -1,4 +1,4 @@
-"""Looking at experiments, and at what a sweep must leave alone."""
+"""Helpers for tests of sweeps: reading experiments, and the files that a sweep must not touch."""
 
 import re
 
@@ -14,6 +14,7 @@ WITH_OTHER = PARAMS | {
 
 
 def names_in(output):
+    """List the experiments that a sweep's lines of progress name."""
     return re.findall(r"^\S+: \d+/\d+ (\S+) \(", output, re.MULTILINE)
 
 
@@ -28,16 +29,17 @@ def yaml_in(project, experiment, path):
 
 
 def fits(output):
+    """List the models that the output of `dvc repro` says were trained."""
     return [stage.removeprefix("train@") for stage in stages_run(output) if "train@" in stage]
 
 
 def state_of(project):
-    """Every file of the user's, with git's index, HEAD, branches and stash."""
+    """Return the bytes and time of each of the user's files, with git's index, refs and stash."""
     git = project.folder / project.run("git", "rev-parse", "--git-dir").strip()
-    own = re.compile(r"__pycache__|\.dvc/(cache|tmp)/|\.git/(objects|refs/exps)/")
+    written_by_sweeps = re.compile(r"__pycache__|\.dvc/(cache|tmp)/|\.git/(objects|refs/exps)/")
     files = {*git.parent.rglob("*")}
     return {
         file: (file.read_bytes(), file.stat().st_mtime_ns)
         for file in files
-        if file.is_file() and not own.search(file.as_posix())
+        if file.is_file() and not written_by_sweeps.search(file.as_posix())
     }

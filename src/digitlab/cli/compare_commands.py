@@ -1,4 +1,4 @@
-"""Commands that compare experiments."""
+"""The commands `compare` and `diff`, which show how the results of revisions differ."""
 
 import sys
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from digitlab.cli.options import Force, check_picture_target, tell, writing
 from digitlab.core.errors import DigitlabError, suggest
 
 if TYPE_CHECKING:
-    from digitlab.experiments.comparison import Group
+    from digitlab.experiments.changes import ChangedImages
+    from digitlab.experiments.comparison import ModelComparison
     from digitlab.experiments.revisions import Revision
 
-_MOST_LISTED = 20
+_MOST_LISTED = 20  # fixed images, and as many broken ones, in the text of `diff`
 
 app = typer.Typer()
 Format = Annotated[Literal["text", "markdown", "csv", "json", "html"], typer.Option("--format")]
@@ -32,12 +33,12 @@ Plot = Annotated[Path | None, typer.Option(help="Draw the score against the para
 
 
 @dataclass(frozen=True)
-class View:
-    """How a comparison is to be shown."""
+class ComparisonOptions:
+    """The options of `compare` and `sweep` that say how a comparison is shown."""
 
-    style: str = "text"
+    style: str = "text"  # --format
     sort: str | None = None
-    named_metric: str | None = None
+    named_metric: str | None = None  # --metric, if it was given
     plot: Path | None = None
     force: bool = False
 
@@ -46,7 +47,7 @@ class View:
         return self.named_metric or "accuracy"
 
     def check(self, keys: list[str] | None = None) -> None:
-        """Refuse now what would fail later. `keys` are the params that will differ, if known."""
+        """Refuse a bad option before any work is done. `keys` are the params that will differ."""
         from digitlab.evaluation.scores import SCORES
         from digitlab.experiments.comparison import columns_named
 
@@ -61,19 +62,22 @@ class View:
             raise DigitlabError("--format html: send the page to a file, as in `> sweep.html`.")
 
     def show(self, names: list[str]) -> None:
+        """Compare the named revisions, and print the result."""
         from digitlab.experiments import comparison
         from digitlab.experiments.comparison_tables import stale_notes
         from digitlab.experiments.revisions import read_revisions
 
-        found = read_revisions(names)
-        _say(notes := list(stale_notes(found)))
-        if not (groups := comparison.compare(found, self.sort, self.metric)):
+        revisions = read_revisions(names)
+        notes = list(stale_notes(revisions))
+        _tell_wrapped(notes)
+        comparisons = comparison.compare(revisions, self.sort, self.metric)
+        if not comparisons:
             raise DigitlabError("there are no current scores to compare. Run `dvc repro`.")
-        self._print(groups, found[0], notes)
+        self._print(comparisons, revisions[0], notes)
 
-    def gate(self, names: list[str]) -> int:
-        """The exit status."""
-        from digitlab.experiments.comparison import in_order
+    def run_gate(self, names: list[str]) -> int:
+        """Judge the later revisions against the first, print the result, and return the status."""
+        from digitlab.experiments.comparison import sort_settings
         from digitlab.experiments.gate import judge
         from digitlab.experiments.revisions import read_revisions
 
@@ -82,37 +86,48 @@ class View:
                 "--fail-if-worse needs a base and a later revision, as in "
                 "`digitlab compare main workspace --fail-if-worse`."
             )
-        found = read_revisions(names)
-        judged = judge(found, self.named_metric)
-        findings = [f"worse: {line}" for line in judged.worse]
-        findings += [f"cannot tell: {line}".strip() for line in judged.unknown]
-        if groups := in_order(judged.groups, self.sort) if self.sort else judged.groups:
-            self._print(groups, found[0], findings)
-        judged_by = self.named_metric or "precision, recall, F1 or accuracy"
-        _say(findings or [f"passed: no model's {judged_by} is worse than in {found[0].name}."])
-        return judged.status
+        revisions = read_revisions(names)
+        base = revisions[0]
+        judgement = judge(revisions, self.named_metric)
+        findings = [f"worse: {line}" for line in judgement.worse]
+        findings += [f"cannot tell: {line}".strip() for line in judgement.unknown]
+        if self.sort:
+            sort_settings(judgement.comparisons, self.sort)
+        if judgement.comparisons:
+            self._print(judgement.comparisons, base, findings)
+        metrics = self.named_metric or "precision, recall, F1 or accuracy"
+        _tell_wrapped(findings or [f"passed: no model's {metrics} is worse than in {base.name}."])
+        return judgement.status
 
-    def _print(self, groups: list["Group"], first: "Revision", findings: list[str]) -> None:
+    def _print(
+        self, comparisons: list["ModelComparison"], first: "Revision", findings: list[str]
+    ) -> None:
+        """Print the tables, and write any plot. Only the HTML page uses `first` and `findings`."""
         from digitlab.evaluation.scores import SCORES
         from digitlab.experiments.comparison_tables import FORMATS
 
-        score = self.sort if self.sort and self.sort in SCORES else self.metric
+        plotted = self.sort if self.sort and self.sort in SCORES else self.metric
         if self.style == "html":
             from digitlab.experiments.comparison_page import as_html
 
-            typer.echo(as_html(groups, first, score, findings).encode(), nl=False)
+            typer.echo(as_html(comparisons, first, plotted, findings).encode(), nl=False)
         else:
-            typer.echo(FORMATS[self.style](groups), nl=False)
+            typer.echo(FORMATS[self.style](comparisons), nl=False)
         if self.plot:
             from digitlab.experiments.comparison_figure import score_figures
             from digitlab.reporting.canvas import png
 
-            figures = [figure for group in groups for figure in score_figures(group, score)]
+            figures = [
+                figure
+                for comparison in comparisons
+                for figure in score_figures(comparison, plotted)
+            ]
             with writing(self.plot, self.force) as draft:
                 draft.write_bytes(png(figures, columns=2 if len(figures) == 4 else 3))
 
 
-def _say(notes: list[str]) -> None:
+def _tell_wrapped(notes: list[str]) -> None:
+    """Print notes to stderr, broken into lines as wide as the tables."""
     from digitlab.experiments.comparison_tables import wrapped
 
     for note in notes:
@@ -147,14 +162,14 @@ def compare(
       digitlab compare --format html > sweep.html
       digitlab compare main workspace --metric f1 --fail-if-worse
     """
-    view = View(style, sort, metric, plot, force)
+    options = ComparisonOptions(style, sort, metric, plot, force)
     if not gate:
-        view.check()
-        view.show(revisions or [])
+        options.check()
+        options.show(revisions or [])
         return
     try:
-        view.check()
-        status = view.gate(revisions or [])
+        options.check()
+        status = options.run_gate(revisions or [])
     except Exception as error:  # Python would exit with 1, which here means worse
         tell(f"error: {error if isinstance(error, DigitlabError | OSError) else repr(error)}")
         status = 2
@@ -181,28 +196,35 @@ def diff(
       digitlab diff HEAD workspace --plot changed.png
     """
     from digitlab.core.files import csv_text
-    from digitlab.experiments.changes import COLUMNS, changed_models, changes_of
+    from digitlab.experiments.changes import COLUMNS, changed_images, changed_models
     from digitlab.experiments.revisions import read_revisions
-    from digitlab.reporting.text import plain_table
 
     check_picture_target(plot, force)
     revisions = read_revisions([before, after])
-    old, new = revisions[0], revisions[-1]
-    found = [changes_of(name, old, new) for name in model or changed_models(old, new)]
+    old, new = revisions[0], revisions[-1]  # there is only one if A and B are the same
+    by_model = [changed_images(name, old, new) for name in model or changed_models(old, new)]
     if style == "csv":
-        rows = [[each.model, *row] for each in found for row in each.rows()[1:]]
+        rows = [[changes.model, *row] for changes in by_model for row in changes.rows()[1:]]
         typer.echo(csv_text([["model", *COLUMNS], *rows]), nl=False)
-    for each in found if style == "text" else []:
-        rows = each.rows(_MOST_LISTED)
-        typer.echo(f"{each.model}\n{each.summary()}")
-        if rows[1:]:
-            typer.echo(plain_table(rows))
-        if more := len(each.table) - len(rows[1:]):
-            typer.echo(f"{more:,} more are not shown. --format csv lists them all.")
-    if not found:
+    else:
+        for changes in by_model:
+            _print_changes(changes)
+    if not by_model:
         tell(f"No model differs between {before} and {after}.")
     elif plot:
         from digitlab.reporting.canvas import png
 
         with writing(plot, force) as draft:
-            draft.write_bytes(png([each.figure() for each in found]))
+            draft.write_bytes(png([changes.figure() for changes in by_model]))
+
+
+def _print_changes(changes: "ChangedImages") -> None:
+    """Print how many of one model's images were fixed and broken, and list the first of them."""
+    from digitlab.reporting.text import plain_table
+
+    header, *rows = changes.rows(_MOST_LISTED)
+    typer.echo(f"{changes.model}\n{changes.summary()}")
+    if rows:
+        typer.echo(plain_table([header, *rows]))
+    if more := len(changes.table) - len(rows):
+        typer.echo(f"{more:,} more are not shown. --format csv lists them all.")

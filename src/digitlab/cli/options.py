@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""The options that several commands share, and helpers for their messages and output files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,12 +24,12 @@ Hint = Annotated[
 
 
 def tell(message: str) -> None:
-    """Say something beside the output, which may be going into a file."""
+    """Print a message to stderr, so that it stays out of output that is sent to a file."""
     typer.echo(message, err=True)
 
 
 def check_target(target: Path, force: bool) -> None:
-    """Refuse to write a file that would replace the user's, or that a stage would delete."""
+    """Raise an error if writing `target` would replace a file, or a stage would later delete it."""
     from digitlab.project.places import refuse_stage_output
 
     refuse_stage_output(target)
@@ -40,6 +40,7 @@ def check_target(target: Path, force: bool) -> None:
 
 
 def check_picture_target(target: Path | None, force: bool) -> None:
+    """Check the file that an option such as --plot names, if it names one. It must be a PNG."""
     if target:
         check_target(target, force)
         if target.suffix.lower() != ".png":
@@ -48,6 +49,7 @@ def check_picture_target(target: Path | None, force: bool) -> None:
 
 @contextmanager
 def writing(target: Path, force: bool) -> Iterator[Path]:
+    """Check `target`, and yield a temporary path to write to, which then replaces it."""
     from digitlab.core.files import replacing
 
     check_target(target, force)

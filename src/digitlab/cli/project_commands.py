@@ -1,4 +1,4 @@
-"""Commands on a whole project."""
+"""The commands `init`, `upgrade` and `verify`, which act on a whole project."""
 
 from pathlib import Path
 from typing import Annotated
@@ -48,6 +48,6 @@ def verify() -> None:
     """
     from digitlab.project.verify import verify
 
-    verdict = verify(tell)
-    typer.echo(f"{verdict.result}: {verdict.reason}")
-    raise typer.Exit(int(verdict.result == "differs"))
+    result, reason = verify(tell)
+    typer.echo(f"{result}: {reason}")
+    raise typer.Exit(1 if result == "differs" else 0)

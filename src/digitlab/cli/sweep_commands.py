@@ -1,4 +1,4 @@
-"""Commands that run experiments."""
+"""The commands `sweep`, `promote` and `study`, which run experiments."""
 
 import atexit
 import gc
@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from digitlab.cli.compare_commands import Format, Metric, Plot, Sort, View
+from digitlab.cli.compare_commands import ComparisonOptions, Format, Metric, Plot, Sort
 from digitlab.cli.options import Force, tell
 from digitlab.core.errors import DigitlabError
 
@@ -17,6 +17,7 @@ app = typer.Typer()
 
 
 def _tidy_up_on_sigterm() -> None:
+    """Make `kill` raise SystemExit, so that the workers are stopped and temporary files removed."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
@@ -53,27 +54,27 @@ def sweep(
       digitlab sweep 'models.ex3_ova.l2=tag(log,interval(0.1,100))' --trials 20
       digitlab sweep seed=1,2,3 --only ex3
     """
-    atexit.register(gc.freeze)
-    from digitlab.experiments.engine.opening import open_runner
+    atexit.register(gc.freeze)  # skip the garbage collection at exit, which is slow
+    from digitlab.experiments.engine.startup import open_runner
 
     _tidy_up_on_sigterm()
-    view = View(style, sort, metric, plot, force)
+    options = ComparisonOptions(style, sort, metric, plot, force)
     with open_runner() as runner:
-        from digitlab.experiments.sweep import Sweep  # only now: the workers start up meanwhile
+        from digitlab.experiments.sweep import Sweep  # imported late, while the workers start
 
-        wanted = Sweep(runner, arguments, only or [], seeds, view.metric)
-        view.check(wanted.varied)
+        requested = Sweep(runner, arguments, only or [], seeds, options.metric)
+        options.check(requested.varied_keys)
         if trials:
             from digitlab.experiments.search import search
 
-            finished = search(wanted, trials)
+            runs = search(requested, trials)
         else:
-            finished = wanted.run()
-    failures = [each for each in finished if each.failure]
-    for each in failures:
-        tell(f"error: {each.point.label}: {each.failure}")
-    if names := [each.name for each in finished if not each.failure]:
-        view.show(names)
+            runs = requested.run()
+    failures = [run for run in runs if run.failure]
+    for run in failures:
+        tell(f"error: {run.point.label}: {run.failure}")
+    if names := [run.name for run in runs if not run.failure]:
+        options.show(names)
     if failures:
         raise DigitlabError(f"{len(failures)} of the experiments failed, as shown above.")
 

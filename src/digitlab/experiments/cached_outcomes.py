@@ -1,4 +1,7 @@
-"""A revision's held-out predictions and their images, read where they lie in DVC's cache."""
+"""Opens a past revision's held-out predictions and images straight from DVC's cache.
+
+Git holds only the scores. `diff`, `predictions()` and some significance tests need the single rows.
+"""
 
 import os
 from contextlib import chdir
@@ -17,7 +20,11 @@ from digitlab.project.pipeline import paths
 
 
 def cached_outcome(revision: Revision, model: str) -> tuple[Outcome, Subset]:
-    name, _, other = model.partition("@")
+    """Return a model's held-out predictions in a revision, and the images that they are for.
+
+    `model` may be model@dataset, for its predictions on a dataset of also_test.
+    """
+    name, _, extra_dataset = model.partition("@")
     if name in revision.stale:
         raise DigitlabError(
             f"{revision.name} has stale or missing results for {model}. Run `dvc repro` there."
@@ -25,15 +32,21 @@ def cached_outcome(revision: Revision, model: str) -> tuple[Outcome, Subset]:
     if model not in revision.results:
         remedy = suggest(model, [*revision.results, *revision.stale])
         raise DigitlabError(f"{revision.name} has no model {model}. {remedy}")
-    entry, part = revision.params.models[name], f"{TEST}/{other}" if other else "."
-    outcome = Outcome.open(_cached(revision, entry.folder, part))
-    images = paths.split_folder(entry.task) if other else paths.subset_folder(entry.task)
-    subset = Subset.open(_cached(revision, images, part))
+    entry = revision.params.models[name]
+    if extra_dataset:
+        images_output, subfolder = paths.split_folder(entry.task), f"{TEST}/{extra_dataset}"
+    else:
+        images_output, subfolder = paths.subset_folder(entry.task), "."
+    outcome = Outcome.open(_cached_folder(revision, entry.folder, subfolder))
+    subset = Subset.open(_cached_folder(revision, images_output, subfolder))
     return outcome, subset
 
 
 class _CachedFolder:
-    """A folder in DVC's cache, where each file lies under its hash. `folder / name` finds it."""
+    """Stands in for a folder's `Path`: `folder / name` gives that file's path in DVC's cache.
+
+    A name that the folder lacks gives a path that does not exist.
+    """
 
     def __init__(self, files: dict[str, Path]) -> None:
         self._files = files
@@ -42,25 +55,29 @@ class _CachedFolder:
         return self._files.get(name, Path(os.devnull, name))
 
 
-def _cached(revision: Revision, folder: Path, part: str) -> Path:
-    """`folder / part` as it is in this revision. Nothing is copied."""
-    store = _cache_of(Path.cwd())
+def _cached_folder(revision: Revision, output: Path, subfolder: str) -> Path:
+    """Return `output / subfolder` as it is in this revision, without copying any file."""
+    dvc_cache = _dvc_cache_of(Path.cwd())
 
     def path_of(md5: str) -> Path:
-        if not (path := store.path_of(md5)).exists():
+        path = dvc_cache.path_of(md5)
+        if not path.exists():
             raise DigitlabError(
-                f"DVC's cache lacks {folder.as_posix()} of {revision.name}. "
+                f"DVC's cache lacks {output.as_posix()} of {revision.name}. "
                 "Get it with `dvc pull` or `dvc exp pull`, or run `dvc repro` there."
             )
         return path
 
-    listing = read_json(path_of(revision.lineage.hash_of(folder)))
-    hashes = {Path(each["relpath"]): each["md5"] for each in listing}
-    files = {file.name: path_of(md5) for file, md5 in hashes.items() if file.parent == Path(part)}
+    listing = read_json(path_of(revision.lineage.hash_of(output)))
+    files = {}
+    for row in listing:
+        file = Path(row["relpath"])
+        if file.parent == Path(subfolder):
+            files[file.name] = path_of(row["md5"])
     return cast(Path, _CachedFolder(files))
 
 
 @cache
-def _cache_of(project: Path) -> DvcCache:
+def _dvc_cache_of(project: Path) -> DvcCache:
     with chdir(project), open_dvc() as dvc:
         return dvc.cache

@@ -1,4 +1,8 @@
-"""The images that one revision of a model gets right and another gets wrong."""
+"""Finds the held-out images that one revision of a model gets right and another gets wrong.
+
+An image is *fixed* if only the later revision gets it right, and *broken* if only the earlier one
+does. `digitlab diff` and the HTML page of `compare` show them.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,94 +12,108 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.data.dataset import unit_scale
 from digitlab.data.subset import Subset
-from digitlab.experiments.frames import held_out
+from digitlab.experiments.frames import held_out_predictions
 from digitlab.experiments.revisions import Revision
 from digitlab.reporting.text import short
 
 COLUMNS = ["change", "file", "row", "label", "before", "after"]
-_MOST_DRAWN = 25  # of each kind
+_MOST_DRAWN = 25  # fixed images, and as many broken ones
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangedImages:
+    """The images that were fixed or broken between two revisions of one model."""
+
     model: str
-    names: tuple[str, str]
-    shared: int  # the images that both scored
-    table: Any  # a DataFrame of COLUMNS, and `subset_row`; the broken images come first
-    subset: Subset
+    old_name: str
+    new_name: str
+    scored_by_both: int
+    table: Any  # a DataFrame with COLUMNS and `subset_row`. The broken images come first
+    subset: Subset  # the images that `subset_row` indexes
 
     def count(self, change: str) -> int:
+        """Count the images whose change is "fixed", or those whose change is "broken"."""
         return int((self.table.change == change).sum())
 
     def summary(self) -> str:
         return (
-            f"From {self.names[0]} to {self.names[1]}, of {self.shared:,} images that both scored: "
-            f"{self.count('fixed'):,} fixed, {self.count('broken'):,} broken."
+            f"From {self.old_name} to {self.new_name}, of {self.scored_by_both:,} images that both "
+            f"scored: {self.count('fixed'):,} fixed, {self.count('broken'):,} broken."
         )
 
     def rows(self, most: int | None = None) -> list[list[Any]]:
-        """At most so many of each kind."""
+        """Return a header, and then a row for up to `most` broken and `most` fixed images."""
         shown = self.table if most is None else self.table.groupby("change").head(most)
         return [COLUMNS, *shown[COLUMNS].to_numpy(object).tolist()]
 
     def figure(self) -> Any:
+        """Draw a sample of the fixed images beside a sample of the broken ones."""
         from digitlab.reporting.sheets import changes_sheet
 
-        def shown(change: str) -> list[Any]:
-            some = self.table[self.table.change == change]
-            count = min(len(some), _MOST_DRAWN)
-            some = some.iloc[np.linspace(0, len(some) - 1, count).round().astype(int)]
-            return [
-                (
-                    self.subset.seen(np.array(each.subset_row)),
-                    f"{short(each.before, 5)} → {short(each.after, 5)}\nrow {each.row}",
-                )
-                for each in some.itertuples()
-            ]
-
-        fixed, broken = shown("fixed"), shown("broken")
+        fixed, broken = self._captioned_sample("fixed"), self._captioned_sample("broken")
         title = (
             f"{short(self.model, 24)}: {len(fixed)} of {self.count('fixed'):,} fixed (left), "
             f"{len(broken)} of {self.count('broken'):,} broken (right); answers before → after"
         )
         return changes_sheet(title, fixed, broken)
 
+    def _captioned_sample(self, change: str) -> list[Any]:
+        """Return (image, caption) for some evenly spaced images that were "fixed" or "broken"."""
+        changed = self.table[self.table.change == change]
+        positions = np.linspace(0, len(changed) - 1, min(len(changed), _MOST_DRAWN))
+        sample = []
+        for entry in changed.iloc[positions.round().astype(int)].itertuples():
+            caption = f"{short(entry.before, 5)} → {short(entry.after, 5)}\nrow {entry.row}"
+            sample.append((self.subset.seen(np.array(entry.subset_row)), caption))
+        return sample
+
 
 def changed_models(old: Revision, new: Revision) -> list[str]:
-    """Those of both revisions whose fits are not known to be the same."""
-    shared = [model for model in new.params.models if model in old.params.models]
-    if not shared:
+    """Return the models that both revisions have, except those with the same hash in both."""
+    in_both = [model for model in new.params.models if model in old.params.models]
+    if not in_both:
         raise DigitlabError(f"{old.name} and {new.name} have no model in common.")
 
-    def fits(revision: Revision, model: str) -> object:
-        return revision.results[model][1]["lock_hash"] if model in revision.results else revision
+    def is_unchanged(model: str) -> bool:
+        if model not in old.results or model not in new.results:
+            return old is new
+        return bool(old.results[model].model["lock_hash"] == new.results[model].model["lock_hash"])
 
-    return [model for model in shared if fits(old, model) != fits(new, model)]
+    return [model for model in in_both if not is_unchanged(model)]
 
 
-def changes_of(model: str, old: Revision, new: Revision) -> Changes:
-    """Images are matched by their place in the source, so the two may have other splits."""
-    (before, old_subset), (after, subset) = held_out(old, model), held_out(new, model)
-    both = _usual(after).merge(_usual(before), on=["file", "row", "label"], suffixes=("", "_old"))
-    if old.results[model][0]["scored_rows"] != new.results[model][0]["scored_rows"]:
-        pairs = zip(both.subset_row, both.subset_row_old, strict=True)
-        same = [np.array_equal(_image(subset, a), _image(old_subset, b)) for a, b in pairs]
-        both = both[np.array(same, bool)]
+def changed_images(model: str, old: Revision, new: Revision) -> ChangedImages:
+    """Compare a model's held-out predictions in two revisions, image by image.
+
+    Images are matched by their file and row in the raw data, so the two splits may differ.
+    """
+    before, old_subset = held_out_predictions(old, model)
+    after, new_subset = held_out_predictions(new, model)
+    both = _majority_answers(after).merge(
+        _majority_answers(before), on=["file", "row", "label"], suffixes=("", "_old")
+    )
+    if old.results[model].task["scored_rows"] != new.results[model].task["scored_rows"]:
+        # The raw data may have been edited, so check that each pair really is the same image.
+        is_same_image = [
+            np.array_equal(_image(new_subset, new_row), _image(old_subset, old_row))
+            for new_row, old_row in zip(both.subset_row, both.subset_row_old, strict=True)
+        ]
+        both = both[np.array(is_same_image, bool)]
     if both.empty:
         raise DigitlabError(f"{model} scores no image in both {old.name} and {new.name}.")
     table = both[both.correct != both.correct_old]
     table = table.rename(columns={"predicted_old": "before", "predicted": "after"})
     table = table.assign(change=np.where(table.correct, "fixed", "broken"))
     table = table.sort_values(["change", "file", "row"])
-    return Changes(model, (old.name, new.name), len(both), table, subset)
+    return ChangedImages(model, old.name, new.name, len(both), table, new_subset)
 
 
 def _image(subset: Subset, row: int) -> Any:
     return unit_scale(subset.data.images[row])
 
 
-def _usual(predictions: Any) -> Any:
-    """Each image once, with the answer that most of its seeds and repeats gave."""
+def _majority_answers(predictions: Any) -> Any:
+    """Keep one prediction for each image: the label that most of its seeds and repeats gave."""
     votes = predictions.groupby(["subset_row", "predicted"]).row.transform("size")
     ordered = predictions.assign(votes=votes).sort_values("votes", ascending=False, kind="stable")
     return ordered.drop_duplicates("subset_row").astype({"file": str, "label": object})

@@ -1,4 +1,8 @@
-"""Comparing each model with itself across experiments."""
+"""`digitlab compare`: sets each model's results in several revisions side by side, and tests them.
+
+Each model gets a `ModelComparison`, which is one table. Each distinct setting of that model is a
+`ComparedSetting`, which is one row. The `comparison_*` modules print and draw them.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -16,37 +20,43 @@ from digitlab.experiments.cached_outcomes import cached_outcome
 from digitlab.experiments.revisions import Revision
 from digitlab.experiments.verdicts import verdict
 
-_OF_ALL_CLASSES = "accuracy", "auc", "log_loss"  # the same whichever of two classes is positive
+# These metrics do not depend on which of two classes is the positive one.
+_SYMMETRIC_METRICS = "accuracy", "auc", "log_loss"
 
 
 @dataclass(eq=False)
-class Entry:
-    """One setting of a model, with the runs of all its seeds."""
+class ComparedSetting:
+    """One row of a comparison: one setting of a model, with the results of all its seeds."""
 
     model_name: str
-    revisions: list[Revision]
-    settings: dict[str, Any]  # by dotted key, without seeds
-    seeds: list[dict[str, Any]]  # the keys about seeds, for each revision
-    inputs: dict[str, str]
-    task: Record
-    model: Record
-    runs: list[Run]
+    revisions: list[Revision]  # more than one if they differ only in their seeds
+    params: dict[str, Any]  # by dotted key, without the keys about seeds
+    seed_params: list[dict[str, Any]]  # the keys about seeds, for each of the revisions
+    inputs: dict[str, str]  # the hash of the code and the raw data, by path
+    task: Record  # the stored results of the task, in the first revision
+    model: Record  # the model's part of those
+    runs: list[Run]  # one for each seed
     warnings: list[str]
     verdict: str = "unpaired"
-    against: str | None = None
-    test: Record = field(default_factory=dict)
-    obstacles: dict[str, str] = field(default_factory=dict)  # why a metric cannot be tested
+    against: str | None = None  # the name of the row that the verdict compares it with
+    test: Record = field(default_factory=dict)  # the significance test behind the verdict
+    untestable: dict[str, str] = field(default_factory=dict)  # by metric, why it has no test
     _evidence: dict[str, Evidence | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, revision: Revision, name: str) -> "Entry":
+    def of(cls, revision: Revision, name: str) -> "ComparedSetting":
+        """Build the row for the model `name` from its stored results in one revision."""
         task, model = revision.results[name]
-        inputs = {source.path: source.md5 for source in revision.sources(name)}
-        settings, own = dict(flattened(model["params"])), f"models.{plain_name(name)}"
-        keys = "seed", f"tasks.{settings[f'{own}.task']}.seed", f"{own}.seed", f"{own}.seeds"
-        seeds = {key: seed for key in keys if (seed := settings.pop(key, None)) is not None}
+        inputs = {source.path: source.md5 for source in revision.source_deps(name)}
+        params = dict(flattened(model["params"]))
+        entry = f"models.{plain_name(name)}"
+        task_name = params[f"{entry}.task"]
+        seed_params = {}
+        for key in ("seed", f"tasks.{task_name}.seed", f"{entry}.seed", f"{entry}.seeds"):
+            if (value := params.pop(key, None)) is not None:
+                seed_params[key] = value
         runs, warnings = runs_of(model), model["warnings"]
-        return cls(name, [revision], settings, [seeds], inputs, task, model, runs, warnings)
+        return cls(name, [revision], params, [seed_params], inputs, task, model, runs, warnings)
 
     @property
     def name(self) -> str:
@@ -54,42 +64,79 @@ class Entry:
 
     @property
     def label(self) -> str:
+        """The first revision's name, with "+2" after it if two more revisions share this row."""
         more = len(self.revisions) - 1
         return f"{self.name} +{more}" if more else self.name
 
     @property
     def scores(self) -> Record:
+        """Each score's mean over all folds and seeds."""
         return means_of(self.runs)
 
     @property
     def spreads(self) -> Record:
+        """Each score's standard deviation over the seeds."""
         return spreads_of(self.runs)
 
-    def pairing(self, metric: str) -> str:
-        """The same in two entries if their values of this metric can be tested as a pair."""
-        return str((self.task["scored_rows"], metric in _OF_ALL_CLASSES or self.task["positive"]))
+    def pairing_key(self, metric: str) -> str:
+        """Return a key that two settings share if a paired test can compare them by this metric.
 
-    def has_same(self, metric: str, other: "Entry") -> bool:
-        """Whether every fit has the very same score in both, and the same answers if known."""
+        That takes the same scored rows and, for some metrics, the same positive class.
+        """
+        positive = None if metric in _SYMMETRIC_METRICS else self.task["positive"]
+        return str((self.task["scored_rows"], positive))
 
-        def outline(entry: Entry) -> object:
-            return [(run.mistakes, [fold.get(metric) for fold in run.folds]) for run in entry.runs]
+    def has_same_scores(self, metric: str, other: "ComparedSetting") -> bool:
+        """Return whether each fit has exactly the same score, and any stored mistakes, in both."""
 
-        return outline(self) == outline(other)
+        def outcomes(runs: list[Run]) -> object:
+            return [(run.mistakes, [fold.get(metric) for fold in run.folds]) for run in runs]
+
+        return outcomes(self.runs) == outcomes(other.runs)
 
     def evidence(self, metric: str) -> Evidence | None:
-        """None if this metric cannot be tested. `obstacles` then says why."""
+        """Return what a significance test of this metric needs, or None. `untestable` says why."""
         if metric not in self._evidence:
             try:
                 self._evidence[metric] = self._gather_evidence(metric)
             except DigitlabError as error:
-                self._evidence[metric], self.obstacles[metric] = None, str(error)
+                self._evidence[metric] = None
+                self.untestable[metric] = str(error)
         return self._evidence[metric]
 
+    def held_out_evidence(self, metric: str) -> Evidence | None:
+        """Return `evidence`, or None for scores on training rows: they say nothing of new data."""
+        return None if self.task["scored_on"] == "training" else self.evidence(metric)
+
+    def interval(self, metric: str) -> tuple[float, float] | None:
+        """Return the metric's 95% confidence interval, or None if it cannot be computed."""
+        evidence = self.evidence(metric)
+        return interval(evidence) if evidence else None
+
+    def try_to_merge(self, other: "ComparedSetting") -> bool:
+        """Merge in another revision's result for the same params, and return whether that worked.
+
+        It works if the result is already here, or is from another seed on the same code and data.
+        """
+        new_runs = [run for run in other.runs if run not in self.runs]
+        if not new_runs:
+            return True
+        if other.inputs != self.inputs or other.seed_params[0] in self.seed_params:
+            return False
+        if len(other.runs) == len(self.runs) + len(new_runs):
+            # The other revision has all these runs too, so it alone names the row.
+            self.revisions, self.seed_params = [], []
+        self.revisions += other.revisions
+        self.seed_params += other.seed_params
+        self.runs += new_runs
+        self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
+        return True
+
     def _gather_evidence(self, metric: str) -> Evidence:
+        """Collect the scores that a test of this metric needs, or raise an error saying why not."""
         folds = [fold for run in self.runs for fold in run.folds]
-        on_one_split = bool(self.runs[0].mistakes)
-        needs_answers = on_one_split and metric not in _OF_ALL_CLASSES
+        on_one_split = bool(self.runs[0].mistakes)  # with several folds, no mistakes are stored
+        needs_answers = on_one_split and metric not in _SYMMETRIC_METRICS
         lacks_answers = needs_answers and not all(run.answers for run in self.runs)
         if lacks_answers or not all(metric in fold for fold in folds):
             raise DigitlabError(
@@ -100,113 +147,86 @@ class Entry:
         if not (on_one_split and metric in OF_PROBABILITIES):
             return Evidence.of(self.task, self.runs, metric)
         with under_key(f"On one split, a test of {metric} needs each row's probabilities. "):
-            effects = [self._effects_from_cache(run, metric) for run in self.runs]
+            effects = [self._row_effects_from_cache(run, metric) for run in self.runs]
         return Evidence.of(self.task, self.runs, metric, effects)
 
-    def _effects_from_cache(self, run: Run, metric: str) -> Array:
-        stored = {each: runs_of(each.results[self.model_name][1]) for each in self.revisions}
-        revision = next(each for each in stored if run in stored[each])
+    def _row_effects_from_cache(self, run: Run, metric: str) -> Array:
+        """Compute each image's effect on a run's AUC or log loss, from DVC's cached predictions."""
+        runs_by_revision = {
+            revision: runs_of(revision.results[self.model_name].model)
+            for revision in self.revisions
+        }
+        revision = next(revision for revision, runs in runs_by_revision.items() if run in runs)
+        seed_index = runs_by_revision[revision].index(run)
         outcome, subset = cached_outcome(revision, self.model_name)
-        seed = stored[revision].index(run)
-        return probability_effects(metric, outcome, seed, subset.targets, subset.positive)
-
-    def interval(self, metric: str) -> tuple[float, float] | None:
-        evidence = self.evidence(metric)
-        return interval(evidence) if evidence else None
-
-    def absorbs(self, other: "Entry") -> bool:
-        """Take in a result of the same setting, if it is known already or is another seed's."""
-        if not (new := [run for run in other.runs if run not in self.runs]):
-            return True
-        if other.inputs != self.inputs or other.seeds[0] in self.seeds:
-            return False
-        if len(other.runs) == len(self.runs) + len(new):  # it holds all that is here
-            self.revisions, self.seeds = [], []
-        self.revisions += other.revisions
-        self.seeds += other.seeds
-        self.runs += new
-        self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
-        return True
+        return probability_effects(metric, outcome, seed_index, subset.targets, subset.positive)
 
 
 @dataclass
-class Group:
-    """A model's entries, and the params that differ among them."""
+class ModelComparison:
+    """One table of a comparison: all the compared settings of one model."""
 
     model: str
-    metric: str
-    keys: list[str]
-    entries: list[Entry]
+    metric: str  # what the verdicts are about
+    differing_keys: list[str]  # the params that differ among the settings
+    settings: list[ComparedSetting]
 
     @classmethod
-    def of(cls, model: str, metric: str, entries: list[Entry]) -> "Group":
-        if len({entry.task["scored_rows"] for entry in entries}) > 1:
-            _show_the_seed_of_the_rows(entries)
-        keys = dict.fromkeys(key for entry in entries for key in entry.settings)
-        return cls(model, metric, [key for key in keys if _differs(key, entries)], entries)
+    def of(cls, model: str, metric: str, settings: list[ComparedSetting]) -> "ModelComparison":
+        if len({setting.task["scored_rows"] for setting in settings}) > 1:
+            _add_split_seed_to_params(settings)
+        keys = dict.fromkeys(key for setting in settings for key in setting.params)
+        return cls(model, metric, [key for key in keys if _differs(key, settings)], settings)
 
-    def ranked(self) -> list[Entry]:
-        return sorted(self.entries, key=lambda entry: _rank(entry, self.metric))
-
-
-def _differs(key: str, entries: list[Entry]) -> bool:
-    """A dataset's keys count only among the entries that read it."""
-    section, _, rest = key.partition(".")
-    if section == "datasets":
-        entries = [e for e in entries if rest.partition(".")[0] in e.model["params"]["datasets"]]
-    return len({repr(entry.settings.get(key)) for entry in entries}) > 1
+    def ranked(self) -> list[ComparedSetting]:
+        """Return the settings by their metric, the best first."""
+        return sorted(self.settings, key=lambda setting: _sort_key(setting, self.metric))
 
 
-def _show_the_seed_of_the_rows(entries: list[Entry]) -> None:
-    own = [next((k for k in e.seeds[0] if k.startswith("tasks.")), "seed") for e in entries]
-    for entry, key in zip(entries, own, strict=True):
-        entry.settings[max(own)] = entry.seeds[0][key]
-
-
-def compare(revisions: list[Revision], sort: str | None, metric: str) -> list[Group]:
-    """A group for each model that the experiments affect, or for all if they affect none."""
+def compare(revisions: list[Revision], sort: str | None, metric: str) -> list[ModelComparison]:
+    """Compare each model that differs among the revisions or, if none differs, every model."""
     models = dict.fromkeys(model for revision in revisions for model in revision.results)
-    groups = [Group.of(model, metric, _folded(model, revisions)) for model in models]
-    first = {*revisions[0].results, *revisions[0].stale}
+    comparisons = [
+        ModelComparison.of(model, metric, _distinct_settings(model, revisions)) for model in models
+    ]
+    in_first_revision = {*revisions[0].results, *revisions[0].stale}
 
-    def affected(group: Group) -> bool:
-        return sum(len(entry.revisions) for entry in group.entries) > 1 or group.model not in first
+    def differs(comparison: ModelComparison) -> bool:
+        result_count = sum(len(setting.revisions) for setting in comparison.settings)
+        return result_count > 1 or comparison.model not in in_first_revision
 
-    groups = list(filter(affected, groups)) or groups
-    for group in groups:
-        _judge(group)
-    return in_order(groups, sort or metric)
+    comparisons = list(filter(differs, comparisons)) or comparisons
+    for comparison in comparisons:
+        _set_verdicts(comparison)
+    sort_settings(comparisons, sort or metric)
+    return comparisons
 
 
-def in_order(groups: list[Group], sort: str) -> list[Group]:
-    """Any param may be named. Where it does not differ, the metric decides."""
-    keys = [key for g in groups for e in g.entries for key in (*g.keys, *e.settings, *e.seeds[0])]
-    matches = columns_named(sort, list(dict.fromkeys(keys))) if groups else []
-    for group in groups:
-        key = next((key for key in matches if key in group.keys), matches[0])
-        group.entries = sorted(group.ranked(), key=lambda entry: _rank(entry, key))
-    return groups
+def sort_settings(comparisons: list[ModelComparison], sort: str) -> None:
+    """Sort each comparison's rows by the column that --sort names, and ties by the metric."""
+    if not comparisons:
+        return
+    keys = []
+    for comparison in comparisons:
+        for setting in comparison.settings:
+            keys += [*comparison.differing_keys, *setting.params, *setting.seed_params[0]]
+    matches = columns_named(sort, list(dict.fromkeys(keys)))
+    for comparison in comparisons:
+        key = next((key for key in matches if key in comparison.differing_keys), matches[0])
+        comparison.settings = sorted(comparison.ranked(), key=lambda row: _sort_key(row, key))
 
 
 def columns_named(sort: str, keys: list[str]) -> list[str]:
+    """Return the scores and dotted `keys` that --sort may mean. "l2" matches "models.ova.l2"."""
     columns = [*SCORES, "experiment", *keys]
-    if not (matches := [key for key in columns if key == sort or key.endswith(f".{sort}")]):
+    matches = [key for key in columns if key == sort or key.endswith(f".{sort}")]
+    if not matches:
         raise DigitlabError(f"--sort: there is no column {sort}. {suggest(sort, columns)}")
     return matches
 
 
-def _folded(model: str, revisions: list[Revision]) -> list[Entry]:
-    """Each distinct result once, and the seeds of a setting together."""
-    by_setting: dict[str, list[Entry]] = {}
-    for entry in (Entry.of(each, model) for each in revisions if model in each.results):
-        setting = json.dumps([sorted(entry.settings.items()), entry.task["scored_rows"]])
-        known = by_setting.setdefault(setting, [])
-        if not any(each.absorbs(entry) for each in known):
-            known.append(entry)
-    return [entry for entries in by_setting.values() for entry in entries]
-
-
 def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield (dotted key, value) for each value in nested dicts."""
     for key, value in params.items():
         if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{key}.")
@@ -214,39 +234,70 @@ def flattened(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{key}", value
 
 
-def testable(entry: Entry, metric: str) -> Evidence | None:
-    """On training rows, a significant difference says nothing about new data."""
-    return None if entry.task["scored_on"] == "training" else entry.evidence(metric)
-
-
-def _judge(group: Group) -> None:
-    """Test each entry against the best that was scored on the same rows.
-
-    The best is only known afterwards, so the correction is over all pairs.
-    """
-    by_rows: dict[str, dict[Evidence, Entry]] = {}
-    for entry in group.ranked():
-        if evidence := testable(entry, group.metric):
-            by_rows.setdefault(entry.pairing(group.metric), {})[evidence] = entry
-    tests = compare_all(list(peers) for peers in by_rows.values())
-    for peers in by_rows.values():
-        (of_best, best), *others = peers.items()
-        for evidence, entry in others:
-            entry.against, entry.test = best.name, tests[of_best, evidence]
-            best.verdict, entry.verdict = "best", verdict(evidence, of_best, entry.test)
-
-
-def _rank(entry: Entry, key: str) -> Any:
-    if key in SCORES:
-        score = entry.scores[key]
-        return float("inf") if score is None else -advantage(key, score)
-    return entry.name if key == "experiment" else natural_order(entry.settings.get(key))
-
-
 def natural_order(value: Any) -> tuple[int, Any]:
-    """Numbers, then lists, then words, then null."""
+    """Return a sort key for a param's value: numbers first, then lists, then text, then null."""
     if isinstance(value, int | float):
         return 0, value
     if isinstance(value, list):
         return 1, [natural_order(item) for item in value]
     return (3, "") if value is None else (2, str(value))
+
+
+def _distinct_settings(model: str, revisions: list[Revision]) -> list[ComparedSetting]:
+    """Return a model's rows. Equal results, and those that differ only in seed, share one."""
+    by_params: dict[str, list[ComparedSetting]] = {}
+    for revision in revisions:
+        if model in revision.results:
+            setting = ComparedSetting.of(revision, model)
+            key = json.dumps([sorted(setting.params.items()), setting.task["scored_rows"]])
+            same_params = by_params.setdefault(key, [])
+            if not any(earlier.try_to_merge(setting) for earlier in same_params):
+                same_params.append(setting)
+    return [setting for same_params in by_params.values() for setting in same_params]
+
+
+def _differs(key: str, settings: list[ComparedSetting]) -> bool:
+    """Return whether a param has several values. A dataset's counts only where that is used."""
+    section, _, rest = key.partition(".")
+    if section == "datasets":
+        dataset = rest.partition(".")[0]
+        settings = [row for row in settings if dataset in row.model["params"]["datasets"]]
+    return len({repr(setting.params.get(key)) for setting in settings}) > 1
+
+
+def _add_split_seed_to_params(settings: list[ComparedSetting]) -> None:
+    """Make the seed that chose the scored rows a param, since it may be why those rows differ."""
+    seed_keys = []  # for each setting, the task's own seed if it has one, or else the top-level one
+    for setting in settings:
+        task_seeds = [key for key in setting.seed_params[0] if key.startswith("tasks.")]
+        seed_keys.append(task_seeds[0] if task_seeds else "seed")
+    column = max(seed_keys)  # "tasks.<name>.seed" if any setting has that
+    for setting, key in zip(settings, seed_keys, strict=True):
+        setting.params[column] = setting.seed_params[0][key]
+
+
+def _set_verdicts(comparison: ModelComparison) -> None:
+    """Test each setting against the best one that was scored on the same rows.
+
+    Which is the best is known only afterwards, so Holm's correction counts all pairs.
+    """
+    paired: dict[str, dict[Evidence, ComparedSetting]] = {}
+    for setting in comparison.ranked():
+        if evidence := setting.held_out_evidence(comparison.metric):
+            paired.setdefault(setting.pairing_key(comparison.metric), {})[evidence] = setting
+    tests = compare_all(list(group) for group in paired.values())
+    for group in paired.values():
+        (best_evidence, best), *others = group.items()
+        for evidence, setting in others:
+            best.verdict = "best"
+            setting.against = best.name
+            setting.test = tests[best_evidence, evidence]
+            setting.verdict = verdict(evidence, best_evidence, setting.test)
+
+
+def _sort_key(setting: ComparedSetting, column: str) -> Any:
+    """Return a row's sort key for a column. By a score, the best row comes first."""
+    if column in SCORES:
+        score = setting.scores[column]
+        return float("inf") if score is None else -advantage(column, score)
+    return setting.name if column == "experiment" else natural_order(setting.params.get(column))

@@ -1,6 +1,9 @@
-"""A score against the params that differ: a heat map for a grid of two, or a figure for each."""
+"""Draws a comparison's score against the params that differ, for `--plot` and the HTML page.
 
-from typing import Any
+A grid of two params becomes a heat map. Otherwise each param gets a figure of its own.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,36 +11,51 @@ from digitlab.core.files import Array
 from digitlab.core.seeds import stream
 from digitlab.evaluation.runs import means_of
 from digitlab.evaluation.scores import ON_TRAINING_ROWS, advantage
-from digitlab.experiments.comparison import Group, natural_order
+from digitlab.experiments.comparison import ModelComparison, natural_order
 from digitlab.experiments.comparison_tables import column_names
 from digitlab.reporting.canvas import COLOURS, DPI, log_scale, new_figure
 from digitlab.reporting.text import short, show
 
-Levels = tuple[list[Any], list[int]]  # a param's values in order, and each entry's place among them
 _MARGINS = 0.95, 0.2, 0.9, 0.35
 _MOST_TICKS = 12
 _LETTER_WIDTH = 0.08  # inches
-_MANY = 30  # entries, from which on their details would hide each other
+_CROWDED = 30  # with this many settings, error bars are faint and single seeds are left out
 _MOST_CELLS = 10  # along a side of a heat map
 
 
-def score_figures(group: Group, score: str) -> list[Any]:
-    values = {
-        name: [entry.settings.get(key) for entry in group.entries]
-        for name, key in zip(column_names(group), group.keys, strict=True)
-    } or {"experiment": [entry.label for entry in group.entries]}
-    levels = {name: _levels(each) for name, each in values.items()}
-    title = f"{short(group.model, 24)}: {_kinds(group)} {score}"
-    if _is_grid(list(levels.values())):
+class _ParamValues(NamedTuple):
+    """The values that one param takes in a comparison."""
+
+    distinct: list[Any]  # in order
+    indices: list[int]  # for each compared setting, the index of its value in `distinct`
+
+    @classmethod
+    def of(cls, values: list[Any]) -> "_ParamValues":
+        # Values are told apart by their text, since a list cannot be a dict's key.
+        distinct = sorted({show(value): value for value in values}.values(), key=natural_order)
+        index_of = {show(value): index for index, value in enumerate(distinct)}
+        return cls(distinct, [index_of[show(value)] for value in values])
+
+
+def score_figures(comparison: ModelComparison, score: str) -> list[Any]:
+    """Return Matplotlib figures of one model's `score` against the params that differ."""
+    settings = comparison.settings
+    params = {
+        name: _ParamValues.of([setting.params.get(key) for setting in settings])
+        for name, key in zip(column_names(comparison), comparison.differing_keys, strict=True)
+    }
+    if not params:
+        params = {"experiment": _ParamValues.of([setting.label for setting in settings])}
+    title = f"{short(comparison.model, 24)}: {_scored_on(comparison)} {score}"
+    if _is_grid(list(params.values())):
         figure, [axes] = new_figure(5.4, 3.8, 1, _MARGINS)
-        _heat_map(axes, group, score, levels)
+        _draw_heat_map(axes, comparison, score, params)
         axes.set(title=title)
         return [figure]
     figures = []
-    for name, each in levels.items():
-        figure, [axes] = new_figure(3.9 if len(levels) > 2 else 5.4, 3.8, 1, _MARGINS)
-        joined = len(group.keys) == 1 and len(each[0]) == len(group.entries)
-        _points(axes, group, score, each, joined)
+    for name, values in params.items():
+        figure, [axes] = new_figure(3.9 if len(params) > 2 else 5.4, 3.8, 1, _MARGINS)
+        _draw_against_param(axes, comparison, score, values)
         axes.set(title=title, xlabel=name, ylabel=f"{score}, with its 95% interval")
         figure.legend(
             loc="lower center", ncols=4, borderaxespad=0, columnspacing=0.8, handlelength=1.2
@@ -46,84 +64,110 @@ def score_figures(group: Group, score: str) -> list[Any]:
     return figures
 
 
-def _kinds(group: Group) -> str:
-    return " and ".join(sorted({entry.task["scored_on"] for entry in group.entries}))
+def _scored_on(comparison: ModelComparison) -> str:
+    """Say which rows the settings were scored on, such as "test" or "test and validation"."""
+    return " and ".join(sorted({setting.task["scored_on"] for setting in comparison.settings}))
 
 
-def _on_training_rows(group: Group, score: str) -> Array:
-    """Far better than on held-out rows means over-fitted. Poor on both means too simple."""
+def _training_scores(comparison: ModelComparison, score: str) -> Array:
+    """Return each setting's score on its own training rows, or NaN where none is stored."""
     name = ON_TRAINING_ROWS.get(score, "")
-    return np.array([entry.scores.get(name) for entry in group.entries], float)
+    return np.array([setting.scores.get(name) for setting in comparison.settings], float)
 
 
-def _levels(values: list[Any]) -> Levels:
-    levels = sorted({show(value): value for value in values}.values(), key=natural_order)
-    places = {show(level): place for place, level in enumerate(levels)}
-    return levels, [places[show(value)] for value in values]
-
-
-def _is_grid(params: list[Levels]) -> bool:
-    """Two params whose combinations are mostly there, and none twice."""
+def _is_grid(params: list[_ParamValues]) -> bool:
+    """Return whether there are two params, with most pairs of their values there and none twice."""
     if len(params) != 2:
         return False
-    (down, rows), (across, columns) = params
-    filled = len(set(zip(rows, columns, strict=True)))
-    small = max(len(down), len(across)) <= _MOST_CELLS
-    return small and filled == len(rows) and 2 * filled > len(down) * len(across)
+    down, across = params
+    filled_cells = len(set(zip(down.indices, across.indices, strict=True)))
+    is_small = max(len(down.distinct), len(across.distinct)) <= _MOST_CELLS
+    has_no_repeats = filled_cells == len(down.indices)
+    is_mostly_filled = 2 * filled_cells > len(down.distinct) * len(across.distinct)
+    return is_small and has_no_repeats and is_mostly_filled
 
 
-def _labels(levels: list[Any]) -> list[str]:
-    return [short(f"{v:.4g}" if isinstance(v, float) else show(v), 16) for v in levels]
+def _tick_labels(values: list[Any]) -> list[str]:
+    texts = [f"{value:.4g}" if isinstance(value, float) else show(value) for value in values]
+    return [short(text, 16) for text in texts]
 
 
-def _points(axes: Any, group: Group, score: str, param: Levels, joined: bool) -> None:
-    (levels, places), entries = param, group.entries
-    # Where entries share few values, each gets a place of its own around its value's tick.
-    shared = len(levels) < len(entries) and len(levels) <= _MOST_CELLS
-    numeric = not shared and all(type(level) in (int, float) for level in levels)
-    ticks = np.array(levels if numeric else range(len(levels)))
-    x, y = ticks[places], np.array([entry.scores[score] for entry in entries], float)
-    if shared:
-        x = x.astype(float)
-        for place in ticks:
-            among = np.equal(places, place)
-            offsets = np.linspace(-0.35, 0.35, among.sum() + 2)[1:-1]
-            x[among] += stream(0, "offsets").permutation(offsets)  # so as to show no trend
-    order = np.argsort(x, stable=True)
-    best = np.nan_to_num(advantage(score, 1) * y, nan=-np.inf).argmax()
-    bounds = [entry.interval(score) or (np.nan, np.nan) for entry in entries]
-    axes.vlines(x, *np.transpose(bounds), COLOURS[0], alpha=1 if len(x) < _MANY else 0.3)
-    line = {"markersize": 4, "linestyle": "-" if joined else ""}
-    axes.plot(
-        x[order], y[order], marker="o", color=COLOURS[0], label=f"{_kinds(group)} rows", **line
-    )
-    if not np.isnan(trained := _on_training_rows(group, score)).all():
-        axes.plot(
-            x[order], trained[order], marker="s", color=COLOURS[2], label="training rows", **line
-        )
-    axes.plot(x[best], y[best], "o", color=COLOURS[1], label="best")
-    seeds = [
-        (at, means_of([run])[score])
-        for at, entry in zip(x, entries, strict=True)
-        for run in entry.runs
-        if len(entry.runs) > 1 and len(x) < _MANY
-    ]
-    if seeds:
-        axes.plot(*np.transpose(seeds), "_", color="#555555", markersize=7, label="one seed")
+def _draw_against_param(
+    axes: Any, comparison: ModelComparison, score: str, param: _ParamValues
+) -> None:
+    """Draw each setting's score at its value of one param, on a numeric or a categorical axis."""
+    values = param.distinct
+    shares_values = len(values) < len(comparison.settings)
+    needs_jitter = shares_values and len(values) <= _MOST_CELLS
+    is_numeric = not needs_jitter and all(type(value) in (int, float) for value in values)
+    ticks = np.array(values if is_numeric else range(len(values)))
+    x = _jittered(param.indices) if needs_jitter else ticks[param.indices]
+
+    is_curve = len(comparison.differing_keys) == 1 and not shares_values
+    _draw_scores(axes, comparison, score, x, joined=is_curve)
     axes.grid()
-    if numeric:
-        _numeric_axis(axes, levels)
+    if is_numeric:
+        _format_numeric_axis(axes, values)
     else:
-        step = 1 + len(levels) // 20
-        labels = _labels(levels)[::step]
-        crowded = len(labels) * max(map(len, labels)) > 30
-        slant = {"rotation": 25, "ha": "right", "size": 7} if crowded else {}
-        axes.set_xticks(ticks[::step], labels, **slant)
-        axes.margins(x=0.1)
+        _format_categorical_axis(axes, values)
 
 
-def _numeric_axis(axes: Any, values: list[float]) -> None:
-    """Logarithmic if the values span much, and then a 0 stands apart on the left."""
+def _jittered(indices: list[int]) -> Array:
+    """Return x positions that spread the settings with the same value around that value's tick."""
+    x = np.array(indices, float)
+    for tick in set(indices):
+        at_tick = np.equal(indices, tick)
+        offsets = np.linspace(-0.35, 0.35, at_tick.sum() + 2)[1:-1]
+        x[at_tick] += stream(0, "offsets").permutation(offsets)  # shuffled, to suggest no trend
+    return x
+
+
+def _draw_scores(
+    axes: Any, comparison: ModelComparison, score: str, x: Array, joined: bool
+) -> None:
+    """Draw the settings' scores at `x`, with intervals, training scores and single seeds."""
+    settings = comparison.settings
+    is_crowded = len(settings) >= _CROWDED
+    intervals = [setting.interval(score) or (np.nan, np.nan) for setting in settings]
+    axes.vlines(x, *np.transpose(intervals), COLOURS[0], alpha=0.3 if is_crowded else 1)
+
+    order = np.argsort(x, stable=True)
+    style = {"markersize": 4, "linestyle": "-" if joined else ""}
+    held_out = np.array([setting.scores[score] for setting in settings], float)
+    label = f"{_scored_on(comparison)} rows"
+    axes.plot(x[order], held_out[order], marker="o", color=COLOURS[0], label=label, **style)
+    training = _training_scores(comparison, score)
+    if not np.isnan(training).all():
+        label = "training rows"
+        axes.plot(x[order], training[order], marker="s", color=COLOURS[2], label=label, **style)
+    best = np.nan_to_num(advantage(score, 1) * held_out, nan=-np.inf).argmax()
+    axes.plot(x[best], held_out[best], "o", color=COLOURS[1], label="best")
+
+    single_seeds = [
+        (position, means_of([run])[score])
+        for position, setting in zip(x, settings, strict=True)
+        if len(setting.runs) > 1 and not is_crowded
+        for run in setting.runs
+    ]
+    if single_seeds:
+        axes.plot(*np.transpose(single_seeds), "_", color="#555555", markersize=7, label="one seed")
+
+
+def _format_categorical_axis(axes: Any, values: list[Any]) -> None:
+    """Label the x positions 0, 1, 2 and so on with the values. Long labels are slanted."""
+    step = 1 + len(values) // 20
+    labels = _tick_labels(values)[::step]
+    are_long = len(labels) * max(map(len, labels)) > 30
+    slant = {"rotation": 25, "ha": "right", "size": 7} if are_long else {}
+    axes.set_xticks(np.arange(0, len(values), step), labels, **slant)
+    axes.margins(x=0.1)
+
+
+def _format_numeric_axis(axes: Any, values: list[float]) -> None:
+    """Choose the scale and the ticks of the x axis for these sorted values.
+
+    The scale is logarithmic if they span more than a factor of 20. A 0 then stands at the left.
+    """
     positive = [value for value in values if value > 0]
     if values[0] >= 0 and positive and 20 * positive[0] < positive[-1]:
         log_scale(axes, "x")
@@ -135,30 +179,40 @@ def _numeric_axis(axes: Any, values: list[float]) -> None:
     if len(values) > _MOST_TICKS:
         return
 
-    # The values themselves are the ticks, but for those whose labels would touch the one before.
-    axes.get_xlim()  # settles the limits
-    dots = axes.transData.transform([(value, 0) for value in values])[:, 0]
-    ticks, taken_up_to = {}, -np.inf
-    for value, label, middle in zip(values, _labels(values), dots, strict=True):
+    # Each value gets a tick, unless its label would touch the one before.
+    axes.get_xlim()  # this makes Matplotlib fix the limits, which the transform needs
+    centres = axes.transData.transform([(value, 0) for value in values])[:, 0]  # in pixels
+    ticks = {}
+    previous_label_end = -np.inf
+    for value, label, centre in zip(values, _tick_labels(values), centres, strict=True):
         half_width = (len(label) + 1) * _LETTER_WIDTH * DPI / 2
-        if middle - half_width >= taken_up_to:
-            ticks[value], taken_up_to = label, middle + half_width
+        if centre - half_width >= previous_label_end:
+            ticks[value] = label
+            previous_label_end = centre + half_width
     axes.set_xticks(list(ticks), list(ticks.values()))
 
 
-def _heat_map(axes: Any, group: Group, score: str, params: dict[str, Levels]) -> None:
-    (down, rows), (across, columns) = params.values()
-    grid = np.full((len(down), len(across)), np.nan)
-    grid[rows, columns] = [entry.scores[score] for entry in group.entries]
+def _draw_heat_map(
+    axes: Any, comparison: ModelComparison, score: str, params: dict[str, _ParamValues]
+) -> None:
+    """Draw the score for each pair of values of two params, with its numbers in each cell."""
+    (y_name, (y_values, rows)), (x_name, (x_values, columns)) = params.items()
+    grid = np.full((len(y_values), len(x_values)), np.nan)
+    grid[rows, columns] = [setting.scores[score] for setting in comparison.settings]
     image = axes.imshow(grid, cmap="Blues", aspect="auto")
-    cells = zip(rows, columns, group.entries, _on_training_rows(group, score), strict=True)
-    for row, column, entry, trained in cells:
+
+    font_size = min(9, 48 / max(grid.shape))
+    training_scores = _training_scores(comparison, score)
+    cells = zip(rows, columns, comparison.settings, training_scores, strict=True)
+    for row, column, setting, training_score in cells:
+        lines = [f"{grid[row, column]:.4f}"]
+        if (spread := setting.spreads[score]) is not None:
+            lines.append(f"±{spread:.4f}")
+        if not np.isnan(training_score):
+            lines.append(f"train {training_score:.3f}")
         colour = "white" if image.norm(grid[row, column]) > 0.6 else "black"
-        spread = entry.spreads[score]
-        label = f"{grid[row, column]:.4f}" + ("" if spread is None else f"\n±{spread:.4f}")
-        label += "" if np.isnan(trained) else f"\ntrain {trained:.3f}"
-        size = min(9, 48 / max(grid.shape))
-        axes.text(column, row, label, ha="center", va="center", color=colour, size=size)
-    axes.set_xticks(range(len(across)), _labels(across), size=min(9, 48 / len(across)))
-    axes.set_yticks(range(len(down)), _labels(down))
-    axes.set(**dict(zip(("ylabel", "xlabel"), params, strict=True)))
+        label = "\n".join(lines)
+        axes.text(column, row, label, ha="center", va="center", color=colour, size=font_size)
+    axes.set_xticks(range(len(x_values)), _tick_labels(x_values), size=min(9, 48 / len(x_values)))
+    axes.set_yticks(range(len(y_values)), _tick_labels(y_values))
+    axes.set(xlabel=x_name, ylabel=y_name)

@@ -1,101 +1,141 @@
-"""A comparison as one page that needs no other file."""
+"""`digitlab compare --format html`: a comparison as one HTML page that needs no other file.
+
+This module gathers the content, and reporting/templates/comparison.html lays it out.
+"""
 
 import csv
 from typing import Any
 
 from digitlab.core.errors import DigitlabError
 from digitlab.evaluation.scores import HEADLINE, ON_TRAINING_ROWS, Record
-from digitlab.experiments.changes import changes_of
-from digitlab.experiments.comparison import Entry, Group
+from digitlab.experiments.changes import changed_images
+from digitlab.experiments.comparison import ComparedSetting, ModelComparison
 from digitlab.experiments.comparison_figure import score_figures
-from digitlab.experiments.comparison_tables import column_names, notes_on, rows_of
-from digitlab.experiments.revisions import Reader, Revision, reading
+from digitlab.experiments.comparison_tables import column_names, notes_on, table_rows
+from digitlab.experiments.revisions import FileReader, Revision, file_reader
 from digitlab.project import outputs
 from digitlab.reporting import pages, text
 from digitlab.reporting.canvas import png
 from digitlab.reporting.charts import curves_together
 
 _MOST_CURVES = 8
-_CURVES = {"loss": "training loss", "validation_accuracy": "validation accuracy"}
-_MOST_LISTED = 100  # changed images of each kind
+# The columns of metrics/curves/training.csv that are drawn, and their titles.
+_CURVE_TITLES = {"loss": "training loss", "validation_accuracy": "validation accuracy"}
+_MOST_LISTED = 100  # fixed images, and as many broken ones
 
 
-def as_html(groups: list[Group], first: Revision, score: str, findings: list[str]) -> str:
-    with reading() as read:
-        sections = [_section(group, first, score, read) for group in groups]
+def as_html(
+    comparisons: list[ModelComparison], first: Revision, score: str, findings: list[str]
+) -> str:
+    """Return the page, with `findings` as warnings at the top and then a section for each model.
+
+    The plots show `score`. Changed images are those that differ from the revision `first`.
+    """
+    with file_reader() as read:
+        sections = [_section(comparison, first, score, read) for comparison in comparisons]
     return pages.render("comparison.html", sections=sections, findings=findings)
 
 
-def _section(group: Group, first: Revision, score: str, read: Reader) -> Record:
-    ranked = group.ranked()
-    plots = {
-        f"{name} plot {number}": png([figure])
-        # Only some scores are also kept for the training rows, and the page always shows one.
-        for name in ([score] if score in ON_TRAINING_ROWS else [score, "accuracy"])
-        for number, figure in enumerate(score_figures(group, name), 1)
-    }
-    points = {_named(group, e): _points(e, group.model, read) for e in ranked[:_MOST_CURVES]}
-    curves = {}
-    for column, title in _CURVES.items():
-        lines = {
-            name: [(float(row["step"]), float(row[column].lstrip("'"))) for row in rows]
-            for name, rows in points.items()
-            if rows and rows[0].get(column)
-        }
-        if lines:
-            curves[title] = png([curves_together(f"{title} of the first fit", lines)])
-    best = next((entry for entry in ranked if entry.verdict == "best"), ranked[0])
-    peers = [e for e in ranked if e.pairing(group.metric) == best.pairing(group.metric)]
+def _section(comparison: ModelComparison, first: Revision, score: str, read: FileReader) -> Record:
+    """Return all that the template shows about one model."""
+    metric, ranked = comparison.metric, comparison.ranked()
+    best = next((setting for setting in ranked if setting.verdict == "best"), ranked[0])
+    paired = [row for row in ranked if row.pairing_key(metric) == best.pairing_key(metric)]
     return {
-        "model": group.model,
-        "summary": _summary(group, peers),
-        "rows": _verdict_first(rows_of(group), group.metric),
-        "verdicts": [entry.verdict for entry in group.entries],
-        "notes": list(notes_on(group)),
-        "plots": plots,
-        "curves": curves,
-        "changes": _changes(group.model, peers if peers[1:] else ranked, first),
+        "model": comparison.model,
+        "summary": _summary(comparison, paired),
+        "rows": _with_verdict_first(table_rows(comparison), metric),
+        "verdicts": [setting.verdict for setting in comparison.settings],
+        "notes": list(notes_on(comparison)),
+        "plots": _score_plots(comparison, score),
+        "curves": _training_curves(comparison, read),
+        "changes": _changes(comparison.model, paired if len(paired) > 1 else ranked, first),
     }
 
 
-def _summary(group: Group, peers: list[Entry]) -> str:
-    best, tied = peers[0], sum(entry.verdict == "tied" for entry in peers)
+def _score_plots(comparison: ModelComparison, score: str) -> dict[str, bytes]:
+    """Return PNGs, by title, of the score against the params that differ."""
+    # The page always shows a score on the training rows too, and only some scores have one.
+    scores = [score] if score in ON_TRAINING_ROWS else [score, "accuracy"]
+    return {
+        f"{name} plot {number}": png([figure])
+        for name in scores
+        for number, figure in enumerate(score_figures(comparison, name), 1)
+    }
+
+
+def _training_curves(comparison: ModelComparison, read: FileReader) -> dict[str, bytes]:
+    """Return PNGs, by title, of the best settings' loss and validation accuracy during training."""
+    histories = {
+        _name_with_params(comparison, setting): _training_history(setting, comparison.model, read)
+        for setting in comparison.ranked()[:_MOST_CURVES]
+    }
+    figures = {}
+    for column, title in _CURVE_TITLES.items():
+        curves = {
+            # The CSV has a ' before any value that a spreadsheet might take for a formula.
+            name: [(float(row["step"]), float(row[column].lstrip("'"))) for row in history]
+            for name, history in histories.items()
+            if history and history[0].get(column)
+        }
+        if curves:
+            figures[title] = png([curves_together(f"{title} of the first fit", curves)])
+    return figures
+
+
+def _training_history(setting: ComparedSetting, model: str, read: FileReader) -> list[Record]:
+    """Return a model's rows of metrics/curves/training.csv in the setting's first revision."""
+    content = read(setting.revisions[0].commit, outputs.CURVES / "training.csv")
+    return [
+        row for row in csv.DictReader(content.decode().splitlines()) if row.get("model") == model
+    ]
+
+
+def _summary(comparison: ModelComparison, paired: list[ComparedSetting]) -> str:
+    """Return a sentence on the winner among `paired`, which are ranked and share their rows."""
+    best = paired[0]
     if best.verdict != "best":
         return ""
+    name = _name_with_params(comparison, best, most_params=8)
+    tied = sum(setting.verdict == "tied" for setting in paired)
     return (
-        f"Of {len(peers)} results on the same rows, {_named(group, best, 8)} has the best "
-        f"{group.metric}: {text.number(best.scores[group.metric])}. "
+        f"Of {len(paired)} results on the same rows, {name} has the best "
+        f"{comparison.metric}: {text.number(best.scores[comparison.metric])}. "
         f"{tied or 'None'} of the others {'tie' if tied > 1 else 'ties'} with it."
     )
 
 
-def _named(group: Group, entry: Entry, most: int = 3) -> str:
-    values = (text.show(entry.settings.get(key)) for key in group.keys)
-    params = list(map("=".join, zip(column_names(group), values, strict=True)))
-    return f"{entry.name} ({' '.join(params)})" if 0 < len(params) <= most else entry.name
+def _name_with_params(
+    comparison: ModelComparison, setting: ComparedSetting, most_params: int = 3
+) -> str:
+    """Return a name such as "sweep-1a2b (epochs=5)", or the bare name if many params differ."""
+    columns = zip(column_names(comparison), comparison.differing_keys, strict=True)
+    params = [f"{column}={text.show(setting.params.get(key))}" for column, key in columns]
+    if 0 < len(params) <= most_params:
+        return f"{setting.name} ({' '.join(params)})"
+    return setting.name
 
 
-def _verdict_first(rows: list[list[str]], metric: str) -> list[list[str]]:
-    """A narrow screen shows only the first columns without scrolling."""
-    rank = dict.fromkeys(HEADLINE, 4) | {"experiment": 0, metric: 1, "verdict": 2}
-    order = sorted(range(len(rows[0])), key=lambda column: rank.get(rows[0][column], 3))
+def _with_verdict_first(rows: list[list[str]], metric: str) -> list[list[str]]:
+    """Move the metric and the verdict to the left, where a narrow screen shows them."""
+    position = dict.fromkeys(HEADLINE, 4) | {"experiment": 0, metric: 1, "verdict": 2}
+    header = rows[0]
+    order = sorted(range(len(header)), key=lambda column: position.get(header[column], 3))
     return [[row[column] for column in order] for row in rows]
 
 
-def _points(entry: Entry, model: str, read: Reader) -> list[Record]:
-    lines = read(entry.revisions[0].commit, outputs.CURVES / "training.csv").decode().splitlines()
-    return [row for row in csv.DictReader(lines) if row.get("model") == model]
+def _changes(model: str, ranked: list[ComparedSetting], first: Revision) -> dict[str, Any] | None:
+    """Return the images that changed from the revision `first` to the best other setting.
 
-
-def _changes(model: str, ranked: list[Entry], first: Revision) -> dict[str, Any] | None:
-    """From the first revision, or else from the runner-up, to the best of the others."""
+    If `first` is not among the `ranked` settings, the runner-up takes its place.
+    """
     if len(ranked) < 2:
         return None
-    old = next((entry for entry in ranked if first in entry.revisions), ranked[1])
-    new = next(entry for entry in ranked if entry is not old)
+    old = next((setting for setting in ranked if first in setting.revisions), ranked[1])
+    new = next(setting for setting in ranked if setting is not old)
     try:
-        changes = changes_of(model, old.revisions[0], new.revisions[0])
-    except DigitlabError as error:  # the rest of the page needs only git
+        changes = changed_images(model, old.revisions[0], new.revisions[0])
+    except DigitlabError as error:  # the rest of the page needs only git, not DVC's cache
         return {"summary": f"Not shown: {error}", "figures": {}, "rows": []}
     figures = {"fixed and broken images": png([changes.figure()])} if len(changes.table) else {}
     rows = changes.rows(_MOST_LISTED) if figures else []

@@ -1,4 +1,7 @@
-"""A comparison as text of 100 columns, Markdown, CSV or JSON."""
+"""Formats the result of `digitlab compare` as plain text, Markdown, CSV or JSON.
+
+It also writes the notes under each table, which the HTML page shares.
+"""
 
 import json
 import re
@@ -11,16 +14,17 @@ from digitlab.core.files import csv_text, digest
 from digitlab.evaluation.results import rounded
 from digitlab.evaluation.scores import HEADLINE, Record
 from digitlab.evaluation.tables import flat_scores
-from digitlab.experiments.comparison import Entry, Group
+from digitlab.experiments.comparison import ComparedSetting, ModelComparison
 from digitlab.experiments.looks import count_looks, describe_looks, sealed_rows_of
 from digitlab.experiments.revisions import Revision
 from digitlab.reporting import text
 
-_T = TypeVar("_T", Entry, Revision)
-WIDTH = 100
+_Named = TypeVar("_Named", ComparedSetting, Revision)
+WIDTH = 100  # of plain text, in characters
 _LONGEST_NAME = 26
-_CODE = "src/", "stages/", "custom"
-_KINDS_OF_SCORE = {
+_CODE_PREFIXES = "src/", "stages/", "custom"  # any other input counts as data
+_INPUT_KINDS = "code", "data"
+_NOTE_BY_SCORED_ON = {
     "test": "These are TEST scores. Picking the best by them flatters it: tune with "
     "split.validation=true, then score the winner once.",
     "validation": "These are VALIDATION scores.",
@@ -28,63 +32,107 @@ _KINDS_OF_SCORE = {
 }
 
 
-def column_names(group: Group) -> list[str]:
-    """Each key's last word, with any number after it, unless that is ambiguous."""
-    words = [re.sub(r"^.*\.(?=\D)", "", key) for key in group.keys]
-    return [w if words.count(w) == 1 else key for w, key in zip(words, group.keys, strict=True)]
-
-
-def as_text(groups: list[Group]) -> str:
+def as_text(comparisons: list[ModelComparison]) -> str:
+    """Return each model's name, table and notes as plain text for a terminal."""
     parts = []
-    for group in groups:
-        notes = [line for note in notes_on(group) for line in wrapped(note)]
-        parts.append("\n".join([group.model, *_fitted_table(group), *notes]))
+    for comparison in comparisons:
+        notes = [line for note in notes_on(comparison) for line in wrapped(note)]
+        parts.append("\n".join([comparison.model, *_text_table(comparison), *notes]))
     return "\n\n".join(parts) + "\n"
 
 
-def _fitted_table(group: Group) -> list[str]:
-    """If it is too wide, it loses the other scores. Then the params go under each row."""
-    for scores in (None, [group.metric]):
-        rows = [[text.short(row[0], _LONGEST_NAME), *row[1:]] for row in rows_of(group, scores)]
-        lines = text.plain_table(rows).splitlines()
-        if max(map(len, lines)) <= WIDTH:
-            return lines
-    params = slice(1, 1 + len(group.keys))
-    header, *bare = text.plain_table([row[:1] + row[params.stop :] for row in rows]).split("\n")
-    lines = [header]
-    for line, row in zip(bare, rows[1:], strict=True):
-        pairs = map("=".join, zip(rows[0][params], row[params], strict=True))
-        lines += [line, *wrapped("  ".join(pairs), "    ")]
-    return lines
-
-
-def as_markdown(groups: list[Group]) -> str:
+def as_markdown(comparisons: list[ModelComparison]) -> str:
+    """Return a heading, a table and the notes for each model, in Markdown."""
     parts = []
-    for group in groups:
-        parts += [f"### {group.model}", text.markdown_table(rows_of(group))]
-        parts.append(" ".join(map(text.escape_markdown, notes_on(group))))
+    for comparison in comparisons:
+        parts += [f"### {comparison.model}", text.markdown_table(table_rows(comparison))]
+        parts.append(" ".join(text.escape_markdown(note) for note in notes_on(comparison)))
     return "\n\n".join(parts) + "\n"
 
 
-def as_csv(groups: list[Group]) -> str:
-    keys = list(dict.fromkeys(key for group in groups for key in group.keys))
-    rows = []
-    for record in _records(groups):
+def as_csv(comparisons: list[ModelComparison]) -> str:
+    """Return one CSV table for all models, with a column for each param that differs."""
+    keys = dict.fromkeys(key for comparison in comparisons for key in comparison.differing_keys)
+    records = []
+    for record in _records(comparisons):
         params = record.pop("params")
         record |= {name: " ".join(record[name]) for name in ("warnings", "experiments")}
-        rows.append(record | {key: text.show(params[key]) if key in params else "" for key in keys})
-    return csv_text([*(list(row) for row in rows[:1]), *(list(row.values()) for row in rows)])
+        record |= {key: text.show(params[key]) if key in params else "" for key in keys}
+        records.append(record)
+    header = [list(records[0])] if records else []
+    return csv_text(header + [list(record.values()) for record in records])
 
 
-def as_json(groups: list[Group]) -> str:
-    return json.dumps(list(_records(groups)), indent=1, allow_nan=False) + "\n"
+def as_json(comparisons: list[ModelComparison]) -> str:
+    """Return a JSON list with an object for each compared setting of each model."""
+    return json.dumps(list(_records(comparisons)), indent=1, allow_nan=False) + "\n"
 
 
 FORMATS = {"text": as_text, "markdown": as_markdown, "csv": as_csv, "json": as_json}
 
 
+def column_names(comparison: ModelComparison) -> list[str]:
+    """Return a short heading for each param that differs, such as "epochs" or "hidden.1".
+
+    A param keeps its whole dotted key if another one would get the same heading.
+    """
+    keys = comparison.differing_keys
+    short_names = [re.sub(r"^.*\.(?=\D)", "", key) for key in keys]
+    return [
+        name if short_names.count(name) == 1 else key
+        for name, key in zip(short_names, keys, strict=True)
+    ]
+
+
+def table_rows(comparison: ModelComparison, scores: Sequence[str] | None = None) -> list[list[str]]:
+    """Return a model's table as rows of cells, the header first. `scores` chooses the scores."""
+    metric, settings = comparison.metric, comparison.settings
+    scores = scores or list(dict.fromkeys([*HEADLINE, metric]))
+    changed_kinds = [kind for kind in _INPUT_KINDS if _changed_inputs(comparison, kind)]
+    has_seeds = any(len(setting.runs) > 1 for setting in settings)
+    has_verdicts = len(settings) > 1
+
+    header = ["experiment", *column_names(comparison), *changed_kinds, *scores]
+    header += ["seeds", "spread"] if has_seeds else []
+    header += ["95% interval", "verdict"] if has_verdicts else ["95% interval"]
+    rows = [header]
+    for setting in settings:
+        means = setting.scores
+        row = [setting.label]
+        row += [text.show(setting.params.get(key)) for key in comparison.differing_keys]
+        row += [_inputs_hash(setting, kind) for kind in changed_kinds]
+        row += [text.number(means[name]) for name in scores]
+        if has_seeds:
+            row += [str(len(setting.runs)), text.number(setting.spreads[metric])]
+        row.append(text.span(setting.interval(metric)))
+        if has_verdicts:
+            row.append(_verdict_cell(setting))
+        rows.append(row)
+    return rows
+
+
+def notes_on(comparison: ModelComparison) -> Iterator[str]:
+    """Yield the sentences under a model's table, which say how to read it and what to beware of."""
+    settings, metric = comparison.settings, comparison.metric
+    by_scored_on = _names_by(settings, lambda setting: [setting.task["scored_on"]])
+    for scored_on, names in by_scored_on.items():
+        note = _NOTE_BY_SCORED_ON[scored_on]
+        yield f"{listed(names)}: {note}" if len(by_scored_on) > 1 else note
+    yield from _notes_on_sealed_rows(settings)
+    for kind in _INPUT_KINDS:
+        if paths := _changed_inputs(comparison, kind):
+            yield f"The {kind} differs, not only the params: {listed(paths)}."
+    if any(len(setting.runs) > 1 for setting in settings):
+        yield f"Scores are means over seeds. The spread is the standard deviation of the {metric}."
+    yield from _notes_on_verdicts(settings, metric)
+    yield from _notes_on_untested(settings, metric)
+    for warning, names in _names_by(settings, lambda setting: setting.warnings).items():
+        yield f"warning: {listed(names)}: {warning}"
+
+
 def stale_notes(revisions: list[Revision]) -> Iterator[str]:
-    for models, names in _names_by(revisions, lambda each: [", ".join(each.stale)]).items():
+    """Yield a note for each set of models whose scores are out of date, naming the revisions."""
+    for models, names in _names_by(revisions, lambda revision: [", ".join(revision.stale)]).items():
         if models:
             yield (
                 f"{listed(names)}: not shown, as their scores are stale or missing: "
@@ -92,118 +140,144 @@ def stale_notes(revisions: list[Revision]) -> Iterator[str]:
             )
 
 
-def _records(groups: list[Group]) -> Iterator[Record]:
-    for group in groups:
-        for entry in group.entries:
-            scores = flat_scores(entry.runs, entry.interval("accuracy"))
-            del scores["accuracy_spread"]  # `spread` is that of the metric
+def wrapped(note: str, indent: str = "") -> list[str]:
+    """Break a note into lines that fit the width of plain text."""
+    return textwrap.wrap(
+        note, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+def _text_table(comparison: ModelComparison) -> list[str]:
+    """Return the lines of a model's table in plain text, made to fit the width.
+
+    A table that is too wide first loses all scores but the metric, and then has its params moved to
+    a line under each row.
+    """
+    for scores in (None, [comparison.metric]):
+        rows = table_rows(comparison, scores)
+        rows = [[text.short(name, _LONGEST_NAME), *cells] for name, *cells in rows]
+        lines = text.plain_table(rows).splitlines()
+        if max(map(len, lines)) <= WIDTH:
+            return lines
+
+    params = slice(1, 1 + len(comparison.differing_keys))
+    without_params = [row[:1] + row[params.stop :] for row in rows]
+    header, *row_lines = text.plain_table(without_params).split("\n")
+    lines = [header]
+    for line, row in zip(row_lines, rows[1:], strict=True):
+        pairs = zip(rows[0][params], row[params], strict=True)
+        lines += [line, *wrapped("  ".join(f"{name}={value}" for name, value in pairs), "    ")]
+    return lines
+
+
+def _verdict_cell(setting: ComparedSetting) -> str:
+    """Return a row's verdict with the p-value of its test, if it has one, as in "tied p=0.52"."""
+    if not setting.test:
+        return setting.verdict
+    return f"{setting.verdict} {text.p_value(setting.test['p_holm']).replace(' ', '')}"
+
+
+def _records(comparisons: list[ModelComparison]) -> Iterator[Record]:
+    """Yield a dict for each compared setting, with the fields of the CSV and JSON formats."""
+    for comparison in comparisons:
+        for setting in comparison.settings:
+            scores = flat_scores(setting.runs, setting.interval("accuracy"))
+            del scores["accuracy_spread"]  # the field `spread` has that of the chosen metric
             yield {
-                "experiment": entry.name,
-                "model": group.model,
-                "params": {key: entry.settings.get(key) for key in group.keys},
+                "experiment": setting.name,
+                "model": comparison.model,
+                "params": {key: setting.params.get(key) for key in comparison.differing_keys},
                 **{key: scores.pop(key) for key in (*HEADLINE, "accuracy_low", "accuracy_high")},
-                "scored_on": entry.task["scored_on"],
-                "verdict": entry.verdict,
-                "against": entry.against,
-                **{name: entry.test.get(name) for name in ("test", "p", "p_holm")},
-                "warnings": entry.warnings,
-                "metric": group.metric,
+                "scored_on": setting.task["scored_on"],
+                "verdict": setting.verdict,
+                "against": setting.against,
+                **{name: setting.test.get(name) for name in ("test", "p", "p_holm")},
+                "warnings": setting.warnings,
+                "metric": comparison.metric,
                 "seeds": scores.pop("seeds"),
-                "spread": rounded(entry.spreads[group.metric]),
-                "experiments": [revision.name for revision in entry.revisions],
-                **{kind: _version(entry, kind) for kind in ("code", "data")},
+                "spread": rounded(setting.spreads[comparison.metric]),
+                "experiments": [revision.name for revision in setting.revisions],
+                **{kind: _inputs_hash(setting, kind) for kind in _INPUT_KINDS},
                 **scores,
             }
 
 
-def _inputs(entry: Entry, kind: str) -> dict[str, str]:
-    wanted = kind == "code"
-    return {path: md5 for path, md5 in entry.inputs.items() if path.startswith(_CODE) == wanted}
+def _inputs(setting: ComparedSetting, kind: str) -> dict[str, str]:
+    """Return the hashes, by path, of the "code" or the "data" that a setting's scores come from."""
+    wants_code = kind == "code"
+    inputs = setting.inputs.items()
+    return {path: md5 for path, md5 in inputs if path.startswith(_CODE_PREFIXES) == wants_code}
 
 
-def _version(entry: Entry, kind: str) -> str:
-    return digest(repr(sorted(_inputs(entry, kind).items())))[:7]
+def _inputs_hash(setting: ComparedSetting, kind: str) -> str:
+    """Return one short hash of all the "code", or all the "data", behind a setting's scores."""
+    return digest(repr(sorted(_inputs(setting, kind).items())))[:7]
 
 
-def _changed_inputs(group: Group, kind: str) -> list[str]:
-    """A path that only some results list is a matter of params, unless it is code."""
-    inputs = [_inputs(entry, kind) for entry in group.entries]
-    paths = sorted({path for each in inputs for path in each})
-    differing = [p for p in paths if len({each[p] for each in inputs if p in each}) > 1]
-    return differing or [p for p in paths if kind == "code" and not all(p in e for e in inputs)]
+def _changed_inputs(comparison: ModelComparison, kind: str) -> list[str]:
+    """Return the paths of the "code" or the "data" that differs among the settings.
+
+    A dataset that only some settings use does not count, because their params show that.
+    """
+    all_inputs = [_inputs(setting, kind) for setting in comparison.settings]
+    paths = sorted({path for inputs in all_inputs for path in inputs})
+    hashes = {path: [inputs[path] for inputs in all_inputs if path in inputs] for path in paths}
+    differing = [path for path in paths if len(set(hashes[path])) > 1]
+    if differing or kind != "code":
+        return differing
+    return [path for path in paths if len(hashes[path]) < len(all_inputs)]
 
 
-def rows_of(group: Group, scores: Sequence[str] | None = None) -> list[list[str]]:
-    scores = scores or list(dict.fromkeys([*HEADLINE, group.metric]))
-    kinds = [kind for kind in ("code", "data") if _changed_inputs(group, kind)]
-    seeded = any(len(entry.runs) > 1 for entry in group.entries)
-    header = ["experiment", *column_names(group), *kinds, *scores, *["seeds", "spread"] * seeded]
-    rows = [[*header, "95% interval", "verdict"]]
-    for entry in group.entries:
-        means, test = entry.scores, entry.test
-        row = [entry.label, *(text.show(entry.settings.get(key)) for key in group.keys)]
-        row += [_version(entry, kind) for kind in kinds]
-        row += [text.number(means[name]) for name in scores]
-        row += [str(len(entry.runs)), text.number(entry.spreads[group.metric])] if seeded else []
-        p = f" {text.p_value(test['p_holm']).replace(' ', '')}" if test else ""
-        rows.append([*row, text.span(entry.interval(group.metric)), entry.verdict + p])
-    return rows if len(group.entries) > 1 else [row[:-1] for row in rows]
-
-
-def notes_on(group: Group) -> Iterator[str]:
-    entries, metric = group.entries, group.metric
-    kinds = _names_by(entries, lambda entry: [entry.task["scored_on"]])
-    for kind, names in kinds.items():
-        note = f"{listed(names)}: " * (len(kinds) > 1) + _KINDS_OF_SCORE[kind]
-        yield note
-    yield from _on_sealed_rows([each for each in entries if each.task["scored_on"] == "validation"])
-    for kind in ("code", "data"):
-        if paths := _changed_inputs(group, kind):
-            yield f"The {kind} differs, not only the params: {listed(paths)}."
-    if any(len(entry.runs) > 1 for entry in entries):
-        yield f"Scores are means over seeds. The spread is the standard deviation of the {metric}."
-    if tests := sorted({entry.test["test"] for entry in entries if entry.test}):
-        other = "base" if any(entry.verdict == "base" for entry in entries) else "best"
-        yield (
-            f"Verdicts compare {metric} with the {other}: {' or '.join(tests)}, Holm-corrected. "
-            "Tied means that the gap could be chance."
-        )
-        if any(entry.verdict == "unclear" for entry in entries):
-            yield (
-                f"Unclear means far behind the {other}, with too few seeds, folds or rows to "
-                "prove it."
-            )
-        if single := [e.name for e in entries if text.is_single_fit(e.model, len(e.runs))]:
-            yield text.single_fits(single)
-    if len(rows := _names_by(entries, lambda entry: [entry.pairing(metric)])) > 1:
-        shared = "; ".join(listed(names) for names in rows.values() if len(names) > 1)
-        paired = f"only these are paired: {shared}" if tests else "nothing is paired"
-        same_rows = len({entry.task["scored_rows"] for entry in entries}) == 1
-        yield f"The {'positive classes' if same_rows else 'scored rows'} differ, so {paired}."
-    lacking = [entry for entry in entries if not entry.evidence(metric)]
-    for obstacle, names in _names_by(lacking, lambda entry: [entry.obstacles[metric]]).items():
-        yield f"{listed(names)}: not tested. {obstacle}"
-    for warning, names in _names_by(entries, lambda entry: entry.warnings).items():
-        yield f"warning: {listed(names)}: {warning}"
-
-
-def _on_sealed_rows(entries: list[Entry]) -> Iterator[str]:
-    sealed = {sealed_rows_of(entry.task) for entry in entries}
-    if len(sealed) > 1:
+def _notes_on_sealed_rows(settings: list[ComparedSetting]) -> Iterator[str]:
+    """Warn if validation results hold back different test rows, or those were already scored."""
+    validated = [setting for setting in settings if setting.task["scored_on"] == "validation"]
+    sealed_sets = {sealed_rows_of(setting.task) for setting in validated}
+    if len(sealed_sets) > 1:
         yield "They do not all seal the same rows, so one may score what another has sealed."
-    if looks := max(map(count_looks, sealed), default=0):
+    if looks := max(map(count_looks, sealed_sets), default=0):
         yield describe_looks(looks)
 
 
-def _names_by(things: Iterable[_T], keys: Callable[[_T], list[str]]) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for thing in things:
-        for key in keys(thing):
-            names.setdefault(key, []).append(thing.name)
-    return names
-
-
-def wrapped(note: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(
-        note, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+def _notes_on_verdicts(settings: list[ComparedSetting], metric: str) -> Iterator[str]:
+    """Say which significance tests gave the verdicts, and what the verdicts mean."""
+    tests = sorted({setting.test["test"] for setting in settings if setting.test})
+    if not tests:
+        return
+    verdicts = {setting.verdict for setting in settings}
+    reference = "base" if "base" in verdicts else "best"
+    yield (
+        f"Verdicts compare {metric} with the {reference}: {' or '.join(tests)}, Holm-corrected. "
+        "Tied means that the gap could be chance."
     )
+    if "unclear" in verdicts:
+        yield (
+            f"Unclear means far behind the {reference}, with too few seeds, folds or rows to "
+            "prove it."
+        )
+    if one_seed := [row.name for row in settings if text.is_single_fit(row.model, len(row.runs))]:
+        yield text.single_fits(one_seed)
+
+
+def _notes_on_untested(settings: list[ComparedSetting], metric: str) -> Iterator[str]:
+    """Say which settings could not be tested against each other, or not at all, and why."""
+    groups = _names_by(settings, lambda setting: [setting.pairing_key(metric)]).values()
+    if len(groups) > 1:
+        paired_names = "; ".join(listed(names) for names in groups if len(names) > 1)
+        any_tested = any(setting.test for setting in settings)
+        paired = f"only these are paired: {paired_names}" if any_tested else "nothing is paired"
+        same_rows = len({setting.task["scored_rows"] for setting in settings}) == 1
+        yield f"The {'positive classes' if same_rows else 'scored rows'} differ, so {paired}."
+    untestable = [setting for setting in settings if not setting.evidence(metric)]
+    for reason, names in _names_by(untestable, lambda row: [row.untestable[metric]]).items():
+        yield f"{listed(names)}: not tested. {reason}"
+
+
+def _names_by(
+    items: Iterable[_Named], keys_of: Callable[[_Named], list[str]]
+) -> dict[str, list[str]]:
+    """Group the items' names by key. `keys_of` lists the keys under which an item belongs."""
+    names: dict[str, list[str]] = {}
+    for item in items:
+        for key in keys_of(item):
+            names.setdefault(key, []).append(item.name)
+    return names

@@ -1,6 +1,7 @@
-"""Counting how often `promote` has scored a set of sealed rows. Each look wears them out a little.
+"""Counts how often `promote` has scored the same sealed test rows, so that the user can be warned.
 
-A look is a git ref of its own, so the count outlasts `git reset` and `dvc exp remove`.
+Each such scoring is a *look*. A choice made after a look is partly fitted to those rows. Each look
+is stored as a git ref, so the count survives `git reset` and `dvc exp remove`.
 """
 
 from digitlab.evaluation.scores import Record
@@ -10,20 +11,26 @@ _REFS = "refs/digitlab/looks"
 
 
 def sealed_rows_of(task: Record) -> str:
-    """Their fingerprint. Version 0.1 stored none, but the same scored rows mean the same."""
+    """Return the hash that identifies the sealed rows in a task's stored results.
+
+    Version 0.1 stored none. There the scored rows' hash serves, as the two sets go together.
+    """
     return str(task.get("sealed_rows", task["scored_rows"]))
 
 
 def record_look(sealed_rows: str, experiment: str, commit: str) -> None:
+    """Note that an experiment has scored the sealed rows with this hash."""
     git("update-ref", f"{_REFS}/{sealed_rows}/{experiment}", commit)
 
 
 def count_looks(sealed_rows: str) -> int:
+    """Return how many experiments of `promote` have scored the sealed rows with this hash."""
     listing = git("for-each-ref", "--format=%(refname)", f"{_REFS}/{sealed_rows}", check=False)
     return len(listing.splitlines())
 
 
 def describe_looks(count: int) -> str:
+    """Return the warning that the sealed rows have been scored `count` times."""
     times = "once" if count == 1 else f"{count} times"
     return (
         f"In this clone, `promote` has scored the sealed rows {times}. Whatever is chosen after "

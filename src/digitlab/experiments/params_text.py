@@ -1,4 +1,7 @@
-"""Writing new values into the text of params.yaml, so that only their own lines change."""
+"""Writes new values into the text of params.yaml, so that only those values' lines change.
+
+A sweep makes each point's params.yaml this way, and `promote` edits the user's file with it.
+"""
 
 import io
 import re
@@ -13,12 +16,12 @@ from ruamel.yaml.representer import RoundTripRepresenter
 
 from digitlab.core.errors import DigitlabError
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import Written
+from digitlab.project.pipeline.params import WrittenParams
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 
 class _NullWriter(RoundTripRepresenter):
-    """For a file that says `null`, where ruamel.yaml would leave the value empty."""
+    """Writes None as `null`, for files that do so. ruamel.yaml would leave the value empty."""
 
 
 _NullWriter.add_representer(
@@ -27,26 +30,33 @@ _NullWriter.add_representer(
 
 
 @cache
-def _document(text: bytes) -> tuple[YAML, Any, Any]:
+def _load(text: bytes) -> tuple[YAML, Any, Any]:
+    """Return a writer in the file's style, the document with its comments, and its plain values."""
     yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 4096
+    yaml.preserve_quotes = True
+    yaml.width = 4096  # never wrap a line
     if re.search(rb"^[^#\n]*: +null\b", text, re.MULTILINE):
         yaml.Representer = _NullWriter
     return yaml, yaml.load(text), parse_yaml(text, paths.PARAMS)
 
 
-def rewritten(text: bytes, params: Written) -> bytes:
-    """The text of params.yaml with these params. All else, such as comments, stays."""
-    (yaml, document, old), result = _document(text), io.BytesIO()
-    yaml.dump(_updated(document, old, dict(params)), result)
-    if parse_yaml(result.getvalue(), paths.PARAMS) != dict(params):
+def rewrite_params(text: bytes, params: WrittenParams) -> bytes:
+    """Return the params.yaml `text` with the values of `params`. Comments and layout are kept."""
+    yaml, document, old_params = _load(text)
+    output = io.BytesIO()
+    yaml.dump(_updated(document, old_params, dict(params)), output)
+    if parse_yaml(output.getvalue(), paths.PARAMS) != dict(params):
         raise DigitlabError(
             f"{paths.PARAMS} shares this key through an anchor. Write that entry out in full."
         )
-    return result.getvalue()
+    return output.getvalue()
 
 
 def _updated(node: Any, old: Any, new: Any) -> Any:
+    """Return what to write in place of a YAML node whose value changes from `old` to `new`.
+
+    `node` and `old` are None for a key that is new.
+    """
     if isinstance(new, list):
         items = CommentedSeq(_updated(None, None, item) for item in new)
         if isinstance(node, CommentedSeq) and node and node.fa.flow_style():  # in [brackets]
@@ -56,15 +66,23 @@ def _updated(node: Any, old: Any, new: Any) -> Any:
         return new
     if not isinstance(old, dict):
         return {key: _updated(None, None, value) for key, value in new.items()}
-    node = copy(node)  # the next point starts from the same document, and aliases must not change
+    return _updated_mapping(node, old, new)
+
+
+def _updated_mapping(node: Any, old: dict[Any, Any], new: dict[Any, Any]) -> Any:
+    """Return a copy of a YAML mapping in which only the keys that differ in `new` are changed."""
+    # The original must stay as it is, for the next point and for any alias of it.
+    node = copy(node)
     setattr(node, Anchor.attrib, Anchor())
-    setattr(node, Comment.attrib, deepcopy(node.ca) if old.keys() - new.keys() else node.ca)
-    for key in old.keys() - new.keys():
+    removed_keys = old.keys() - new.keys()
+    # Deleting a key also changes the comments, so then those are copied too.
+    setattr(node, Comment.attrib, deepcopy(node.ca) if removed_keys else node.ca)
+    for key in removed_keys:
         del node[key]
     for key, value in new.items():
         if key not in old or repr(old[key]) != repr(value):
             node[key] = _updated(node.get(key), old.get(key), value)
-    if list(node) != list(new) and not node.merge:  # the order of models is that of the tables
+    if list(node) != list(new) and not node.merge:  # the order of models decides that of tables
         for key in new:
             node.move_to_end(key)
     return node

@@ -1,4 +1,7 @@
-"""Making an experiment the project's setting, and scoring it once on the rows that it sealed."""
+"""`digitlab promote`: writes an experiment's settings into params.yaml, with a final score.
+
+That score is on the *sealed* rows: the test rows, which `split.validation` kept out of the tuning.
+"""
 
 from collections.abc import Iterator
 
@@ -7,123 +10,153 @@ from digitlab.core.files import replacing
 from digitlab.data.extras import plain_name
 from digitlab.evaluation.scores import HEADLINE
 from digitlab.evaluation.tables import each_model, with_other_tests
-from digitlab.experiments.engine.opening import open_runner
+from digitlab.experiments.engine.startup import open_runner
 from digitlab.experiments.engine.sweep_runner import Point, SweepRunner
 from digitlab.experiments.looks import count_looks, describe_looks, record_look, sealed_rows_of
 from digitlab.experiments.overrides import (
+    affected_models,
     key_of,
-    models_reached,
     overrides_between,
     tasks_of,
     with_overrides,
 )
-from digitlab.experiments.params_text import rewritten
+from digitlab.experiments.params_text import rewrite_params
 from digitlab.experiments.revisions import Revision, commit_of, read_revisions
 from digitlab.experiments.sweep import (
-    MOVED_ROWS,
-    OVERRIDE,
+    OVERRIDE_NOTE,
+    SEALED_ROWS_NOTE,
     checked_params,
-    reported,
     results_in,
+    with_progress,
 )
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import Params, Written
+from digitlab.project.pipeline.params import Params, WrittenParams
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.project.programs import git
 from digitlab.project.staleness import changed_sources
 
-_OF_THE_MEASUREMENT = ".seeds", ".refit", ".validation"
+# These keys say how a model is measured, so a difference in them is not reported as a user's edit.
+_MEASUREMENT_KEYS = ".seeds", ".refit", ".validation"
 
 
 def promote(name: str) -> Iterator[str]:
-    """Yield the lines to print. Nothing is written unless all went well."""
-    [revision], commit = read_revisions([name]), commit_of(name)
-    params, overrides = revision.params, _noted(commit, OVERRIDE)
-    if not overrides:  # DVC made it
-        overrides = list(overrides_between(_params_in(f"{commit}^"), params))
-    keys = [key_of(override) for override in overrides]
-    tuned = [key for key in keys if key.startswith("models")]
-    if not (models := models_reached(params, tuned) or models_reached(params, keys)):
-        raise DigitlabError(f"{name} changes no model's params, so there is nothing to promote.")
-    if stale := set(models) & set(revision.stale):
-        raise DigitlabError(f"{name} has no current score for {min(stale)}. Run it again in full.")
+    """Promote the experiment `name`, and yield the lines to print.
 
+    params.yaml is changed last, so it stays as it is if anything before that fails.
+    """
+    [revision] = read_revisions([name])
+    commit, params = commit_of(name), revision.params
+    overrides = _notes_in(commit, OVERRIDE_NOTE)
+    if not overrides:  # the experiment is from `dvc exp run`, which notes none
+        overrides = list(overrides_between(_params_in(f"{commit}^"), params))
+    models = _promoted_models(revision, overrides)
     tasks = tasks_of(params, models)
-    unsealed = {task: why for task in tasks if (why := _not_sealed(commit, params, task))}
-    overrides = [each for each in overrides if not key_of(each).endswith(".split.validation")]
-    _check_sources(revision, models)
+    unsealed = {task: why for task in tasks if (why := _why_not_sealed(commit, params, task))}
+    overrides = [text for text in overrides if not key_of(text).endswith(".split.validation")]
+
+    _require_unchanged_sources(revision, models)
     with open_runner() as runner:
         checked_params(runner.params, overrides, name)
         sealed = [model for model in models if params.models[model].task not in unsealed]
-        scores = list(_sealed_scores(runner, revision, sealed, overrides)) if sealed else []
+        scores = list(_score_sealed_rows(runner, revision, sealed, overrides)) if sealed else []
 
-    before, after = _write(name, overrides, tasks)
+    before, after = _write_params(name, overrides, tasks)
     changes = [f"  {change}" for change in overrides_between(before, after)]
     yield f"Wrote into {paths.PARAMS}:" if changes else f"{paths.PARAMS} has these settings."
     yield from changes + scores
     yield from (f"No sealed score for {task}: {why}." for task, why in unsealed.items())
     for model in (model for model in models if model in after.models):
-        others = overrides_between(params.behind(model), after.behind(model))
-        if edits := [each for each in others if not key_of(each).endswith(_OF_THE_MEASUREMENT)]:
+        differences = overrides_between(params.affecting(model), after.affecting(model))
+        if edits := [text for text in differences if not key_of(text).endswith(_MEASUREMENT_KEYS)]:
             yield f"Your own edits stay, so {model} is not quite {name}'s: {' '.join(edits)}"
     yield "Now train it, and commit:\n  dvc repro"
     yield f"  git add {paths.PARAMS} {paths.LOCK} metrics plots && git commit"
 
 
-def _params_in(commit: str) -> Written:
+def _promoted_models(revision: Revision, overrides: list[str]) -> list[str]:
+    """Return the models that the overrides name or, if they name none, all that they affect."""
+    name, params = revision.name, revision.params
+    keys = [key_of(override) for override in overrides]
+    model_keys = [key for key in keys if key.startswith("models")]
+    models = affected_models(params, model_keys) or affected_models(params, keys)
+    if not models:
+        raise DigitlabError(f"{name} changes no model's params, so there is nothing to promote.")
+    if stale := set(models) & set(revision.stale):
+        raise DigitlabError(f"{name} has no current score for {min(stale)}. Run it again in full.")
+    return models
+
+
+def _params_in(commit: str) -> WrittenParams:
     return dict(parse_yaml(git("show", f"{commit}:./{paths.PARAMS}"), paths.PARAMS))
 
 
-def _noted(commit: str, start: str) -> list[str]:
+def _notes_in(commit: str, prefix: str) -> list[str]:
+    """Return the lines of a commit's message that start with `prefix`, without that prefix."""
     lines = git("log", "-1", "--format=%b", commit).splitlines()
-    return [line.removeprefix(start) for line in lines if line.startswith(start)]
+    return [line.removeprefix(prefix) for line in lines if line.startswith(prefix)]
 
 
-def _not_sealed(commit: str, params: Params, task: str) -> str | None:
-    """Why this task's test rows may have had a part in the choice."""
+def _why_not_sealed(commit: str, params: Params, task: str) -> str | None:
+    """Return why the task's test rows may have influenced the tuning, or None if they have not."""
     if not params.tasks[task].split.validation:
         return "the choice was made without validation rows"
-    for key in _noted(commit, MOVED_ROWS):
-        if task in tasks_of(params, models_reached(params, [key])):
+    for key in _notes_in(commit, SEALED_ROWS_NOTE):
+        if task in tasks_of(params, affected_models(params, [key])):
             return f"the sweep varied {key}, so its other points may have seen the sealed rows"
     return None
 
 
-def _write(name: str, overrides: list[str], tasks: list[str]) -> tuple[Written, Params]:
-    """The params before and after. The file is read anew: it may have been edited meanwhile."""
-    before = parse_yaml(text := paths.PARAMS.read_bytes(), paths.PARAMS)
+def _write_params(
+    name: str, overrides: list[str], tasks: list[str]
+) -> tuple[WrittenParams, Params]:
+    """Write the overrides into params.yaml, with validation off for `tasks`.
+
+    Return the params before and after. The file is read again, in case it was edited meanwhile.
+    """
+    text = paths.PARAMS.read_bytes()
+    before = parse_yaml(text, paths.PARAMS)
     after = checked_params(before, overrides, name)
-    sealing = [task for task in tasks if task in after.tasks and after.tasks[task].split.validation]
-    after = checked_params(after, [f"tasks.{t}.split.validation=false" for t in sealing], name)
+    validation_off = [
+        f"tasks.{task}.split.validation=false"
+        for task in tasks
+        if task in after.tasks and after.tasks[task].split.validation
+    ]
+    after = checked_params(after, validation_off, name)
     with replacing(paths.PARAMS) as draft:
-        draft.write_bytes(rewritten(text, after))
+        draft.write_bytes(rewrite_params(text, after))
     return before, after
 
 
-def _check_sources(revision: Revision, models: list[str]) -> None:
-    """The code and data that lead to these models' scores must be the experiment's."""
-    if changes := changed_sources(each for model in models for each in revision.sources(model)):
+def _require_unchanged_sources(revision: Revision, models: list[str]) -> None:
+    """Raise an error if the code or data behind these models has changed since the experiment."""
+    sources = [source for model in models for source in revision.source_deps(model)]
+    if changes := changed_sources(sources):
         raise DigitlabError(
             f"{changes[0].path} has changed since {revision.name} was run, so its scores may no "
             "longer hold. Run the sweep again, and promote its winner."
         )
 
 
-def _sealed_scores(
+def _score_sealed_rows(
     runner: SweepRunner, revision: Revision, models: list[str], overrides: list[str]
 ) -> Iterator[str]:
-    """One holdout scores the very rows that were sealed. K folds would mostly score tuning rows."""
+    """Score the models on their sealed rows in a new experiment, and yield the lines to print.
+
+    A single holdout scores exactly those rows. K folds would mostly score rows used for tuning.
+    """
     name, params = revision.name, revision.params
-    tasks, unsealing = tasks_of(params, models), []
+    tasks = tasks_of(params, models)
+    test_splits = []
     for task in tasks:
         method = "official" if params.tasks[task].split.method == "official" else "holdout"
-        unsealing.append(f"tasks.{task}.split={{method:{method},repeats:1,validation:false}}")
-    notes = [OVERRIDE + override for override in overrides]
-    point = Point("sealed", name, Params(with_overrides(params, unsealing)), notes, tasks)
-    [finished] = reported(runner.run([point]), 1, "promote")
+        test_splits.append(f"tasks.{task}.split={{method:{method},repeats:1,validation:false}}")
+    notes = [OVERRIDE_NOTE + override for override in overrides]
+    point = Point("sealed", name, Params(with_overrides(params, test_splits)), notes, tasks)
+    [finished] = with_progress(runner.run([point]), 1, "promote")
     if finished.failure:
         raise DigitlabError(finished.failure)
-    sealed_sets = {sealed_rows_of(revision.results[model][0]) for model in models}
+
+    sealed_sets = {sealed_rows_of(revision.results[model].task) for model in models}
     for sealed_rows in sealed_sets:
         record_look(sealed_rows, finished.name, finished.commit)
     yield f"On the sealed rows, as the experiment {finished.name}:"
@@ -133,5 +166,6 @@ def _sealed_scores(
             scores = ", ".join(f"{score} {result['scores'][score]:.4f}" for score in HEADLINE)
             low, high = result["interval"]
             yield f"  {names['model']}: {scores} ({low:.4f}-{high:.4f})"
-    if (looks := max(map(count_looks, sealed_sets))) > 1:
+    looks = max(count_looks(sealed_rows) for sealed_rows in sealed_sets)
+    if looks > 1:
         yield describe_looks(looks)

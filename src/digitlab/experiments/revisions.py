@@ -1,13 +1,17 @@
-"""Reading the params and results of the workspace, a commit or an experiment."""
+"""Reads the params and stored scores of a *revision*: an experiment, a commit or the workspace.
+
+`compare`, `diff`, `promote` and the DataFrames all start from here. It needs git, but not DVC.
+"""
 
 import json
+import re
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.data.extras import TEST, plain_name, tested_on
@@ -18,74 +22,68 @@ from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params, require_project
 from digitlab.project.pipeline.yaml_parser import parse_yaml
-from digitlab.project.programs import git
-from digitlab.project.staleness import is_current
+from digitlab.project.programs import experiment_refs, git
+from digitlab.project.staleness import scores_are_current
 
 WORKSPACE = "workspace"
-Reader = Callable[[str | None, Path], bytes]  # a commit's file or the workspace's; empty if absent
+# Returns a file's bytes in a commit, or in the workspace if that is None. A missing file gives b"".
+FileReader = Callable[[str | None, Path], bytes]
+
+
+class StoredResults(NamedTuple):
+    """One model's results, as metrics/tasks/<task>.json holds them."""
+
+    task: Record  # what is stored about the rows that it was scored on, such as their classes
+    model: Record  # the model's own part of that, with its scores and params
 
 
 @dataclass(frozen=True, eq=False)
 class Revision:
+    """The params and the up-to-date results of an experiment, a commit or the workspace."""
+
     name: str
     commit: str | None  # None for the workspace
     params: Params
     lineage: Lineage
-    results: dict[str, tuple[Record, Record]]  # by model or model@dataset: its task's, and its own
-    stale: list[str]  # models whose stored scores are not those of these params, code and data
+    results: dict[str, StoredResults]  # by model, or by model@dataset for a dataset of also_test
+    stale: list[str]  # the models whose scores are missing, or belong to other params or models
 
-    def sources(self, model: str) -> list[SourceDep]:
-        """The code and the raw data behind a model's scores."""
-        name = plain_name(model)
-        sources = self.lineage.sources(self.lineage.scoring(self.params, name))
-        if md5 := self.results[model][1].get("custom_hash"):  # the model uses custom/
+    def source_deps(self, model: str) -> list[SourceDep]:
+        """Return the code and the raw data that a model's scores were made from."""
+        stages = self.lineage.stages_behind_scores(self.params, plain_name(model))
+        sources = self.lineage.source_deps(stages)
+        if md5 := self.results[model].model.get("custom_hash"):  # the model uses custom/
             sources.append(SourceDep("validate", paths.CUSTOM.name, md5))
         return sources
 
 
-def experiments_here() -> dict[str, str]:
-    """The commits of the experiments that are based on HEAD, by name, oldest first."""
-    head = git("rev-parse", "HEAD").strip()
-    return _experiments(f"refs/exps/{head[:2]}/{head[2:]}")
-
-
-def _experiments(prefix: str) -> dict[str, str]:
-    listing = git(
-        "for-each-ref", "--sort=committerdate", "--format=%(refname) %(objectname)", prefix
-    )
-    refs = [(ref.split("/", 4), commit) for ref, commit in map(str.split, listing.splitlines())]
-    return {parts[4]: commit for parts, commit in refs if len(parts) == 5 and len(parts[2]) == 2}
-
-
-def commit_of(name: str, known: dict[str, str] | None = None) -> str:
-    """Of an experiment, or of anything that git can name."""
-    known = _experiments("refs/exps") | experiments_here() if known is None else known
-    asked = "--verify", "--end-of-options", f"{name}^{{commit}}"
-    if not (commit := known.get(name) or git("rev-parse", *asked, check=False).strip()):
-        remedy = suggest(name, [WORKSPACE, "HEAD", *known])
-        raise DigitlabError(f"there is no experiment or commit {name}. {remedy}")
-    return commit
-
-
 def read_revisions(names: list[str]) -> list[Revision]:
-    """With no names: HEAD, its experiments and the workspace."""
+    """Read the named revisions. With no names, read HEAD, its experiments and the workspace."""
     require_project()
-    here = experiments_here()
-    known = _experiments("refs/exps") | here
+    of_head = _experiments_of_head()
+    experiments = _experiments_under("refs/exps") | of_head
     commits = {
-        name: None if name == WORKSPACE else commit_of(name, known)
-        for name in names or ["HEAD", *here, WORKSPACE]
+        name: None if name == WORKSPACE else _commit_of(name, experiments)
+        for name in names or ["HEAD", *of_head, WORKSPACE]
     }
-    parse = cache(json.loads)  # most tasks are the same in most experiments
-    with reading() as read:
-        return [_read(name, at, partial(read, at), parse) for name, at in commits.items()]
+    parse_json = cache(json.loads)  # most tasks' results are the same in most experiments
+    with file_reader() as read:
+        return [
+            _read_revision(name, commit, partial(read, commit), parse_json)
+            for name, commit in commits.items()
+        ]
+
+
+def commit_of(name: str) -> str:
+    """Return the commit of an experiment, or of anything else that git can name."""
+    return _commit_of(name, _experiments_under("refs/exps") | _experiments_of_head())
 
 
 @contextmanager
-def reading() -> Iterator[Reader]:
-    """One git process serves any number of files."""
-    command, pipe = ["git", "cat-file", "--batch"], subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as process:
+def file_reader() -> Iterator[FileReader]:
+    """Yield a function that reads files from commits, with one git process for all of them."""
+    command = ["git", "cat-file", "--batch"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
         def read(commit: str | None, file: Path) -> bytes:
             assert process.stdin and process.stdout
@@ -94,28 +92,61 @@ def reading() -> Iterator[Reader]:
             process.stdin.write(f"{commit}:./{file.as_posix()}\n".encode())
             process.stdin.flush()
             size = process.stdout.readline().split()[-1]  # or the word "missing"
-            return process.stdout.read(int(size) + 1)[:-1] if size.isdigit() else b""
+            if not size.isdigit():
+                return b""
+            return process.stdout.read(int(size) + 1)[:-1]  # git adds a newline
 
         yield read
 
 
-def _read(
-    name: str, commit: str | None, read: Callable[[Path], bytes], parse: Callable[[bytes], Any]
+def _experiments_of_head() -> dict[str, str]:
+    return _experiments_under(experiment_refs(git("rev-parse", "HEAD").strip()))
+
+
+def _experiments_under(refs: str) -> dict[str, str]:
+    """Map the name of each experiment in this folder of git refs to its commit, oldest first."""
+    listing = git("for-each-ref", "--sort=committerdate", "--format=%(refname) %(objectname)", refs)
+    experiments = {}
+    for line in listing.splitlines():
+        ref, commit = line.split()
+        # DVC keeps its queue under refs/exps too, but not below the hash of a commit.
+        if match := re.fullmatch(r"refs/exps/[^/]{2}/[^/]+/(.+)", ref):
+            experiments[match[1]] = commit
+    return experiments
+
+
+def _commit_of(name: str, experiments: dict[str, str]) -> str:
+    """Look a name up among `experiments`, and then among git's branches, tags and commits."""
+    arguments = "--verify", "--end-of-options", f"{name}^{{commit}}"
+    commit = experiments.get(name) or git("rev-parse", *arguments, check=False).strip()
+    if not commit:
+        remedy = suggest(name, [WORKSPACE, "HEAD", *experiments])
+        raise DigitlabError(f"there is no experiment or commit {name}. {remedy}")
+    return commit
+
+
+def _read_revision(
+    name: str, commit: str | None, read: Callable[[Path], bytes], parse_json: Callable[[bytes], Any]
 ) -> Revision:
+    """Build a revision from its files, which `read` returns, and set its stale scores aside."""
     results, stale = {}, []
     with under_key(f"{name}: "):
         lock = Lock.parse(read(paths.LOCK))
     try:
-        params, lineage = Params(parse_yaml(read(paths.PARAMS), paths.PARAMS)), Lineage(lock)
-        tasks = {task: parse(read(outputs.results_file(task)) or b"{}") for task in params.tasks}
+        params = Params(parse_yaml(read(paths.PARAMS), paths.PARAMS))
+        lineage = Lineage(lock)
+        tasks = {
+            task: parse_json(read(outputs.results_file(task)) or b"{}") for task in params.tasks
+        }
         for model, entry in params.models.items():
             task = tasks[entry.task]
-            if not is_current(model, task, params, lineage):
+            if not scores_are_current(model, task, params, lineage):
                 stale.append(model)
                 continue
-            results[model] = task, task["models"][model]
-            for other, test in task.get(TEST, {}).items():
-                results[tested_on(model, other)] = test, test["models"][tested_on(model, other)]
+            results[model] = StoredResults(task, task["models"][model])
+            for dataset, extra_test in task.get(TEST, {}).items():
+                key = tested_on(model, dataset)
+                results[key] = StoredResults(extra_test, extra_test["models"][key])
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise DigitlabError(

@@ -1,4 +1,7 @@
-"""Searching ranges of params: Optuna proposes each trial from the validation scores so far."""
+"""`digitlab sweep --trials N`: searches ranges of params for the best validation score.
+
+Optuna proposes each trial from the scores so far, and the sweep engine runs it as an experiment.
+"""
 
 import math
 from collections import deque
@@ -13,108 +16,137 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
 from digitlab.data.outcome import LEAST_PROBABILITY
 from digitlab.evaluation.scores import advantage
-from digitlab.experiments.engine.sweep_runner import Finished, Point
-from digitlab.experiments.overrides import key_of, parsed, tasks_of, with_overrides
+from digitlab.experiments.engine.sweep_runner import FinishedPoint, Point
+from digitlab.experiments.overrides import key_of, parse, tasks_of, with_overrides
 from digitlab.experiments.sweep import MOST_EXPERIMENTS, Sweep, choices_of
 from digitlab.project.pipeline.params import Params
 
-# A trial is proposed from all but the latest three, whether or not those have finished. So four
-# can run at once, and the trials are the same on any number of cores.
-_AT_ONCE = 4
-_RANDOM_TRIALS = 6
-_DIGITS = 3
-_WORST = {"log_loss": -math.log(LEAST_PROBABILITY)}  # of any other metric it is 0
-_LISTS = ".hidden", ".channels"  # a range of these is of one layer's size
+# Each trial is proposed from the scores of all trials but the latest three, even if those have
+# finished. So four can run at once, and the trials are the same on any number of cores.
+_TRIALS_AT_ONCE = 4
+_RANDOM_TRIALS = 6  # drawn at random before Optuna starts to use the scores
+_SIGNIFICANT_DIGITS = 3
+_WORST_SCORES = {"log_loss": -math.log(LEAST_PROBABILITY)}  # for any other metric it is 0
+_LAYER_SIZES = ".hidden", ".channels"  # these are lists, and a range for one means a single layer
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _SearchRange:
+    """One argument of a search: its key, and the Optuna distribution of its values."""
+
     key: str
     distribution: Any
 
     @classmethod
-    def of(cls, argument: str) -> "_Axis":
-        key, override = argument.partition("=")[0], parsed(argument)
+    def of(cls, argument: str) -> "_SearchRange":
+        """Read KEY=a,b or KEY=interval(0,1), which may be wrapped in int() or tag(log,...)."""
+        key = argument.partition("=")[0]
+        override = parse(argument)
         if not override.is_interval_sweep():
-            if len(choices := choices_of(argument)) > MOST_EXPERIMENTS:
+            choices = choices_of(argument)
+            if len(choices) > MOST_EXPERIMENTS:
                 raise DigitlabError(f"{argument} has too many values. Write it as an interval.")
             return cls(key, CategoricalDistribution(choices))
-        span: Any = override.value()
-        if span.tags - {"log"}:
+        interval: Any = override.value()
+        if interval.tags - {"log"}:
             raise DigitlabError(f"{argument}: the only tag is log.")
-        if not -1e300 < span.start < span.end < 1e300 or (span.tags and span.start <= 0):
+        is_log = "log" in interval.tags
+        if not -1e300 < interval.start < interval.end < 1e300 or (is_log and interval.start <= 0):
             raise DigitlabError(f"{argument}: write a lower end, above 0 for log, then a higher.")
-        kind = IntDistribution if isinstance(span.start, int) else FloatDistribution
-        return cls(key, kind(span.start, span.end, log=bool(span.tags)))
+        distribution = IntDistribution if isinstance(interval.start, int) else FloatDistribution
+        return cls(key, distribution(interval.start, interval.end, log=is_log))
 
     def extremes(self) -> list[str]:
+        """Return the overrides for both ends of an interval, or for all values of a list."""
         if isinstance(self.distribution, CategoricalDistribution):
             return list(self.distribution.choices)
         return [self.override(self.distribution.low), self.override(self.distribution.high)]
 
     def override(self, value: Any) -> str:
-        """A float is cut to the digits that a person would write, and stays inside the range."""
-        if isinstance(value, str):
+        """Turn a value that Optuna has drawn into KEY=VALUE."""
+        if isinstance(value, str):  # the choices of a list are whole overrides already
             return value
         if isinstance(value, float):
-            low, high = self.distribution.low, self.distribution.high
-            margin = (high - low) * 1e-6 if not self.distribution.log else 0
-            inside = min(max(value, low + margin), high - margin)
-            shorter = (float(f"{inside:.{digits}g}") for digits in range(_DIGITS, 18))
-            value = next((each for each in shorter if low < each < high), inside)
-        return f"{self.key}=[{value}]" if self.key.endswith(_LISTS) else f"{self.key}={value}"
+            value = self._rounded(value)
+        return f"{self.key}=[{value}]" if self.key.endswith(_LAYER_SIZES) else f"{self.key}={value}"
+
+    def _rounded(self, value: float) -> float:
+        """Round to three significant digits, or to as many as keep the value inside the range."""
+        low, high = self.distribution.low, self.distribution.high
+        margin = 0 if self.distribution.log else (high - low) * 1e-6
+        value = min(max(value, low + margin), high - margin)
+        for digits in range(_SIGNIFICANT_DIGITS, 18):
+            rounded = float(f"{value:.{digits}g}")
+            if low < rounded < high:
+                return rounded
+        return value
 
 
-def search(sweep: Sweep, trials: int) -> list[Finished]:
-    """The same command proposes the same trials, so it finds those that are done and goes on."""
+def search(sweep: Sweep, trials: int) -> list[FinishedPoint]:
+    """Run so many trials in the ranges that the sweep's arguments give, and return them.
+
+    The same command proposes the same trials. So a rerun finds the finished ones, and goes on.
+    """
     if trials > MOST_EXPERIMENTS:
         raise DigitlabError(f"--trials: the limit is {MOST_EXPERIMENTS:,}.")
-    axes = [_Axis.of(argument) for argument in sweep.arguments]
-    if all(len(axis.extremes()) == 1 for axis in axes):
+    ranges = [_SearchRange.of(argument) for argument in sweep.arguments]
+    _check_extremes(sweep, ranges)
+    study = _new_study(sweep.runner.params["seed"])
+    distributions = {axis.key: axis.distribution for axis in ranges}
+    unscored_trials: deque[Any] = deque()
+
+    def points() -> Iterator[Point]:
+        for _ in range(trials):
+            trial = study.ask(distributions)
+            unscored_trials.append(trial)
+            choices = [axis.override(trial.params[axis.key]) for axis in ranges]
+            try:
+                yield _validation_point(sweep, choices)
+            except DigitlabError:  # the values do not go together: let the stage `validate` say so
+                params = Params(with_overrides(sweep.runner.params, choices))
+                yield Point("search", sweep.label(choices), params, [], sweep.only)
+
+    all_finished = []
+    runs = sweep.runner.run(points(), _TRIALS_AT_ONCE)
+    for finished in sweep.with_scores_printed(runs, trials, "search"):
+        # A trial that fails, for example by diverging, marks its region as bad.
+        score = _WORST_SCORES.get(sweep.metric, 0.0) if finished.failure else sweep.score(finished)
+        study.tell(unscored_trials.popleft(), advantage(sweep.metric, score))
+        all_finished.append(finished)
+    return all_finished
+
+
+def _check_extremes(sweep: Sweep, ranges: list[_SearchRange]) -> None:
+    """Check the ends of one range at a time, so that a bad range is refused before any trial."""
+    if all(len(axis.extremes()) == 1 for axis in ranges):
         raise DigitlabError("--trials needs a range to search, such as 'KEY=interval(0,1)'.")
-    usual = [axis.extremes()[0] for axis in axes]
+    first_values = [axis.extremes()[0] for axis in ranges]
     sweep.runner.check(
-        _point(sweep, [*usual[:index], extreme, *usual[index + 1 :]])
-        for index, axis in enumerate(axes)
+        _validation_point(sweep, [*first_values[:index], extreme, *first_values[index + 1 :]])
+        for index, axis in enumerate(ranges)
         for extreme in axis.extremes()
     )
 
+
+def _new_study(project_seed: int) -> Any:
+    """Return an Optuna study whose proposals depend only on the seed and on the scores."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    seed = derive_seed(sweep.runner.params["seed"], "search") % 2**32
+    seed = derive_seed(project_seed, "search") % 2**32
     # Nothing that decides the trials is left to a default, which a later Optuna may change.
     sampler = optuna.samplers.TPESampler(
         seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
     )
-    study = optuna.create_study(sampler=sampler, direction="maximize")
-    asked: deque[Any] = deque()
-
-    def points() -> Iterator[Point]:
-        for _ in range(trials):
-            asked.append(trial := study.ask({axis.key: axis.distribution for axis in axes}))
-            choices = [axis.override(trial.params[axis.key]) for axis in axes]
-            try:
-                yield _point(sweep, choices)
-            except DigitlabError:  # values that do not go together: its first stage will fail
-                params = Params(with_overrides(sweep.runner.params, choices))
-                yield Point("search", sweep.label(choices), params, [], sweep.only)
-
-    finished = []
-    for each in sweep.reported(sweep.runner.run(points(), _AT_ONCE), trials, "search"):
-        # A fit that fails, as one that diverges does, marks its region as bad.
-        score = _WORST.get(sweep.metric, 0.0) if each.failure else sweep.score(each)
-        study.tell(asked.popleft(), advantage(sweep.metric, score))
-        finished.append(each)
-    return finished
+    return optuna.create_study(sampler=sampler, direction="maximize")
 
 
-def _point(sweep: Sweep, choices: list[str]) -> Point:
-    """With the test rows sealed: a search that saw them would be fitted to them."""
+def _validation_point(sweep: Sweep, choices: list[str]) -> Point:
+    """Build a trial's point with validation on, so that the search never sees the test rows."""
     params = sweep.point("search", choices).params
-    sealing = []
-    for task in tasks_of(params, sweep.models(params)):
+    validation_on = []
+    for task in tasks_of(params, sweep.swept_models(params)):
         key = f"tasks.{task}.split.validation"
         if not params.tasks[task].split.validation:
             if key in map(key_of, choices):
                 raise DigitlabError(f"{key}: a search always scores validation rows. Leave it out.")
-            sealing.append(f"{key}=true")
-    return sweep.point("search", choices + sealing)
+            validation_on.append(f"{key}=true")
+    return sweep.point("search", choices + validation_on)

@@ -1,4 +1,7 @@
-"""A study is a file of tasks and models to run as one experiment, and a table to fill in."""
+"""`digitlab study`: runs the files in studies/, and sets their results beside published ones.
+
+A study file lists tasks and models, which run as one experiment, and a table to fill in.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,27 +13,31 @@ from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import replacing, write_text
 from digitlab.core.settings import build
 from digitlab.evaluation.scores import COUNTS
-from digitlab.experiments.engine.opening import open_runner
+from digitlab.experiments.engine.startup import open_runner
 from digitlab.experiments.engine.sweep_runner import Point, SweepRunner
 from digitlab.experiments.revisions import Revision, read_revisions
-from digitlab.experiments.sweep import checked_params, reported
+from digitlab.experiments.sweep import checked_params, with_progress
 from digitlab.project import outputs
-from digitlab.project.pipeline.params import Written
+from digitlab.project.pipeline.params import WrittenParams
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.reporting.text import markdown_table
 
 
 @dataclass
-class Row:
-    what: str
-    models: list[str]  # their figures are listed in this order
+class StudyRow:
+    """One row of a study's table, as the study file describes it."""
+
+    what: str  # the row's title
+    models: list[str]  # their scores are listed in this order
     show: Literal["accuracy", "mean", "counts", "auc"] = "accuracy"
-    published: str = ""
-    reason: str = ""
+    published: str = ""  # the result that the study's author gave
+    reason: str = ""  # why ours differs from that
 
 
 @dataclass
 class Study:
+    """The content of a study file. `tasks` and `models` are written as in params.yaml."""
+
     tasks: dict[str, Any]
     models: dict[str, Any]
     table: list[Any]
@@ -42,13 +49,14 @@ def run_studies(files: list[Path], reports: Path) -> str:
     with open_runner() as runner:
         points = [_point(runner, file, study) for file, study in zip(files, studies, strict=True)]
         runner.check(points)
-        finished = list(reported(runner.run(points), len(points), "study"))
-    if failures := [f"{each.point.label}: {each.failure}" for each in finished if each.failure]:
+        runs = list(with_progress(runner.run(points), len(points), "study"))
+    if failures := [f"{run.point.label}: {run.failure}" for run in runs if run.failure]:
         raise DigitlabError("\n".join(failures))
-    revisions = [read_revisions([each.name])[0] for each in finished]
+    revisions = [read_revisions([run.name])[0] for run in runs]
     rows = [["experiment", "published", "ours", "why they differ"]]
     for file, study, revision in zip(files, studies, revisions, strict=True):
-        rows += [[row.what, row.published, _ours(row, revision), row.reason] for row in study.table]
+        for row in study.table:
+            rows.append([row.what, row.published, _our_result(row, revision), row.reason])
         _copy_report(revision.name, reports / f"{file.stem}.html")
     table = markdown_table(rows) + "\n"
     write_text(reports / f"{'+'.join(file.stem for file in files)}.md", table)
@@ -56,10 +64,11 @@ def run_studies(files: list[Path], reports: Path) -> str:
 
 
 def read_study(file: Path) -> Study:
+    """Read a study file, and check that its table names only its own models."""
     content = parse_yaml(file.read_bytes(), file)
     with under_key(f"{file}: "):
         study = build(Study, content)
-        study.table = [build(Row, row) for row in study.table]
+        study.table = [build(StudyRow, row) for row in study.table]
         for name in (name for row in study.table for name in row.models):
             if name not in study.models:
                 raise DigitlabError(
@@ -68,26 +77,32 @@ def read_study(file: Path) -> Study:
     return study
 
 
-def params_for(study: Study, base: Written) -> Written:
-    own = {"tasks": study.tasks, "models": study.models, "headline": next(iter(study.models), None)}
-    return {**base, **own}
+def params_for(study: Study, base: WrittenParams) -> WrittenParams:
+    """Return the project's params `base`, with the study's tasks and models in place of its own."""
+    first_model = next(iter(study.models), None)
+    return {**base, "tasks": study.tasks, "models": study.models, "headline": first_model}
 
 
 def _point(runner: SweepRunner, file: Path, study: Study) -> Point:
+    """Return the point that runs a study, with its figures, under the name of its file."""
     params = checked_params(params_for(study, runner.params), [], file.name)
     return Point(file.stem, file.name, params, [], figures=True)
 
 
-def _ours(row: Row, revision: Revision) -> str:
-    results = [revision.results[name][1] for name in row.models]
+def _our_result(row: StudyRow, revision: Revision) -> str:
+    """Return the text of a row's cell under "ours": the scores or counts of the row's models."""
+    results = [revision.results[name].model for name in row.models]
     if row.show == "counts":
-        return ", ".join("/".join(str(each["counts"][name]) for name in COUNTS) for each in results)
-    values = [each["scores"]["auc" if row.show == "auc" else "accuracy"] for each in results]
-    listed = ", ".join("n/a" if value is None else f"{value:.4f}" for value in values)
-    return f"{np.mean(values):.4f} ({listed})" if row.show == "mean" else listed
+        counts = ["/".join(str(result["counts"][name]) for name in COUNTS) for result in results]
+        return ", ".join(counts)
+    metric = "auc" if row.show == "auc" else "accuracy"
+    scores = [result["scores"][metric] for result in results]
+    listed = ", ".join("n/a" if score is None else f"{score:.4f}" for score in scores)
+    return f"{np.mean(scores):.4f} ({listed})" if row.show == "mean" else listed
 
 
 def _copy_report(experiment: str, target: Path) -> None:
+    """Copy an experiment's HTML report out of DVC's cache."""
     from dvc.api import read
 
     with replacing(target) as draft:

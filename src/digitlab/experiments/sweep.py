@@ -1,4 +1,7 @@
-"""Turning KEY=V1,V2 arguments into experiments, and running them."""
+"""`digitlab sweep`: turns KEY=V1,V2 arguments into points, and has the engine run them.
+
+A *point* is one setting of the params, and becomes one DVC experiment. `search.py` builds on this.
+"""
 
 import json
 import math
@@ -11,32 +14,37 @@ from statistics import fmean
 from typing import Any
 
 from digitlab.core.errors import DigitlabError, suggest, under_key
-from digitlab.experiments.engine.sweep_runner import Finished, Point, SweepRunner
-from digitlab.experiments.overrides import key_of, models_reached, parsed, tasks_of, with_overrides
+from digitlab.experiments.engine.sweep_runner import FinishedPoint, Point, SweepRunner
+from digitlab.experiments.overrides import affected_models, key_of, parse, tasks_of, with_overrides
 from digitlab.project.dvc_internals import lists_its_values
 from digitlab.project.outputs import results_file
-from digitlab.project.pipeline.params import Params, Written
+from digitlab.project.pipeline.params import Params, WrittenParams
 from digitlab.project.programs import git
 from digitlab.project.validation import validate_params
 from digitlab.training.folds import model_for
 from digitlab.training.progress import Progress
 
 MOST_EXPERIMENTS = 1000
-OVERRIDE, MOVED_ROWS = "override: ", "the sealed rows varied with: "  # in a commit message
-_MOVES_ROWS = re.compile(
+# Lines of an experiment's commit message start with these. `promote` reads them back.
+OVERRIDE_NOTE = "override: "
+SEALED_ROWS_NOTE = "the sealed rows varied with: "
+# The keys that can change which rows are sealed, that is, kept out of tuning for a final test: all
+# those of datasets and tasks, but for five.
+_CHANGES_SEALED_ROWS = re.compile(
     r"datasets.*|tasks(?!.*\.(split\.(folds|repeats|order|train_size)|also_train)$).*"
 )
 _SEEDS_ON_ONE_SPLIT = 3
 
 
-def checked_params(base: Written, overrides: list[str], label: str) -> Params:
+def checked_params(base: WrittenParams, overrides: list[str], label: str) -> Params:
+    """Apply overrides to the params `base`, and check the result. An error starts with `label`."""
     with under_key(f"{label}: "):
         return validate_params(with_overrides(base, overrides))
 
 
 def choices_of(argument: str) -> list[str]:
-    """One override for each value, by DVC's own grammar: a,b or [1],[1,2] or range(1,5)."""
-    override = parsed(argument)
+    """Expand KEY=a,b or KEY=range(1,5) into one override for each value, by DVC's own grammar."""
+    override = parse(argument)
     if not override.is_sweep_override():
         return [argument]
     if not lists_its_values(override):
@@ -44,48 +52,54 @@ def choices_of(argument: str) -> list[str]:
     values = list(islice(override.sweep_string_iterator(), MOST_EXPERIMENTS + 1))
     if not values:
         raise DigitlabError(f"{argument} has no values.")
-    return [f"{argument.partition('=')[0]}={value}" for value in dict.fromkeys(values)]
+    key = argument.partition("=")[0]
+    return [f"{key}={value}" for value in dict.fromkeys(values)]
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """One `digitlab sweep` command: its arguments and options, and the engine that runs it."""
+
     runner: SweepRunner
-    arguments: list[str]
-    only: list[str]
+    arguments: list[str]  # each is KEY=V1,V2
+    only: list[str]  # the tasks of --only
     seeds: int | None
     metric: str
 
     def __post_init__(self) -> None:
-        keys = [key_of(argument) for argument in self.arguments if argument[:1] != "~"]
-        if twice := [key for key in keys if keys.count(key) > 1]:
-            raise DigitlabError(f"{twice[0]} is given twice. List its values once: KEY=V1,V2.")
+        keys = [key_of(argument) for argument in self.arguments if not argument.startswith("~")]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise DigitlabError(f"{repeated[0]} is given twice. List its values once: KEY=V1,V2.")
         if self.seeds and any(key.endswith(".seeds") for key in keys):
             raise DigitlabError("--seeds and a `seeds` key both set that number. Give one of them.")
 
-    @cached_property
-    def _several(self) -> list[str]:
-        return [key_of(each) for each in self.arguments if parsed(each).is_sweep_override()]
+    def run(self) -> list[FinishedPoint]:
+        """Run every combination of the values, and print a line as each one finishes."""
+        points = self.grid()
+        self.runner.check(points)
+        return list(self.with_scores_printed(self.runner.run(points), len(points), "sweep"))
 
     @property
-    def varied(self) -> list[str]:
-        """The keys that have several values, or all if none has."""
-        return self._several or [key_of(argument) for argument in self.arguments]
+    def varied_keys(self) -> list[str]:
+        """The keys that are given several values or, if there are none, all the keys."""
+        return self._keys_with_several_values or [key_of(argument) for argument in self.arguments]
 
-    def models(self, params: Params) -> list[str]:
-        """The models that this sweep is about."""
-        named = self._models_of_only(params) or list(params.models)
-        reached = [name for name in models_reached(params, self.varied) if name in named]
-        if self.varied == ["seed"]:
-            reached = [name for name in reached if _is_random(params, name)]
-        return reached or named
+    def swept_models(self, params: Params) -> list[str]:
+        """Return the models that the varied keys affect or, if they affect none, all models.
 
-    def _models_of_only(self, params: Params) -> list[str]:
-        return [model.name for task in self.only for model in params.models_of(task)]
+        With --only, just the models of those tasks count.
+        """
+        candidates = self._models_of_only(params) or list(params.models)
+        models = [name for name in affected_models(params, self.varied_keys) if name in candidates]
+        if self.varied_keys == ["seed"]:
+            models = [name for name in models if _is_random(params, name)]
+        return models or candidates
 
     def grid(self) -> list[Point]:
-        """Every combination of the values."""
+        """Return a point for every combination of the values."""
         axes = [choices_of(argument) for argument in self.arguments]
-        if (size := math.prod(map(len, axes))) > MOST_EXPERIMENTS:
+        size = math.prod(len(axis) for axis in axes)
+        if size > MOST_EXPERIMENTS:
             raise DigitlabError(
                 f"this grid has {size:,} points or more. The limit is {MOST_EXPERIMENTS:,}. "
                 "Search it with --trials N."
@@ -93,105 +107,141 @@ class Sweep:
         return [self.point("sweep", choices) for choices in product(*axes)]
 
     def label(self, choices: Sequence[str]) -> str:
-        return " ".join(_short(each) for each in choices if key_of(each) in self.varied)
+        """Name a point for messages by its overrides that vary, such as "hidden=[30] epochs=5"."""
+        varied = [choice for choice in choices if key_of(choice) in self.varied_keys]
+        return " ".join(_shortened(choice) for choice in varied)
 
     def point(self, prefix: str, choices: Sequence[str]) -> Point:
-        label, overrides = self.label(choices), list(choices)
+        """Build and check the point with these overrides. Its name will start with `prefix`."""
+        label = self.label(choices)
+        overrides = list(choices)
         params = checked_params(self.runner.params, overrides, label)
         self._check_only(params, overrides)
         if "seed" in map(key_of, overrides):
             overrides = self._with_rows_pinned(params, overrides)
-        measuring = list(self._repeated(params))
-        if measuring or overrides != list(choices):
-            params = checked_params(self.runner.params, overrides + measuring, label)
-        notes = [OVERRIDE + override for override in overrides]
-        notes += [MOVED_ROWS + key for key in self._several if _MOVES_ROWS.fullmatch(key)]
+        seed_counts = list(self._seed_count_overrides(params))
+        if seed_counts or overrides != list(choices):
+            params = checked_params(self.runner.params, overrides + seed_counts, label)
+
+        # The number of seeds is only for measuring, so it is not noted for `promote`.
+        notes = [OVERRIDE_NOTE + override for override in overrides]
+        for key in self._keys_with_several_values:
+            if _CHANGES_SEALED_ROWS.fullmatch(key):
+                notes.append(SEALED_ROWS_NOTE + key)
         return Point(prefix, label, params, notes, self.only)
 
+    def score(self, finished: FinishedPoint) -> float:
+        """Return the metric of a finished point's swept model, or its mean over several."""
+        params = finished.point.params
+        models = self.swept_models(params)
+        results = {task: results_in(finished.commit, task) for task in tasks_of(params, models)}
+        scores = []
+        for name in models:
+            score = results[params.models[name].task]["models"][name]["scores"][self.metric]
+            if score is None:
+                raise DigitlabError(
+                    f"--metric: {name} has no {self.metric}, as it gives no probabilities. "
+                    "Choose another metric."
+                )
+            scores.append(score)
+        return fmean(scores)
+
+    def with_scores_printed(
+        self, runs: Iterable[FinishedPoint], count: int, title: str
+    ) -> Iterator[FinishedPoint]:
+        """Yield each of `count` finished points, after printing a line with its score."""
+
+        def describe(finished: FinishedPoint) -> str:
+            several = len(self.swept_models(finished.point.params)) > 1
+            name = f"mean {self.metric}" if several else self.metric
+            return f"{name} {self.score(finished):.4f}"
+
+        return with_progress(runs, count, title, describe)
+
+    @cached_property
+    def _keys_with_several_values(self) -> list[str]:
+        return [key_of(text) for text in self.arguments if parse(text).is_sweep_override()]
+
+    def _models_of_only(self, params: Params) -> list[str]:
+        """Return the models of the tasks that --only names."""
+        return [model.name for task in self.only for model in params.models_of(task)]
+
     def _check_only(self, params: Params, overrides: list[str]) -> None:
+        """Check that the tasks of --only have models, and that each override affects one."""
+        if not self.only:
+            return
         for task in self.only:
             if task not in params.tasks:
                 remedy = suggest(task, params.tasks)
                 raise DigitlabError(f"--only: there is no task {task}. {remedy}")
             if not params.models_of(task):
                 raise DigitlabError(f"--only: {task} has no models. Add one under `models`.")
-        for override in overrides if self.only else []:
-            tasks = tasks_of(params, models_reached(params, [key_of(override)]))
-            if tasks and not set(tasks) & set(self.only):
+        for override in overrides:
+            tasks = tasks_of(params, affected_models(params, [key_of(override)]))
+            if tasks and set(tasks).isdisjoint(self.only):
                 raise DigitlabError(f"--only leaves out what {override} would change.")
 
     def _with_rows_pinned(self, params: Params, overrides: list[str]) -> list[str]:
-        """Another seed is to change the fits, never the rows: it would score sealed ones."""
-        others = [override for override in overrides if key_of(override) != "seed"]
-        if self.only:
-            random = [name for name in self._models_of_only(params) if _is_random(params, name)]
-            return [f"models.{name}.seed={params.seed}" for name in random] + others
-        loose = [task.name for task in params.tasks.values() if task.written.get("seed") is None]
-        return overrides + [f"tasks.{name}.seed={self.runner.params['seed']}" for name in loose]
+        """Change the overrides so that a new top-level `seed` changes the fits but not the rows.
 
-    def _repeated(self, params: Params) -> Iterator[str]:
-        """One fit of a random learner on one split cannot tell a setting from a lucky seed."""
+        With other rows, a point would be scored on rows that were sealed for the final test.
+        """
+        if self.only:  # the seed goes to these tasks' models instead, so no other is retrained
+            models = [name for name in self._models_of_only(params) if _is_random(params, name)]
+            others = [override for override in overrides if key_of(override) != "seed"]
+            return [f"models.{name}.seed={params.seed}" for name in models] + others
+        unpinned = [task.name for task in params.tasks.values() if task.written.get("seed") is None]
+        return overrides + [f"tasks.{name}.seed={self.runner.params['seed']}" for name in unpinned]
+
+    def _seed_count_overrides(self, params: Params) -> Iterator[str]:
+        """Yield the overrides that fit each swept model with several seeds, if it is random.
+
+        On a single split that is the default: one fit cannot tell a good setting from a lucky seed.
+        """
         keys = {key_of(argument) for argument in self.arguments}
-        for name in self.models(params):
-            settings, split = params.models[name].written, params.task_of(name).split
-            chosen = "seeds" in settings or keys & {"seed", f"models.{name}.seed"}
-            by_default = split.method != "kfold" and split.repeats == 1 and not chosen
-            if (self.seeds or by_default) and _is_random(params, name):
+        for name in self.swept_models(params):
+            split = params.task_of(name).split
+            on_one_split = split.method != "kfold" and split.repeats == 1
+            seed_is_swept = "seed" in keys or f"models.{name}.seed" in keys
+            user_chose_seeds = seed_is_swept or "seeds" in params.models[name].written
+            needs_seeds = self.seeds or (on_one_split and not user_chose_seeds)
+            if needs_seeds and _is_random(params, name):
                 yield f"models.{name}.seeds={self.seeds or _SEEDS_ON_ONE_SPLIT}"
-
-    def score(self, finished: Finished) -> float:
-        """The metric of the swept model, or its mean over several."""
-        params = finished.point.params
-        models = self.models(params)
-        results = {task: results_in(finished.commit, task) for task in tasks_of(params, models)}
-        scores = {n: results[params.models[n].task]["models"][n]["scores"] for n in models}
-        if lacking := [name for name in models if scores[name][self.metric] is None]:
-            raise DigitlabError(
-                f"--metric: {lacking[0]} has no {self.metric}, as it gives no probabilities. "
-                "Choose another metric."
-            )
-        return fmean(each[self.metric] for each in scores.values())
-
-    def reported(self, runs: Iterable[Finished], count: int, title: str) -> Iterator[Finished]:
-        def score(finished: Finished) -> str:
-            mean = "mean " * (len(self.models(finished.point.params)) > 1)
-            return f"{mean}{self.metric} {self.score(finished):.4f}"
-
-        return reported(runs, count, title, score)
-
-    def run(self) -> list[Finished]:
-        self.runner.check(points := self.grid())
-        return list(self.reported(self.runner.run(points), len(points), "sweep"))
 
 
 def results_in(commit: str, task: str) -> Any:
+    """Read a task's file of scores, metrics/tasks/<task>.json, from a commit."""
     return json.loads(git("show", f"{commit}:./{results_file(task).as_posix()}"))
 
 
-def reported(
-    runs: Iterable[Finished],
+def with_progress(
+    runs: Iterable[FinishedPoint],
     count: int,
     title: str,
-    outcome_of: Callable[[Finished], str] = lambda _: "recorded",
-) -> Iterator[Finished]:
-    """Pass them on, with a line of progress for each."""
-    left_out: dict[str, None] = {}
+    describe: Callable[[FinishedPoint], str] = lambda _: "recorded",
+) -> Iterator[FinishedPoint]:
+    """Yield each of `count` finished points, after printing a line that ends with `describe`."""
+    skipped_tasks: dict[str, None] = {}  # an ordered set
     with Progress(title, count, "experiments") as progress:
-        for index, each in enumerate(runs):
-            outcome = "FAILED" if each.failure else outcome_of(each)
-            outcome += ", already done" * each.done_before
-            progress.say(f"{index + 1}/{count} {each.name} ({each.point.label}) {outcome}")
+        for index, finished in enumerate(runs):
+            outcome = "FAILED" if finished.failure else describe(finished)
+            if finished.done_before:
+                outcome += ", already done"
+            progress.say(f"{index + 1}/{count} {finished.name} ({finished.point.label}) {outcome}")
             progress.update(index, 1)
-            left_out |= dict.fromkeys(each.left_out)
-            yield each
-        if left_out:
-            progress.say(f"left for `dvc repro`, as they are not up to date: {', '.join(left_out)}")
+            skipped_tasks |= dict.fromkeys(finished.skipped_tasks)
+            yield finished
+        if skipped_tasks:
+            names = ", ".join(skipped_tasks)
+            progress.say(f"left for `dvc repro`, as they are not up to date: {names}")
 
 
 def _is_random(params: Params, model: str) -> bool:
+    """Return whether fitting this model draws random numbers, so that its seed matters."""
     return model_for(params.models[model].written, 0, None).is_random
 
 
-def _short(override: str) -> str:
+def _shortened(override: str) -> str:
+    """Turn models.mlp.epochs=5 into epochs=5. A list index keeps its key, as in hidden.1=64."""
     key, equals, value = override.partition("=")
     return re.sub(r"^\+*(.*\.(?=\D))?", "", key) + equals + value

@@ -1,1 +1,1 @@
-"""A project on disk: its paths and params, making and checking one, and calling git and DVC."""
+"""A digitlab project on disk: its paths, params and dvc.lock, and the calls to git and DVC."""

@@ -1,4 +1,8 @@
-"""Users' own code in custom/: which models use it, so that an edit there retrains only those."""
+"""Finds the models that use the user's own code in custom/, so that edits there retrain only them.
+
+The stage `validate` and the sweep engine ask here. This module also refuses an estimator that
+imports project files which DVC does not watch.
+"""
 
 import re
 import sys
@@ -11,41 +15,50 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.files import PACKAGE
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import ModelEntry
+from digitlab.project.places import SOURCE
+from digitlab.training.job import TRAINING_LAYERS
 
-_TRAINING_LAYERS = "core", "data", "models", "training"
-_IMPORTER = PACKAGE / "models/user_code.py"  # it names custom/ only to import what an entry names
+# This file mentions custom/ only in order to import what a model's params name, so it is skipped.
+_IMPORTER = PACKAGE / "models/user_code.py"
 # An import from custom, or a quoted name or path in it: "custom.mine.Mine", "custom/start.npy".
 _MENTION = re.compile(r"""\b(from|import)\s+custom\b|["'](\./)?custom["'./:\\]""")
 
 
 def uses_custom(model: ModelEntry) -> bool:
-    """True if the model's entry names something in custom/, or if the learners' own code does."""
-    return bool(_MENTION.search(repr(model.written))) or _learners_use_custom()
+    """Return whether the model's params, or the training code itself, mention custom/."""
+    return bool(_MENTION.search(repr(model.written))) or _training_code_uses_custom()
 
 
 @cache
-def _learners_use_custom() -> bool:
-    files = (file for layer in _TRAINING_LAYERS for file in (PACKAGE / layer).rglob("*.py"))
+def _training_code_uses_custom() -> bool:
+    """Return whether someone has edited digitlab's training code so that it reads custom/."""
+    files = (file for layer in TRAINING_LAYERS for file in (PACKAGE / layer).rglob("*.py"))
     sources = (file.read_text("latin-1") for file in files if file != _IMPORTER)
+    # Looking for the bare word first is much faster than the regular expression.
     return any("custom" in source and _MENTION.search(source) for source in sources)
 
 
 @contextmanager
 def require_tracked_code(model: ModelEntry) -> Iterator[None]:
-    """Refuse an estimator that imports project files whose edits would not retrain it."""
-    already_loaded = set(map(id, sys.modules.values()))
+    """Watch the imports made while a model's `estimator` is built inside the `with` block.
+
+    Raise an error if one of them is a project file outside custom/ and the training code, because
+    editing such a file would not make DVC retrain the model.
+    """
+    loaded_before = {id(module) for module in sys.modules.values()}
     yield
     if "estimator" not in model.written:
         return
-    here = Path.cwd()
-    tracked = [here / "src/digitlab" / layer for layer in _TRAINING_LAYERS] + [here / paths.CUSTOM]
-    own_module = re.sub(r"[.:]\w+$", "", model.written["estimator"])
-    new = {name for name, module in sys.modules.items() if id(module) not in already_loaded}
-    for name in sorted({own_module, *new}):
+    project = Path.cwd()
+    tracked_folders = [project / SOURCE / layer for layer in TRAINING_LAYERS]
+    tracked_folders.append(project / paths.CUSTOM)
+    estimator_module = re.sub(r"[.:]\w+$", "", model.written["estimator"])
+    imported = {name for name, module in sys.modules.items() if id(module) not in loaded_before}
+    for name in sorted({estimator_module, *imported}):
         file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        in_project = file.is_relative_to(here) and "site-packages" not in file.parts
-        if in_project and not any(map(file.is_relative_to, tracked)):
+        in_project = file.is_relative_to(project) and "site-packages" not in file.parts
+        if in_project and not any(file.is_relative_to(folder) for folder in tracked_folders):
             raise DigitlabError(
-                f"estimator: DVC would not notice edits to {file.relative_to(here)}. "
+                f"estimator: DVC would not notice edits to {file.relative_to(project)}. "
                 "Move it into custom/."
             )

@@ -1,8 +1,8 @@
-"""Everything that digitlab takes from inside DVC and Hydra, which promise no stable names there.
+"""The only module that uses the private APIs of DVC and Hydra, which may change in any release.
 
-pyproject.toml bounds their versions to those that the tests have passed with. To allow a newer one,
-mend this module and run tests/experiments. Imports stand inside the functions, since importing DVC
-takes longer than most stages and commands do.
+pyproject.toml limits both to the versions that the tests have passed with. To allow a newer one,
+update this module and run tests/experiments. The imports are inside the functions, because
+importing DVC takes longer than most stages and commands take to run.
 """
 
 import os
@@ -26,7 +26,7 @@ StageDefinition = dict[str, Any]  # a stage as dvc.yaml has it, with each ${...}
 
 @contextmanager
 def open_dvc(commit: str | None = None) -> Iterator["DvcRepository"]:
-    """The repository around the working directory, as it is now or in a commit."""
+    """Open the DVC repository of the working directory, at a commit or as the workspace is."""
     from dvc.repo import Repo
 
     with _dvc_errors(), Repo() as repo, repo.switch(commit or "workspace"):
@@ -35,6 +35,7 @@ def open_dvc(commit: str | None = None) -> Iterator["DvcRepository"]:
 
 @contextmanager
 def _dvc_errors() -> Iterator[None]:
+    """Turn DVC's exceptions into a `DigitlabError`, which is shown without a traceback."""
     from dvc.exceptions import DvcException
 
     try:
@@ -44,12 +45,14 @@ def _dvc_errors() -> Iterator[None]:
 
 
 class StageState(NamedTuple):
-    redefined_in: str | None  # the file that now defines the stage otherwise than the lock does
-    deps: set[str]  # the local ones that DVC looks at now. The lock may still have others
+    """How a stage's present definition compares with its entry in dvc.lock."""
+
+    redefined_in: str | None  # dvc.yaml or a params file, if the stage has changed there
+    deps: set[str]  # the local paths that it depends on now. The lock may still list others
 
 
 class DvcRepository:
-    """Paths are from the working directory, with forward slashes."""
+    """An open DVC repository. Paths are relative to the working directory, with forward slashes."""
 
     def __init__(self, repo: Any) -> None:
         self._repo = repo
@@ -60,39 +63,35 @@ class DvcRepository:
         """Whether `dvc exp run` writes params.yaml anew, from Hydra's config groups."""
         return bool(self._repo.config["hydra"].get("enabled"))
 
-    def contains(self, path: str) -> bool:
-        """False if the path is absolute, or leads out of the repository."""
-        depth = len(Path(self._repo.fs.relpath(self._repo.fs.getcwd(), self._repo.root_dir)).parts)
-        return not Path(path).is_absolute() and Path(path).parts.count("..") <= depth
-
     def exists(self, path: str) -> bool:
         return bool(self._repo.fs.exists(self._repo.fs.abspath(path)))
 
     def ignores(self, file: str) -> bool:
+        """Return whether .dvcignore lists the file, or it belongs to a nested DVC project."""
         return bool(self._repo.dvcignore.is_ignored_file(self._repo.fs.abspath(file)))
 
     def read(self, file: str) -> bytes:
         return bytes(self._repo.fs.read_bytes(self._repo.fs.abspath(file)))
 
     def hash_files(self, path: str) -> Iterator[tuple[str, str, int, bool]]:
-        """Each file's path, hash and size, and whether it is executable."""
+        """Yield (path, md5, size, is executable) for a file, or for each file in a folder."""
         from dvc_data.hashfile.build import build
 
         repo, fs = self._repo, self._repo.fs
         options = {"dry_run": True, "ignore": repo.dvcignore}
-        _, about, found = build(repo.cache.local, fs.abspath(path), fs, "md5", **options)
-        rows: Any = found if found.hash_info.isdir else [((), about, found.hash_info)]
-        for parts, about, hashed in rows:
-            yield "/".join([path, *parts]), hashed.value, about.size, about.isexec
+        _, metadata, hashed = build(repo.cache.local, fs.abspath(path), fs, "md5", **options)
+        files: Any = hashed if hashed.hash_info.isdir else [((), metadata, hashed.hash_info)]
+        for parts, metadata, hash_info in files:
+            yield "/".join([path, *parts]), hash_info.value, metadata.size, metadata.isexec
 
     def output_hashes(self) -> dict[str, str]:
-        """As all the .dvc files and all the pipelines' locks have recorded them, by path."""
+        """Map the path of each output in any .dvc file or dvc.lock to its recorded hash."""
         outs = (out for out in self._repo.index.outs if out.is_in_repo)
         relative = self._repo.fs.relpath
         return {Path(relative(out.fs_path)).as_posix(): out.hash_info.value for out in outs}
 
     def stage_states(self) -> dict[str, StageState]:
-        """Each stage of dvc.yaml, held against its entry in the lock."""
+        """Compare each stage of dvc.yaml with its entry in dvc.lock. The keys are stage names."""
         from dvc.dependency import ParamsDependency
 
         states = {}
@@ -100,17 +99,17 @@ class DvcRepository:
             deps = [] if stage.frozen else stage.deps
             params = [dep for dep in deps if isinstance(dep, ParamsDependency)]
             local = [dep for dep in deps if dep not in params and "://" not in dep.def_path]
-            changed = next((dep.def_path for dep in params if dep.status()), None)
-            # A dep or an out that the lock lacks has no hash. An absolute path is left to the
-            # lock, which may spell it otherwise.
+            redefined_in = next((dep.def_path for dep in params if dep.status()), None)
+            # A dep or an output that is new in dvc.yaml has no hash yet. Absolute deps are not
+            # checked for that, because the lock may list them by a relative path.
             relative = [dep for dep in local if not Path(dep.def_path).is_absolute()]
-            if stage.cmd_changed or not all(each.hash_info for each in (*relative, *stage.outs)):
-                changed = paths.PIPELINE.name
-            states[stage.name] = StageState(changed, {dep.def_path for dep in local})
+            if stage.cmd_changed or not all(path.hash_info for path in (*relative, *stage.outs)):
+                redefined_in = paths.PIPELINE.name
+            states[stage.name] = StageState(redefined_in, {dep.def_path for dep in local})
         return states
 
     def resolve(self, folder: Path, pipeline: dict[str, Any]) -> dict[str, StageDefinition]:
-        """The stages of a dvc.yaml in this folder, with `foreach` and each ${...} expanded."""
+        """Expand `foreach` and each ${...} in the parsed dvc.yaml of `folder`, into its stages."""
         from dvc.parsing import DataResolver
 
         with _dvc_errors():
@@ -130,7 +129,10 @@ class DvcRepository:
 
 
 class DvcCache:
-    """DVC's cache of files by their hash, and its run cache of stages' results by their inputs."""
+    """DVC's two caches. The file cache holds outputs by their hash.
+
+    The run cache holds the lock entry of each past run of a stage, by a key made of its inputs.
+    """
 
     def __init__(self, repo: Any) -> None:
         self._objects, self._runs = repo.cache.local, Path(repo.stage_cache.cache_dir)
@@ -139,38 +141,40 @@ class DvcCache:
         return Path(self._objects.oid_to_path(md5))
 
     def holds(self, md5: str) -> bool:
-        """False also for a file that has been damaged."""
+        """Return whether the cache has an undamaged file with this hash."""
         return bool(self._objects.exists(md5))
 
-    def move_in(self, draft: Path, md5: str) -> None:
-        self._move(draft, self.path_of(md5))
+    def move_in(self, file: Path, md5: str) -> None:
+        """Move a file that has this hash into the cache, and make it read-only."""
+        self._move(file, self.path_of(md5))
         self._objects.protect(str(self.path_of(md5)))
 
     def newest_run(self, key: str) -> Path | None:
-        """The file with the lock entry that DVC would restore for this key."""
+        """Return the run cache's file that DVC would restore a stage with this `run_key` from."""
         runs = (self._runs / key[:2] / key).glob("?" * len(key))
         return max(runs, key=os.path.getmtime, default=None)
 
-    def move_in_run(self, draft: Path, entry: LockEntry) -> None:
+    def move_in_run(self, file: Path, entry: LockEntry) -> None:
+        """Move a file that holds `entry` as YAML into the run cache."""
         from dvc.stage.cache import _get_cache_hash
 
         key = run_key(entry)
-        self._move(draft, self._runs / key[:2] / key / _get_cache_hash(entry))
+        self._move(file, self._runs / key[:2] / key / _get_cache_hash(entry))
 
-    def _move(self, draft: Path, place: Path) -> None:
-        self._objects.makedirs(str(place.parent))
-        self._objects.move(str(draft), str(place))
+    def _move(self, source: Path, target: Path) -> None:
+        self._objects.makedirs(str(target.parent))
+        self._objects.move(str(source), str(target))
 
 
 def run_key(entry: LockEntry) -> str:
-    """DVC's fingerprint of all that decides a stage's outputs."""
+    """Return a stage's key in the run cache: a hash of its command, deps, params and out paths."""
     from dvc.stage.cache import _get_cache_hash
 
     return str(_get_cache_hash(dict(entry), key=True))
 
 
 def output_flags(definition: StageDefinition) -> dict[str, dict[str, Any]]:
-    """A stage's outputs, metrics and plots, each with its flags, such as `cache: false`."""
+    """Map each output, metric and plot of a stage to its flags, such as `cache: false`."""
     from dvc.output import _merge_data
 
     parts = (_merge_data(definition.get(part, [])) for part in ("outs", "metrics", "plots"))
@@ -178,14 +182,14 @@ def output_flags(definition: StageDefinition) -> dict[str, dict[str, Any]]:
 
 
 def param_keys(definition: StageDefinition) -> dict[str, list[str]]:
-    """The keys that a stage lists, by file. None at all means the whole file."""
+    """Map each params file of a stage to the keys that it reads. An empty list means all keys."""
     from dvc.dependency import _merge_params
 
     return dict(_merge_params(definition.get("params", [])))
 
 
 def read_params_file(file: Path) -> Any:
-    """In any format that DVC takes: YAML, JSON, TOML or Python."""
+    """Parse a params file in any format that DVC takes: YAML, JSON, TOML or Python."""
     from dvc.fs import localfs
     from dvc.utils.serialize import load_path
 
@@ -194,29 +198,32 @@ def read_params_file(file: Path) -> Any:
 
 
 def unignored_files(project: Path, folder: Path) -> list[Path]:
-    """What the project's .dvcignore leaves of a folder."""
+    """List the files below `folder`, except those that the project's .dvcignore excludes."""
     from dvc.fs import localfs
     from dvc.ignore import DvcIgnoreFilter
 
-    ignore = DvcIgnoreFilter(localfs, str(root_of(project) or project.absolute()))
+    ignore = DvcIgnoreFilter(localfs, str(dvc_root(project) or project.absolute()))
     return list(map(Path, ignore.find(localfs, localfs.abspath(str(folder)))))
 
 
-def root_of(project: Path) -> Path | None:
-    """The folder with .dvc in it, which may lie above the project's."""
-    project = project.absolute()
-    return next((each for each in (project, *project.parents) if (each / ".dvc").is_dir()), None)
+def dvc_root(project: Path) -> Path | None:
+    """Return the nearest folder at or above `project` that has a .dvc folder, if there is one."""
+    folders = project.absolute(), *project.absolute().parents
+    return next((folder for folder in folders if (folder / ".dvc").is_dir()), None)
 
 
 def yaml_text(content: Any) -> str:
-    """In the layout of the files that DVC writes."""
+    """Format `content` as YAML, exactly as DVC writes its own files."""
     from dvc.utils.serialize import dumps_yaml
 
     return str(dumps_yaml(content))
 
 
 def remove_from_lock(stages: list[str]) -> None:
-    """A stage may do this: DVC reads the lock anew before it records each stage."""
+    """Delete these stages' entries from dvc.lock.
+
+    This is safe during `dvc repro`, because DVC reads the lock again before it records each stage.
+    """
     from dvc.utils.serialize import parse_yaml_for_update
 
     lock = parse_yaml_for_update(paths.LOCK.read_text("utf-8"), paths.LOCK.name)
@@ -226,7 +233,7 @@ def remove_from_lock(stages: list[str]) -> None:
 
 
 def set_params(file: Path, overrides: list[str]) -> None:
-    """What `dvc exp run -S` does to a params file. It also imposes DVC's layout on it."""
+    """Apply overrides to a params file as `dvc exp run -S` does, which also reformats the file."""
     from dvc.utils.hydra import apply_overrides
 
     with _dvc_errors():
@@ -241,17 +248,19 @@ def _override_parser() -> Any:
 
 
 def parse_override(text: str) -> "Override":
+    """Parse KEY=VALUE by Hydra's grammar, which is that of `dvc exp run -S`."""
     return cast("Override", _override_parser().parse_overrides([text])[0])
 
 
 def lists_its_values(override: "Override") -> bool:
-    """False for a range of real numbers, and for a pattern."""
+    """Return whether an override's values can be listed. Those of interval() and glob() cannot."""
     from hydra.core.override_parser.types import ValueType
 
     return override.value_type not in (ValueType.INTERVAL_SWEEP, ValueType.GLOB_CHOICE_SWEEP)
 
 
 def apply_override(override: "Override", config: "DictConfig") -> None:
+    """Set, add or delete the override's key in `config`, in place."""
     from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
     ConfigLoaderImpl._apply_overrides_to_config([override], config)

@@ -1,20 +1,30 @@
-"""Telling the pipeline's own files from its user's, among the folders that the stages write."""
+"""Removes the outputs of datasets, tasks and models that are no longer in params.yaml.
+
+DVC would keep their files and their entries in dvc.lock for ever. Only what a stage wrote, and
+nobody has changed since, is removed. Any other file among the outputs gets a warning.
+"""
 
 import re
 from pathlib import Path
-from shutil import rmtree
 
 from digitlab.project import outputs
-from digitlab.project.contents import Content
+from digitlab.project.contents import HashedPath, remove
 from digitlab.project.dvc_internals import remove_from_lock
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
 
-# The stages that exist once for each entry, and the section of the params that has the entries.
-_SECTIONS = {"ingest": "datasets", "train": "models"}
-_SECTIONS |= dict.fromkeys(("subset", "split", "score", "plot"), "tasks")
-_HOMES = {
+# For each `foreach` stage of dvc.yaml, the section of params.yaml that it loops over.
+_SECTION_OF_STAGE = {
+    "ingest": "datasets",
+    "subset": "tasks",
+    "split": "tasks",
+    "train": "models",
+    "score": "tasks",
+    "plot": "tasks",
+}
+# Nothing outside these folders is ever removed.
+_OUTPUT_FOLDERS = {
     paths.DATASETS,
     paths.TASKS,
     paths.MODELS,
@@ -22,47 +32,59 @@ _HOMES = {
     outputs.POINTS,
     outputs.FIGURES,
 }
-_CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")  # as in .dvcignore
+# The files that file managers leave in folders. .dvcignore lists them too.
+_SYSTEM_FILE = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
 
 
-def entry_outputs(params: Params) -> set[Path]:
-    """The files and folders that are written for these datasets, tasks and models."""
-    written = {paths.DATASETS / name for name in params.datasets}
+def expected_outputs(params: Params) -> set[Path]:
+    """Return the files and folders that the stages write for these datasets, tasks and models."""
+    expected = {paths.DATASETS / name for name in params.datasets}
     for task in params.tasks:
-        written |= {paths.subset_folder(task), paths.split_folder(task), outputs.FIGURES / task}
-        written |= {outputs.results_file(task), outputs.points_file(task)}
-    return written | {model.folder for model in params.models.values()}
+        expected |= {paths.subset_folder(task), paths.split_folder(task), outputs.FIGURES / task}
+        expected |= {outputs.results_file(task), outputs.points_file(task)}
+    return expected | {model.folder for model in params.models.values()}
 
 
-def retired_stages(lock: Lock, params: Params) -> list[str]:
-    """The lock's stages of datasets, tasks and models that have left the params."""
-    groups = (name.partition("@") for name in lock.stages)
-    ours = ((group, key) for group, _, key in groups if group in _SECTIONS)
-    return [f"{group}@{key}" for group, key in ours if key not in params[_SECTIONS[group]]]
+def obsolete_stages(lock: Lock, params: Params) -> list[str]:
+    """Return the stages in the lock whose dataset, task or model is no longer in the params."""
+    obsolete = []
+    for stage in lock.stages:
+        group, _, key = stage.partition("@")
+        if group in _SECTION_OF_STAGE and key not in params[_SECTION_OF_STAGE[group]]:
+            obsolete.append(stage)
+    return obsolete
 
 
 def prune(params: Params) -> None:
-    """Remove what was made for entries that have left the params, if it is still as it was made."""
-    wanted, lock = entry_outputs(params), Lock.read()
-    for name in (name for name in lock.stages if name.partition("@")[0] in _SECTIONS):
-        for output, recorded in lock.outs(name).items():
+    """Delete the outputs and the lock entries that the params no longer ask for.
+
+    An output that has changed since its stage wrote it is kept, as it may hold the user's work.
+    """
+    expected, lock = expected_outputs(params), Lock.read()
+    foreach_stages = [name for name in lock.stages if name.partition("@")[0] in _SECTION_OF_STAGE]
+    for stage in foreach_stages:
+        for output, recorded_hash in lock.outs(stage).items():
             path = Path(output)
-            left = path not in wanted and _HOMES.intersection(path.parents) and path.exists()
-            if left and lock_hash(path) == recorded:
-                (rmtree if path.is_dir() else Path.unlink)(path)
-                print(f"Removed {path}, which {name} wrote: params.yaml no longer asks for it.")
+            if path in expected or _OUTPUT_FOLDERS.isdisjoint(path.parents):
+                continue
+            if path.exists() and output_hash(path) == recorded_hash:
+                remove(path)
+                print(f"Removed {path}, which {stage} wrote: params.yaml no longer asks for it.")
                 if not any(path.parent.iterdir()):
                     path.parent.rmdir()
-    if retired := retired_stages(lock, params):  # DVC would keep their entries for ever
-        remove_from_lock(retired)
+    if obsolete := obsolete_stages(lock, params):
+        remove_from_lock(obsolete)
 
 
-def name_strays(params: Params, *parents: Path) -> None:
-    """Warn of what no stage wrote in folders that a stage depends on as a whole."""
-    wanted = entry_outputs(params)
-    for path in sorted(path for parent in parents for path in parent.glob("[!.]*")):
-        hashed = _files(path) if path.is_dir() else not _CLUTTER.fullmatch(path.name)
-        if hashed and path not in wanted:
+def warn_of_stray_files(params: Params, *folders: Path) -> None:
+    """Print a warning for anything in `folders` that no stage wrote.
+
+    A stage depends on each of these folders as a whole, so a stray file changes dvc.lock.
+    """
+    expected = expected_outputs(params)
+    for path in sorted(path for folder in folders for path in folder.glob("[!.]*")):
+        is_hashed = _hashed_files(path) if path.is_dir() else not _SYSTEM_FILE.fullmatch(path.name)
+        if is_hashed and path not in expected:
             print(
                 f"warning: {path} is no output of these params, but it changes dvc.lock, which "
                 "then matches no other clone. Move it elsewhere, and run `dvc repro`. If another "
@@ -70,11 +92,12 @@ def name_strays(params: Params, *parents: Path) -> None:
             )
 
 
-def lock_hash(path: Path) -> str:
-    """The hash that DVC gave a file or a folder when a stage wrote it, if it has not changed."""
-    return Content.at(path, path.name, _files).md5
+def output_hash(path: Path) -> str:
+    """Hash a stage's output as DVC does. If it is unchanged, this equals its hash in dvc.lock."""
+    return HashedPath.from_disk(path, path.name, _hashed_files).md5
 
 
-def _files(folder: Path) -> list[Path]:
-    """Those that DVC hashes. To ask DVC would take longer than most stages do."""
-    return [f for f in folder.rglob("*") if f.is_file() and not _CLUTTER.fullmatch(f.name)]
+def _hashed_files(folder: Path) -> list[Path]:
+    """List the files that DVC hashes in an output folder, without the slow import of DVC."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return [file for file in files if not _SYSTEM_FILE.fullmatch(file.name)]

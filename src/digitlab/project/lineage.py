@@ -1,4 +1,8 @@
-"""What dvc.lock says that a model was made from: the stages behind it, and their code and data."""
+"""Reads from dvc.lock what a model was made from: the stages before it, and their code and data.
+
+`compare` uses this to show which code and data differ between results, and `staleness.py` to tell
+whether a stored score is out of date.
+"""
 
 from collections.abc import Iterable
 from functools import cache
@@ -6,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from digitlab.project import outputs
+from digitlab.project.contents import is_within
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
 from digitlab.project.pipeline.params import Params
@@ -14,7 +19,7 @@ _VALIDATED = paths.VALIDATED.as_posix()
 
 
 class SourceDep(NamedTuple):
-    """A dep that no stage of the pipeline makes, which is code or raw data, as a stage saw it."""
+    """A dep that no stage writes, so code or raw data, with the hash it had when `stage` ran."""
 
     stage: str
     path: str
@@ -22,62 +27,77 @@ class SourceDep(NamedTuple):
 
 
 class Lineage:
+    """The graph of stages that one dvc.lock records: which stage wrote what another one read."""
+
     def __init__(self, lock: Lock) -> None:
         self._deps = {stage: lock.deps(stage) for stage in lock.stages}
         self._outs = {stage: lock.outs(stage) for stage in lock.stages}
-        self._writers: dict[str, list[str]] = {}
+        self._writers: dict[str, list[str]] = {}  # the stages that write each output path
         for stage, outs in self._outs.items():
             for path in outs:
                 self._writers.setdefault(path, []).append(stage)
-        self._above_outputs = {place for path in self._writers for place in _and_parents(path)}
+        self._outputs_and_parents = {
+            path for output in self._writers for path in _path_and_parents(output)
+        }
 
     def hash_of(self, output: Path) -> str:
+        """Return the hash that the lock has for a stage's output."""
         path = output.as_posix()
         return self._outs[self._writers[path][0]][path]
 
-    def behind(self, *names: str) -> list[str]:
-        """These stages, and all that feed them.
+    def upstream(self, *names: str) -> list[str]:
+        """Return the named stages, and every stage whose outputs lead to them.
 
-        Two deps are not followed, as they would lead to stages that the model has nothing from:
+        Two deps are not followed, because they would lead to stages that have no effect on a model:
         the files of `validate`, which reads everything, and the folder of all datasets.
         """
         stages = [name for name in names if name in self._deps]
-        for stage in stages:  # the list grows meanwhile
+        for stage in stages:  # the loop also visits the stages that it appends
             for path in self._deps[stage]:
-                if _VALIDATED not in _and_parents(path):
-                    stages += [each for each in self._writers_of(path) if each not in stages]
+                if not is_within(path, _VALIDATED):
+                    stages += [writer for writer in self._writers_of(path) if writer not in stages]
         return stages
 
-    def has_made(self, model: str, md5: str) -> bool:
-        """Whether the model has this hash, and each stage behind it ran after those before it."""
-        stages = self.behind(f"train@{model}")
-        made = {path: hashed for stage in stages for path, hashed in self._outs[stage].items()}
-        used = [dep for stage in stages for dep in self._deps[stage].items()]
-        return (
-            md5 in self._outs.get(f"train@{model}", {}).values()
-            and all(self._deps[stage] for stage in stages)  # a placeholder has none
-            and all(made.get(path, hashed) == hashed for path, hashed in used)
-        )
+    def records_model(self, model: str, md5: str) -> bool:
+        """Return whether the lock has this hash for the model, from an unbroken chain of stages.
 
-    def scoring(self, params: Params, model: str) -> list[str]:
-        """All the stages behind a model's scores."""
+        The chain is broken if a stage read another version of an output than the lock has now, or
+        if a sweep left the stage for later, in which case its entry has no deps.
+        """
+        train = f"train@{model}"
+        if md5 not in self._outs.get(train, {}).values():
+            return False
+        stages = self.upstream(train)
+        if not all(self._deps[stage] for stage in stages):
+            return False
+        written = {path: hashed for stage in stages for path, hashed in self._outs[stage].items()}
+        read = [dep for stage in stages for dep in self._deps[stage].items()]
+        return all(written[path] == hashed for path, hashed in read if path in written)
+
+    def stages_behind_scores(self, params: Params, model: str) -> list[str]:
+        """Return all the stages that a model's scores depend on, from `ingest` to `score`."""
         task = params.task_of(model)
-        others = (f"ingest@{name}" for name in task.other_datasets)
+        extra_datasets = [f"ingest@{name}" for name in task.extra_datasets]
         results = outputs.results_file(task.name).as_posix()
-        return self.behind(f"train@{model}", *others) + self._writers_of(results)
+        return self.upstream(f"train@{model}", *extra_datasets) + self._writers_of(results)
 
-    def sources(self, stages: Iterable[str]) -> list[SourceDep]:
+    def source_deps(self, stages: Iterable[str]) -> list[SourceDep]:
+        """Return the code and the raw data that these stages read."""
         return [
             SourceDep(stage, path, md5)
             for stage in stages
             for path, md5 in self._deps.get(stage, {}).items()
-            if path not in self._above_outputs and not self._writers_of(path)
+            if path not in self._outputs_and_parents and not self._writers_of(path)
         ]
 
     def _writers_of(self, path: str) -> list[str]:
-        return [stage for place in _and_parents(path) for stage in self._writers.get(place, [])]
+        """Return the stages that write this path, or a folder that contains it."""
+        return [
+            stage for output in _path_and_parents(path) for stage in self._writers.get(output, [])
+        ]
 
 
 @cache
-def _and_parents(path: str) -> list[str]:
-    return [path.rsplit("/", up)[0] for up in range(1 + path.count("/"))]
+def _path_and_parents(path: str) -> list[str]:
+    """Turn "a/b/c" into ["a/b/c", "a/b", "a"]."""
+    return [path.rsplit("/", levels)[0] for levels in range(1 + path.count("/"))]

@@ -1,10 +1,13 @@
-"""Where a project keeps its scores and figures. No training depends on this."""
+"""The paths of a project's scores, figures and reports, relative to the project's folder.
+
+They are kept apart from `pipeline/paths.py` so that changing one of them retrains no model.
+"""
 
 from pathlib import Path
 
 SUMMARY = Path("metrics/summary.json")
 RESULTS = Path("metrics/tasks")
-POINTS = Path("data/points")  # of each task's curves
+POINTS = Path("data/points")  # the points of each task's ROC and training curves
 TABLES = Path("metrics/tables")
 CURVES = Path("metrics/curves")
 FIGURES = Path("plots/tasks")
@@ -15,8 +18,10 @@ OVERVIEW = Path("plots/overview.png")
 
 
 def results_file(task: str) -> Path:
+    """Return the JSON file with the scores of all the task's models."""
     return RESULTS / f"{task}.json"
 
 
 def points_file(task: str) -> Path:
+    """Return the JSON file with the points of the task's ROC and training curves."""
     return POINTS / f"{task}.json"

@@ -1,5 +1,10 @@
-"""Which project a path lies in, and whether one of its stages writes there."""
+"""Answers three questions about a path: its project, whether it leaves the repository, its stage.
 
+The commands use this to find the project that they run in, and to refuse to save a file where a
+stage would delete it.
+"""
+
+import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -10,18 +15,33 @@ from digitlab.core.errors import DigitlabError
 from digitlab.project.pipeline.paths import PARAMS, PIPELINE
 from digitlab.project.programs import git
 
-SOURCE = Path("src/digitlab")
+SOURCE = Path("src/digitlab")  # a project's own copy of this package
+_FILES_OF_A_PROJECT = PIPELINE, PARAMS, SOURCE / "__init__.py"
 
 
 def project_of(path: Path) -> Path | None:
-    """The nearest folder, from `path` upwards, that is a project."""
+    """Return the nearest folder at or above `path` that is a digitlab project, if there is one."""
     path = path.resolve()
-    marks = PIPELINE, PARAMS, SOURCE / "__init__.py"
-    return next((f for f in (path, *path.parents) if all((f / m).is_file() for m in marks)), None)
+    for folder in (path, *path.parents):
+        if all((folder / file).is_file() for file in _FILES_OF_A_PROJECT):
+            return folder
+    return None
+
+
+def is_outside(path: str | Path, project: Path, root: Path, *, follow_links: bool) -> bool:
+    """Return whether a path, as written in dvc.yaml in `project`, leads out of the folder `root`.
+
+    An absolute path always counts as outside, since it does not move with a copy of `root`. A
+    relative one can lead out through `..` or, with `follow_links`, through a symbolic link.
+    """
+    if Path(path).is_absolute():
+        return True
+    normalise = os.path.realpath if follow_links else os.path.normpath
+    return not Path(normalise(project / path)).is_relative_to(normalise(root))
 
 
 def refuse_stage_output(target: Path) -> None:
-    """DVC deletes a stage's outputs before it runs the stage, with whatever was put there."""
+    """Raise an error if `target` is in a stage's output, which DVC deletes before each run."""
     if stage := stage_that_writes(target):
         raise DigitlabError(
             f"{target} is in a place that the stage {stage} wipes. "
@@ -30,37 +50,43 @@ def refuse_stage_output(target: Path) -> None:
 
 
 def stage_that_writes(path: Path) -> str | None:
-    """The stage, in any dvc.yaml of the project, that has this path among or within its outputs."""
-    if not (project := project_of(path)):
+    """Return the stage, in any dvc.yaml of the project, whose output is or contains `path`."""
+    project = project_of(path)
+    if not project:
         return None
-    # Without regard to case, as on macOS and Windows.
+    # Letter case is ignored, as it is on macOS and Windows.
     parts = Path(str(path.resolve()).lower()).parts
-    for stage, output in _outputs(project):
-        pattern = Path(re.sub(r"\$\{.*?\}", "*", str(output)).lower()).parts
+    for stage, output in _stage_outputs(project):
+        with_wildcards = re.sub(r"\$\{.*?\}", "*", str(output))
+        pattern = Path(with_wildcards.lower()).parts
         if len(pattern) <= len(parts) and all(map(_matches, parts, pattern)):
             return stage
     return None
 
 
 def _matches(name: str, pattern: str) -> bool:
+    """Match a file name to a wildcard pattern. A name with [brackets] also matches itself."""
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def _outputs(project: Path) -> Iterator[tuple[str, Path]]:
-    """Each stage's name with each of its outputs, in which any ${...} still stands."""
+def _stage_outputs(project: Path) -> Iterator[tuple[str, Path]]:
+    """Yield (stage, absolute path) for each output in each dvc.yaml. A ${...} is not filled in."""
     from digitlab.project.pipeline.yaml_parser import parse_yaml
 
     listing = "ls-files", "-z", "--cached", "--others", "--exclude-standard", f"*/{PIPELINE}"
-    others = git(*listing, folder=project, check=False).split("\0")[:-1]
-    for file in filter(Path.is_file, (project / name for name in [PIPELINE.name, *others])):
+    in_subfolders = git(*listing, folder=project, check=False).split("\0")[:-1]
+    files = [project / name for name in [PIPELINE.name, *in_subfolders]]
+    for file in filter(Path.is_file, files):
         pipeline = parse_yaml(file.read_bytes(), file.relative_to(project)) or {}
         for name, stage in pipeline.get("stages", {}).items():
-            definition = stage.get("do", stage)
+            definition = stage.get("do", stage)  # a `foreach` stage is defined under `do`
+            working_folder = file.parent / definition.get("wdir", ".")
             for output in _listed_outputs(definition):
-                yield name, (file.parent / definition.get("wdir", ".") / output).resolve()
+                yield name, (working_folder / output).resolve()
 
 
 def _listed_outputs(definition: dict[str, Any]) -> Iterator[str]:
-    for kind in ("outs", "metrics", "plots"):
-        for out in definition.get(kind, []):
-            yield from [out] if isinstance(out, str) else out
+    """Yield a stage's output paths. dvc.yaml lists each as a string, or as {path: flags}."""
+    for section in ("outs", "metrics", "plots"):
+        for output in definition.get(section, []):
+            yield from [output] if isinstance(output, str) else output

@@ -1,4 +1,4 @@
-"""Calling git and DVC."""
+"""Runs git and DVC as subprocesses, and turns their failures into a `DigitlabError`."""
 
 import os
 import subprocess
@@ -8,40 +8,48 @@ from pathlib import Path
 
 from digitlab.core.errors import DigitlabError
 
-_LINES_OF_A_CAUSE = 12
+_OUTPUT_LINES_SHOWN = 12  # of a failed command that printed no error message of ours
+_SUBMODULE_MODE, _SYMBOLIC_LINK_MODE = "160000", "120000"  # as `git ls-tree` prints them
 
 
 def git(*arguments: str, folder: Path = Path(), check: bool = True) -> str:
-    """What git prints. Without `check`, a failure gives an empty text."""
+    """Run git in `folder` and return its output. With `check=False`, a failure returns ""."""
     done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
     if done.returncode and check:
         raise DigitlabError(f"git: {done.stderr.decode(errors='replace').strip()}")
     return "" if done.returncode else done.stdout.decode(errors="replace")
 
 
+def experiment_refs(commit: str) -> str:
+    """Return the folder of git refs in which DVC keeps the experiments based on this commit."""
+    return f"refs/exps/{commit[:2]}/{commit[2:]}"
+
+
 def submodules(commit: str, folder: Path = Path()) -> dict[str, str]:
-    """The commit that each submodule below this folder is pinned to, by its path."""
-    return _entries_of_mode("160000", commit, folder)
+    """Map the path of each submodule below `folder` to the commit that it is pinned to."""
+    return _tree_entries(_SUBMODULE_MODE, commit, folder)
 
 
 def symbolic_links(commit: str) -> list[str]:
-    return list(_entries_of_mode("120000", commit, Path()))
+    """List the symbolic links that a commit has below the working directory."""
+    return list(_tree_entries(_SYMBOLIC_LINK_MODE, commit, Path()))
 
 
-def _entries_of_mode(wanted: str, commit: str, folder: Path) -> dict[str, str]:
+def _tree_entries(wanted_mode: str, commit: str, folder: Path) -> dict[str, str]:
+    """Map each path that has this git file mode in the commit to its object id."""
     rows = git("ls-tree", "-rz", commit, folder=folder).split("\0")[:-1]
     entries = (row.split(maxsplit=3) for row in rows)
-    return {path: content for mode, _, content, path in entries if mode == wanted}
+    return {path: object_id for mode, _, object_id, path in entries if mode == wanted_mode}
 
 
 def stage_environment() -> dict[str, str]:
-    """Stages get this Python, whether or not its environment is activated."""
+    """Return environment variables in which a stage's `python` is the one that is running now."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     return {**os.environ, "PATH": path, "PYTHONIOENCODING": "utf-8"}
 
 
 def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {}) -> str:
-    """What DVC prints."""
+    """Run DVC in `folder`, with extra environment `variables`, and return all that it prints."""
     with subprocess.Popen(
         [sys.executable, "-m", "dvc", *arguments],
         cwd=folder,
@@ -58,22 +66,28 @@ def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {
             process.communicate()
             raise
     if process.returncode:
-        raise DigitlabError(cause_in(output))
+        raise DigitlabError(failure_message(output))
     return output
 
 
-def cause_in(output: str) -> str:
-    """A stage's own message if there is one, or else how the output ends."""
+def failure_message(output: str) -> str:
+    """Return the `error:` lines of a failed command's output or, without any, its last lines."""
     lines = output.strip().splitlines()
-    ours = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-    return "\n".join(ours or lines[-_LINES_OF_A_CAUSE:])
+    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    return "\n".join(errors or lines[-_OUTPUT_LINES_SHOWN:])
 
 
-def missing_identity(folder: Path = Path()) -> str | None:
-    """What to do, if git does not know who the user is. DVC needs that to stash changes."""
+def exit_message(name: str, status: int) -> str:
+    """Describe the end of a process that gave no reason. A negative status means it was killed."""
+    question = " Did memory run out?" if status < 0 else ""
+    return f"the process that ran {name} ended with status {status}.{question}"
+
+
+def git_identity_advice(folder: Path = Path()) -> str | None:
+    """Return how to set git's user name and email if one is missing, and otherwise None."""
     for key in ("name", "email"):
-        known = git("config", f"user.{key}", folder=folder, check=False)
-        if not known and not os.environ.get(f"GIT_COMMITTER_{key.upper()}"):
+        configured = git("config", f"user.{key}", folder=folder, check=False)
+        if not configured and not os.environ.get(f"GIT_COMMITTER_{key.upper()}"):
             return (
                 "DVC's experiments need a git identity. Run `git config --global user.name NAME` "
                 "and `git config --global user.email ADDRESS`."

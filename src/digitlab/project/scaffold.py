@@ -1,4 +1,8 @@
-"""Making a project, with a copy of this package's own source, and bringing one up to date."""
+"""`digitlab init` and `digitlab upgrade`: making a new project, and updating a project's code.
+
+Every project holds its own copy of this package's source, so that users can edit the learners and
+DVC can track those edits.
+"""
 
 import shutil
 import tempfile
@@ -8,42 +12,46 @@ from digitlab import __version__
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import PACKAGE
 from digitlab.project.places import SOURCE, project_of
-from digitlab.project.programs import git, missing_identity
+from digitlab.project.programs import git, git_identity_advice
 
-# pyproject.toml packs both groups into the wheel, as digitlab/template. `upgrade` renews the first.
+# `init` copies CODE_FILES and STARTING_FILES into a new project, and `upgrade` renews CODE_FILES.
+# pyproject.toml packs both into the wheel, as digitlab/template.
 CODE_FILES = (
     *("dvc.yaml", "stages", "studies", "requirements.lock"),
     *(".dvcignore", ".gitignore", ".gitattributes"),
 )
 STARTING_FILES = "params.yaml", "custom", "data/raw/mnist", ".dvc/config", ".dvc/.gitignore"
 _TEMPLATES = Path(__file__).with_name("templates")
-# The subjects of the commits that hold the code as it was released.
+# The subjects of the commits that hold a release's code without any of the user's edits.
 _STARTED, _UPGRADED = "Start a digitlab project", "Take the code of digitlab"
 
 
 def make_project(folder: Path) -> str | None:
-    """Return advice for the user, if there is any."""
+    """Make a new project in `folder`, with one git commit. Return any advice for the user."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise DigitlabError(f"{folder} is not an empty folder. Name a new or an empty one.")
-    git("--version")
-    _copy(_code(), folder)
-    _copy({name: _origin() / name for name in STARTING_FILES}, folder)
+    git("--version")  # if git is missing, fail before any file is written
+    _copy(_code_sources(), folder)
+    _copy({name: _template_folder() / name for name in STARTING_FILES}, folder)
     _copy({"README.md": _TEMPLATES / "README.md"}, folder)
     git("init", "--quiet", folder=folder)
     git("add", "--all", folder=folder)
-    _as_someone("commit", "--quiet", "--message", _STARTED, folder=folder)
-    return missing_identity(folder)
+    _git_with_identity("commit", "--quiet", "--message", _STARTED, folder=folder)
+    return git_identity_advice(folder)
 
 
 def upgrade_project() -> bool:
-    """Merge this version's code into the project here. False if it has that code already.
+    """Merge this version's code into the current project. Return False if it has that already.
 
-    The new code is committed on top of the last released code, so git can tell the user's edits.
+    The new code is committed on top of the release that the project took last, and that commit is
+    then merged. So git's three-way merge keeps the user's edits.
     """
-    if not (project := project_of(Path())):
+    project = project_of(Path())
+    if not project:
         raise DigitlabError("this is not a project. Go to a folder that `digitlab init` made.")
     subjects = f"--grep=^{_STARTED}$", f"--grep=^{_UPGRADED} "
-    if not (released := git("log", "-1", "--format=%H", *subjects, folder=project).strip()):
+    last_release = git("log", "-1", "--format=%H", *subjects, folder=project).strip()
+    if not last_release:
         raise DigitlabError(
             f'this project\'s history has no commit "{_STARTED}". In a clone of digitlab, use '
             "`git pull`. Otherwise `digitlab init` a new project, and move your files there."
@@ -51,42 +59,61 @@ def upgrade_project() -> bool:
     if git("status", "--porcelain", "--untracked-files=no", folder=project):
         raise DigitlabError("there are uncommitted changes. Commit or stash them first.")
 
-    with tempfile.TemporaryDirectory(prefix="digitlab-upgrade-") as scratch:
-        clone = Path(scratch, "clone")
-        git("clone", "--quiet", "--shared", "--no-checkout", str(project), str(clone))
-        git("checkout", "--quiet", "--detach", released, folder=clone)
-        git("rm", "-r", "--quiet", "--ignore-unmatch", *_code(), folder=clone)
-        _copy(_code(), clone)
-        git("add", "--all", folder=clone)
-        if not git("status", "--porcelain", folder=clone):
-            return False
-        _as_someone("commit", "--quiet", "--message", f"{_UPGRADED} {__version__}", folder=clone)
-        git("fetch", "--quiet", str(clone), "HEAD", folder=project)
+    if not _fetch_new_code(project, last_release):
+        return False
     try:
         merge = "merge", "--ff", "--message", f"Upgrade to digitlab {__version__}", "FETCH_HEAD"
-        _as_someone(*merge, folder=project)
+        _git_with_identity(*merge, folder=project)
     except DigitlabError:
-        if not (clashes := git("diff", "--name-only", "--diff-filter=U", folder=project)):
+        conflicts = git("diff", "--name-only", "--diff-filter=U", folder=project).splitlines()
+        if not conflicts:
             raise
         raise DigitlabError(
-            f"you and the new version have both changed {', '.join(clashes.splitlines())}. "
+            f"you and the new version have both changed {', '.join(conflicts)}. "
             "Settle that as `git status` shows, and commit. `git merge --abort` undoes the upgrade."
         ) from None
     return True
 
 
-def _origin() -> Path:
+def _fetch_new_code(project: Path, last_release: str) -> bool:
+    """Commit this version's code on top of `last_release`, as the project's FETCH_HEAD.
+
+    The commit is made in a temporary clone. Return False if the code has not changed.
+    """
+    with tempfile.TemporaryDirectory(prefix="digitlab-upgrade-") as scratch:
+        clone = Path(scratch, "clone")
+        git("clone", "--quiet", "--shared", "--no-checkout", str(project), str(clone))
+        git("checkout", "--quiet", "--detach", last_release, folder=clone)
+        git("rm", "-r", "--quiet", "--ignore-unmatch", *_code_sources(), folder=clone)
+        _copy(_code_sources(), clone)
+        git("add", "--all", folder=clone)
+        if not git("status", "--porcelain", folder=clone):
+            return False
+        subject = f"{_UPGRADED} {__version__}"
+        _git_with_identity("commit", "--quiet", "--message", subject, folder=clone)
+        git("fetch", "--quiet", str(clone), "HEAD", folder=project)
+    return True
+
+
+def _template_folder() -> Path:
+    """Return the folder that has dvc.yaml, stages/ and the other files for a new project.
+
+    A wheel has them inside the package. In an editable install, they are the repository's own.
+    """
     packed = PACKAGE / "template"
-    return packed if packed.is_dir() else PACKAGE.parents[1]  # an editable install
+    return packed if packed.is_dir() else PACKAGE.parents[1]
 
 
-def _code() -> dict[str, Path]:
-    """Where each part of a project's code is copied from."""
-    own = {SOURCE.as_posix(): PACKAGE, ".github/workflows/gate.yml": _TEMPLATES / "gate.yml"}
-    return {name: _origin() / name for name in CODE_FILES} | own
+def _code_sources() -> dict[str, Path]:
+    """Map each file or folder of a project's code to the place that it is copied from."""
+    sources = {name: _template_folder() / name for name in CODE_FILES}
+    sources[SOURCE.as_posix()] = PACKAGE
+    sources[".github/workflows/gate.yml"] = _TEMPLATES / "gate.yml"
+    return sources
 
 
 def _copy(sources: dict[str, Path], folder: Path) -> None:
+    """Copy each source file or folder to `folder / name`, where `name` is its key."""
     for name, source in sources.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
@@ -96,7 +123,7 @@ def _copy(sources: dict[str, Path], folder: Path) -> None:
             shutil.copy(source, folder / name)
 
 
-def _as_someone(*arguments: str, folder: Path) -> None:
-    """Run git under the user's name, or under ours if git knows none."""
-    stand_in = ["-c", "user.name=digitlab", "-c", "user.email=digitlab@localhost"]
-    git(*(stand_in if missing_identity(folder) else []), *arguments, folder=folder)
+def _git_with_identity(*arguments: str, folder: Path) -> None:
+    """Run git under the user's name and email, or under digitlab's if the user has set none."""
+    fallback = ["-c", "user.name=digitlab", "-c", "user.email=digitlab@localhost"]
+    git(*(fallback if git_identity_advice(folder) else []), *arguments, folder=folder)

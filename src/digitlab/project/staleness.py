@@ -1,8 +1,8 @@
-"""Whether stored results are out of date. `compare`, the gate, `promote` and `verify` all ask here.
+"""Tells whether stored results are out of date. `compare`, the gate, `promote` and `verify` use it.
 
-There are two questions. `is_current` is quick: do a model's stored scores belong to the params and
-the lock beside them? The other functions have DVC hash files: is the lock itself still that of the
-code and the data?
+There are two questions. `scores_are_current` is quick: do a model's stored scores belong to the
+params.yaml and dvc.lock beside them? `stale_inputs` and `changed_sources` have DVC hash files: does
+dvc.lock itself still match the code and the data?
 """
 
 import json
@@ -12,115 +12,157 @@ from typing import NamedTuple
 
 from digitlab.core.errors import listed
 from digitlab.evaluation.scores import Record
-from digitlab.project.contents import Content, HashedFile, new_md5, overlap
+from digitlab.project.contents import HashedFile, HashedPath, new_md5, overlap
 from digitlab.project.dvc_internals import DvcRepository, StageState, open_dvc
 from digitlab.project.lineage import Lineage, SourceDep
 from digitlab.project.pipeline import paths
-from digitlab.project.pipeline.params import Params, Written
-from digitlab.project.programs import submodules, symbolic_links
+from digitlab.project.pipeline.params import Params, WrittenParams
+from digitlab.project.places import is_outside
+from digitlab.project.programs import git, submodules, symbolic_links
 
-_MOST_FILES_TRIED = 1000  # the time grows with the square of their number
+_MOST_FILES_TRIED = 1000  # trying CRLF in one file at a time takes quadratic time
 
 
-class Staleness(NamedTuple):
-    """A file or a folder that is not as it was when a stage ran."""
+class StaleInput(NamedTuple):
+    """A file or a folder that has changed since `stage` last ran."""
 
     stage: str
     path: str
-    remedy: str | None = None  # if running the pipeline again would not help by itself
+    remedy: str | None = None  # what to do, if running the pipeline again would not be enough
 
 
-def remedy_for(changes: Iterable[Staleness]) -> str:
+def remedy_for(changes: Iterable[StaleInput]) -> str:
+    """Return the sentences that tell the user how to bring the results up to date."""
     remedies = dict.fromkeys(change.remedy for change in changes if change.remedy)
     return " ".join(remedies) or "Run `dvc repro`, and commit."
 
 
-def is_current(model: str, task: Record, params: Params, lineage: Lineage) -> bool:
-    """`task` is the stored results of the model's task.
+def scores_are_current(model: str, task_results: Record, params: Params, lineage: Lineage) -> bool:
+    """Return whether a model's scores in `task_results` come from these params and this lock.
 
-    A run of some stages only, such as `dvc exp run -S ... train@model`, records new params or a
-    new model beside old scores.
+    They may not: a run of only some stages, such as `dvc exp run -S ... train@model`, records new
+    params or a new model beside old scores.
     """
-    stored, datasets = task.get("models", {}).get(model), task.get("dataset_hashes", {})
+    stored = task_results.get("models", {}).get(model)
+    dataset_hashes = task_results.get("dataset_hashes", {}).items()
     return bool(
         stored
-        and _has_params(stored, params.behind(model))
-        and lineage.has_made(model, stored["lock_hash"])
-        and all(lineage.hash_of(paths.DATASETS / name) == md5 for name, md5 in datasets.items())
+        and _was_scored_with(stored, params.affecting(model))
+        and lineage.records_model(model, stored["lock_hash"])
+        and all(lineage.hash_of(paths.DATASETS / name) == md5 for name, md5 in dataset_hashes)
     )
 
 
-def _has_params(stored: Record, params: Written) -> bool:
-    """1 and 1.0 are two settings, but not to the pipeline of version 0.1, which has no `seeds`."""
-    then, now = stored["params"], json.loads(json.dumps(params))
-    if "seeds" not in stored:
-        return bool(then == now)
-    return json.dumps(then, sort_keys=True) == json.dumps(now, sort_keys=True)
+def _was_scored_with(model_results: Record, params: WrittenParams) -> bool:
+    """Return whether the params stored with a model's scores are these params.
+
+    They are compared as text, so that 1 and 1.0 differ. Version 0.1, whose results have no `seeds`,
+    did not retrain for that difference, so its results are compared by value.
+    """
+    stored, current = model_results["params"], json.loads(json.dumps(params))
+    if "seeds" not in model_results:
+        return bool(stored == current)
+    return json.dumps(stored, sort_keys=True) == json.dumps(current, sort_keys=True)
 
 
-def stale_stages(
+def stale_inputs(
     sources: list[SourceDep], commit: str | None, stages: Iterable[str] | None = None
-) -> list[Staleness]:
-    """What has changed for these stages, or else for all, in a commit or else in the workspace.
+) -> list[StaleInput]:
+    """Return what has changed since the stages ran: code, raw data, a command or params.
 
-    That is one of their sources, or the file with a stage's command or with its params.
+    `sources` are the code and data as dvc.lock recorded them. They are compared with `commit`, or
+    with the workspace if that is None. Without `stages`, every stage is checked.
     """
     with open_dvc(commit) as dvc:
-        states, gone = dvc.stage_states(), StageState(paths.PIPELINE.name, set())
-        asked = {name: states.get(name, gone) for name in (states if stages is None else stages)}
-        redefined = [Staleness(n, s.redefined_in) for n, s in asked.items() if s.redefined_in]
-        watched = [each for each in sources if each.path in asked.get(each.stage, gone).deps]
-        return [*_changed(dvc, watched, commit), *redefined]
+        states = dvc.stage_states()
+        removed_stage = StageState(redefined_in=paths.PIPELINE.name, deps=set())
+        if stages is not None:
+            states = {name: states.get(name, removed_stage) for name in stages}
+        redefined = [
+            StaleInput(name, state.redefined_in)
+            for name, state in states.items()
+            if state.redefined_in
+        ]
+        still_deps = [
+            dep for dep in sources if dep.path in states.get(dep.stage, removed_stage).deps
+        ]
+        return [*_changed(dvc, still_deps, commit), *redefined]
 
 
-def changed_sources(sources: Iterable[SourceDep]) -> list[Staleness]:
-    """Those that are otherwise in the workspace."""
+def changed_sources(sources: Iterable[SourceDep]) -> list[StaleInput]:
+    """Return the code and data among `sources` whose hash in the workspace is now another one."""
     with open_dvc() as dvc:
         return list(_changed(dvc, sources, None))
 
 
 def _changed(
     dvc: DvcRepository, sources: Iterable[SourceDep], commit: str | None
-) -> Iterator[Staleness]:
-    # Of data that DVC tracks, a commit holds only the hash. Of data elsewhere it holds nothing.
-    tracked = dvc.output_hashes()
-    beyond_git = [*tracked, *submodules(commit), *symbolic_links(commit)] if commit else []
-    first_users: dict[tuple[str, str], str] = {}
+) -> Iterator[StaleInput]:
+    """Yield each source that differs in `commit`, or in the workspace if that is None."""
+    first_readers: dict[tuple[str, str], str] = {}  # many stages share a dep: hash it only once
     for source in sources:
-        first_users.setdefault((source.path, source.md5), source.stage)
+        first_readers.setdefault((source.path, source.md5), source.stage)
+    dvc_tracked = dvc.output_hashes()
+    uncheckable = _not_stored_in(commit, {path for path, _ in first_readers}, dvc_tracked)
 
-    for (path, md5), stage in first_users.items():
-        if path in tracked and (commit or not dvc.exists(path)):
-            if tracked[path] != md5:
-                yield Staleness(stage, path)
-        elif commit and (not dvc.contains(path) or any(overlap(path, p) for p in beyond_git)):
-            continue
-        elif not dvc.exists(path):
-            yield Staleness(
-                stage, path, _unlike_git(dvc, Content(path, {}), md5) if commit else None
-            )
-        elif (content := Content.survey(dvc, path)).md5 != md5:
-            yield Staleness(stage, path, _unlike_git(dvc, content, md5) if commit else None)
+    for (path, md5), stage in first_readers.items():
+        if path in dvc_tracked and (commit or not dvc.exists(path)):
+            # Only the hash of this data is at hand, in its .dvc file.
+            if dvc_tracked[path] != md5:
+                yield StaleInput(stage, path)
+        elif path not in uncheckable:
+            exists = dvc.exists(path)
+            current = HashedPath.from_dvc(dvc, path) if exists else HashedPath(path, {})
+            if not exists or current.md5 != md5:
+                remedy = _remedy_if_git_differs(dvc, current, md5) if commit else None
+                yield StaleInput(stage, path, remedy)
 
 
-def _unlike_git(dvc: DvcRepository, committed: Content, md5: str) -> str | None:
-    """The remedy, if the lock is right about files that git has stored otherwise, or not at all."""
-    with_crlf = {
-        name: file._replace(md5=new_md5(dvc.read(name).replace(b"\n", b"\r\n")).hexdigest())
-        for name, file in committed.files.items()
+def _not_stored_in(commit: str | None, deps: set[str], dvc_tracked: Iterable[str]) -> set[str]:
+    """Return the deps whose bytes a commit does not hold, so that they cannot be hashed there.
+
+    They lie outside the repository, behind a link, in a submodule or in data that DVC tracks.
+    """
+    if not commit:
+        return set()
+    root, prefix = git("rev-parse", "--show-toplevel", "--show-prefix").split("\n")[:2]
+    elsewhere = [*dvc_tracked, *submodules(commit), *symbolic_links(commit)]
+    return {
+        dep
+        for dep in deps
+        # The links on disk are the workspace's, and may not be the commit's.
+        if is_outside(dep, Path(root, prefix), Path(root), follow_links=False)
+        or any(overlap(dep, path) for path in elsewhere)
     }
-    if not (hashed := _as_hashed(committed, with_crlf, md5)):
+
+
+def _remedy_if_git_differs(dvc: DvcRepository, committed: HashedPath, md5: str) -> str | None:
+    """Explain why a committed dep lacks its hash `md5` from the lock, if the cause is git.
+
+    DVC hashed the files on disk. Git may have stored them with other line endings, or not at all.
+    Running the pipeline again would not mend that, so the user needs to be told which file it is.
+    """
+    with_crlf = {}
+    for name, file in committed.files.items():
+        crlf_bytes = dvc.read(name).replace(b"\n", b"\r\n")
+        with_crlf[name] = file._replace(md5=new_md5(crlf_bytes).hexdigest())
+    hashed_by_dvc = _files_with_hash(md5, committed, with_crlf)
+    if not hashed_by_dvc:
         return None
 
-    def differing(known: dict[str, HashedFile]) -> set[str]:
-        return {n for n, file in hashed.items() if n not in known or known[n].md5 != file.md5}
+    def differing_from(files: dict[str, HashedFile]) -> set[str]:
+        return {
+            name
+            for name, file in hashed_by_dvc.items()
+            if name not in files or files[name].md5 != file.md5
+        }
 
-    if others := sorted(differing(committed.files) & differing(with_crlf)):
+    if uncommitted := sorted(differing_from(committed.files) & differing_from(with_crlf)):
         return (
-            f"DVC hashed {listed(others)}, which git does not have like that. Commit it; or take "
-            "it out, or list it in .dvcignore, and then run `dvc repro` and commit."
+            f"DVC hashed {listed(uncommitted)}, which git does not have like that. Commit it; or "
+            "take it out, or list it in .dvcignore, and then run `dvc repro` and commit."
         )
-    if crlf_files := sorted(differing(committed.files)):
+    if crlf_files := sorted(differing_from(committed.files)):
         return (
             f"DVC hashed {listed(crlf_files)} with CRLF line endings, but git stores LF. "
             "Save with LF line endings, run `dvc repro`, and commit."
@@ -128,17 +170,17 @@ def _unlike_git(dvc: DvcRepository, committed: Content, md5: str) -> str | None:
     return None
 
 
-def _as_hashed(
-    committed: Content, with_crlf: dict[str, HashedFile], md5: str
+def _files_with_hash(
+    md5: str, committed: HashedPath, with_crlf: dict[str, HashedFile]
 ) -> dict[str, HashedFile] | None:
-    """The files that have this hash, if they can be found.
+    """Guess the version of a dep that has the hash `md5`. Return its files, or None.
 
-    In the clone where the pipeline ran, the workspace has them. Elsewhere, as in CI, CRLF is tried
-    in all the files, and in each alone.
+    In the clone where the pipeline ran, the workspace has that version. Elsewhere, as in CI, the
+    committed files are tried with CRLF line endings: in all of them, and then in one at a time.
     """
     path = committed.path
-    guesses = [Content.read(Path(), path).files] if Path(path).exists() else []
+    guesses = [HashedPath.read(Path(), path).files] if Path(path).exists() else []
     guesses.append(with_crlf)
     if len(with_crlf) <= _MOST_FILES_TRIED:
         guesses += [committed.files | {name: file} for name, file in with_crlf.items()]
-    return next((files for files in guesses if Content(path, files).md5 == md5), None)
+    return next((files for files in guesses if HashedPath(path, files).md5 == md5), None)

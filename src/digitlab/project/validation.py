@@ -1,24 +1,33 @@
-"""Checking a whole params file, as far as that can be done without reading the data."""
+"""Checks all of params.yaml, as far as that can be done without reading the data.
+
+The stage `validate` does so before any other stage runs, and a sweep does so for each point.
+"""
 
 from digitlab.core.errors import DigitlabError, under_key
 from digitlab.core.machine import require_memory, usable_cores
 from digitlab.core.settings import build
 from digitlab.project.custom_code import require_tracked_code
-from digitlab.project.pipeline.params import DatasetEntry, ModelEntry, Params, TaskEntry, Written
+from digitlab.project.pipeline.params import (
+    DatasetEntry,
+    ModelEntry,
+    Params,
+    TaskEntry,
+    WrittenParams,
+)
 from digitlab.project.places import stage_that_writes
 from digitlab.readers.hints import Hints
 from digitlab.training.folds import model_for
 
 
-def validate_params(written: Written) -> Params:
-    """Raise one error, which starts with the offending key, or give the params their types."""
+def validate_params(written: WrittenParams) -> Params:
+    """Return the params as typed objects, or raise an error that starts with the bad key."""
     usable_cores()  # refuses a bad DIGITLAB_WORKERS
     params = Params.checked(written)
     for dataset in params.datasets.values():
         with under_key(f"datasets.{dataset.name}."):
             _check_dataset(dataset)
     for task in params.tasks.values():
-        _ = task.subset, task.split  # each is checked as it is read
+        _ = task.subset, task.split  # reading these properties checks them
     for model in params.models.values():
         with under_key(f"models.{model.name}."):
             _check_model(model, params.tasks[model.task])
@@ -26,6 +35,7 @@ def validate_params(written: Written) -> Params:
 
 
 def _check_dataset(dataset: DatasetEntry) -> None:
+    """Check the hints for the reader, and that the data exists or will be written by a stage."""
     build(Hints, dataset.hints)
     if not dataset.path.exists() and not stage_that_writes(dataset.path):
         raise DigitlabError(
@@ -35,11 +45,12 @@ def _check_dataset(dataset: DatasetEntry) -> None:
 
 
 def _check_model(entry: ModelEntry, task: TaskEntry) -> None:
+    """Check a model's settings by building it, and that it can fit into memory."""
     if "binarize" in entry.written and task.subset.binarize:
         raise DigitlabError(
             "binarize: the task's pixels are binarized already. Set its subset.threshold instead."
         )
     with require_tracked_code(entry):
         model = model_for(entry.written, entry.written.get("seed", 0), None)
-    with under_key("hidden: "):  # the train stage knows more
+    with under_key("hidden: "):  # a lower bound: `train` checks again with the real data
         require_memory(model.least_memory(), "Use a smaller model.")

@@ -1,6 +1,7 @@
-"""The project's stages as its dvc.yaml files define them, for one setting of the params.
+"""Reads the stages of the project's dvc.yaml files, filled in for one setting of the params.
 
-All paths are from the project's folder, with forward slashes. "Spelled" is as a lock has them.
+The engine names every path relative to the project's folder, with forward slashes. A dvc.lock may
+spell the same path differently, because there it is relative to the stage's working directory.
 """
 
 import os
@@ -12,51 +13,55 @@ from pathlib import Path
 from typing import Any
 
 from digitlab.core.errors import DigitlabError, under_key
-from digitlab.experiments.engine.snapshot import Snapshot
+from digitlab.experiments.engine.snapshot import ProjectSnapshot
 from digitlab.project import dvc_internals
-from digitlab.project.contents import Content, within
+from digitlab.project.contents import HashedPath, is_within
 from digitlab.project.dvc_internals import DvcRepository, StageDefinition
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock, LockEntry
-from digitlab.project.pipeline.params import Params, Written
+from digitlab.project.pipeline.params import Params, WrittenParams
 
-MAIN = paths.PIPELINE.name
+MAIN_PIPELINE = paths.PIPELINE.name
 _PARAMS = paths.PARAMS.name
 _FIGURES = "plots"
-_OUR_SCRIPTS = "validate|rebuild_ex3|ingest|subset|split|train|score|evaluate|plot|report"
+_SHIPPED_SCRIPTS = "validate|rebuild_ex3|ingest|subset|split|train|score|evaluate|plot|report"
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    file: str  # its dvc.yaml
+    """One stage of a dvc.yaml, such as train@ex3_mlp, with one point's params filled in."""
+
+    file: str  # the dvc.yaml that defines it
     name: str
     definition: StageDefinition
-    deps: dict[str, str]  # how each local path is spelled
-    outs: dict[str, str]
-    flags: dict[str, dict[str, Any]]  # of each out
-    params: dict[str, dict[str, Any]]  # the values, by file and key
+    deps: dict[str, str]  # each local dep's path, and how dvc.lock spells it
+    outs: dict[str, str]  # each output's path, and how dvc.lock spells it
+    flags: dict[str, dict[str, Any]]  # each output's flags, such as `cache` and `persist`
+    params: dict[str, dict[str, Any]]  # the values that it reads, by params file and key
 
     @property
     def address(self) -> str:
-        """What `dvc repro` calls it."""
-        return self.name if self.file == MAIN else f"{self.file}:{self.name}"
+        """The target that names this stage to `dvc repro`."""
+        return self.name if self.file == MAIN_PIPELINE else f"{self.file}:{self.name}"
 
     @cached_property
-    def is_predictable(self) -> bool:
-        """Whether its command, its params and local files alone decide if it is up to date."""
-        has_url = any(map(_is_url, self.definition.get("deps", [])))
+    def has_known_inputs(self) -> bool:
+        """Whether the command, the params and local files alone decide if the stage must run."""
+        has_url = any(_is_url(dep) for dep in self.definition.get("deps", []))
         return not (has_url or self.is_frozen or self.always_runs)
 
     @cached_property
     def script(self) -> list[str] | None:
-        """The module and its arguments, if the engine may run it. Any other stage is for DVC.
+        """The module and its arguments if the engine may run this stage, or None if DVC must.
 
-        Only our own scripts are known to need no git, cache or remote.
+        The engine runs only the scripts that digitlab ships, which need no git, cache or remote.
         """
         command = str(self.definition["cmd"])
-        ours = re.fullmatch(rf"python -m stages\.({_OUR_SCRIPTS})( [\w-]+)*", command)
-        plain = self.file == MAIN and "wdir" not in self.definition and self.is_predictable
-        return command.split()[2:] if ours and plain else None
+        is_shipped = re.fullmatch(rf"python -m stages\.({_SHIPPED_SCRIPTS})( [\w-]+)*", command)
+        runs_in_project_folder = self.file == MAIN_PIPELINE and "wdir" not in self.definition
+        if is_shipped and runs_in_project_folder and self.has_known_inputs:
+            return command.removeprefix("python -m ").split()
+        return None
 
     @property
     def is_frozen(self) -> bool:
@@ -64,100 +69,105 @@ class Stage:
 
     @property
     def always_runs(self) -> bool:
+        """Whether DVC runs the stage each time: it is `always_changed`, or has no deps or outs."""
         lists_nothing = not (self.definition.get("deps") or self.params or self.outs)
         return bool(self.definition.get("always_changed")) or lists_nothing
 
     @property
-    def draws(self) -> bool:
-        return bool(self.outs) and all(within(out, _FIGURES) for out in self.outs)
-
-    @property
-    def can_wait(self) -> bool:
-        """Whether a sweep may leave it for `dvc repro`, which would then give the same result."""
-        return self.draws and not (self.is_frozen or self.users_persistent_outs)
+    def is_skippable(self) -> bool:
+        """Whether the stage only draws figures, and a later `dvc repro` would draw the same."""
+        only_draws = bool(self.outs) and all(is_within(out, _FIGURES) for out in self.outs)
+        return only_draws and not (self.is_frozen or self.users_persistent_outs)
 
     @property
     def persistent_outs(self) -> list[str]:
+        """The outputs marked `persist`, which DVC does not delete before it runs the stage."""
         return [out for out in self.outs if self.flags[out].get("persist")]
 
     @property
     def users_persistent_outs(self) -> list[str]:
+        """The `persist` outputs of a user's own stage, which may add to their old content."""
         return [] if self.script else self.persistent_outs
 
     def is_cached(self, out: str) -> bool:
+        """Return whether this output goes into DVC's cache. If not, it is committed to git."""
         return bool(self.flags[out].get("cache", True))
 
-    def entry(self, deps: Iterable[Content], outs: Iterable[Content] = ()) -> LockEntry:
-        """Its part of the lock. Without `outs`, they are named only."""
-        records = {out.path: out.record for out in outs}
+    def lock_entry(self, deps: Iterable[HashedPath], outs: Iterable[HashedPath] = ()) -> LockEntry:
+        """Build the stage's entry in dvc.lock. Without `outs`, the outputs get no hashes."""
+        records = {out.path: out.lock_record for out in outs}
         entry = {
             "cmd": self.definition["cmd"],
-            "deps": [{"path": self.deps[dep.path]} | dep.record for dep in deps],
+            "deps": [{"path": self.deps[dep.path]} | dep.lock_record for dep in deps],
             "params": self.params,
-            "outs": [{"path": text} | records.get(path, {}) for path, text in self.outs.items()],
+            "outs": [
+                {"path": spelling} | records.get(path, {}) for path, spelling in self.outs.items()
+            ],
         }
         return {key: value for key, value in entry.items() if value}
 
 
 class Pipelines:
-    """All the dvc.yaml files of the snapshot, and their locks."""
+    """All the snapshot's dvc.yaml files that belong to this DVC project, and their locks."""
 
-    def __init__(self, dvc: DvcRepository, snapshot: Snapshot) -> None:
+    def __init__(self, dvc: DvcRepository, snapshot: ProjectSnapshot) -> None:
         self._dvc, self._snapshot = dvc, snapshot
-        files = [MAIN, *(f for f in snapshot.tracked(f"*/{MAIN}") if not dvc.ignores(f))]
-        self._contents = {file: snapshot.read_yaml(file) for file in files}
+        in_subfolders = snapshot.tracked_files(f"*/{MAIN_PIPELINE}")
+        files = [MAIN_PIPELINE, *(file for file in in_subfolders if not dvc.ignores(file))]
+        self._parsed = {file: snapshot.read_yaml(file) for file in files}
         self.locks = {file: Lock.read((snapshot.project / file).parent) for file in files}
 
-    def locked(self, stage: Stage) -> LockEntry:
+    def locked_entry(self, stage: Stage) -> LockEntry:
+        """Return the stage's entry in the snapshot's dvc.lock, which is empty if it never ran."""
         return self.locks[stage.file].stages.get(stage.name, {})
 
     def stages(self, params: Params, params_text: bytes) -> list[Stage]:
-        (self._snapshot.project / _PARAMS).write_bytes(params_text)  # DVC reads it there
+        """Return the stages of every dvc.yaml for these params, whose YAML is `params_text`."""
+        (self._snapshot.project / _PARAMS).write_bytes(params_text)  # DVC reads it from there
         stages = []
-        for file, content in self._contents.items():
+        for file, pipeline in self._parsed.items():
             folder = (self._snapshot.project / file).parent
-            for name, definition in self._dvc.resolve(folder, content).items():
+            for name, definition in self._dvc.resolve(folder, pipeline).items():
                 with under_key(f"{file}: {name}: "):
                     stages.append(self._stage(file, name, definition, params))
         return stages
 
-    def former_outputs(self) -> Iterator[str]:
-        """What the lock has for the stages of a `foreach`, some of whose entries may have left."""
-        lock = self.locks[MAIN]
+    def locked_foreach_outputs(self) -> Iterator[str]:
+        """Yield the outputs that dvc.lock has for `foreach` stages. A point may lack some."""
+        lock = self.locks[MAIN_PIPELINE]
         for name in lock.stages:
-            group = self._contents[MAIN]["stages"].get(name.partition("@")[0], {})
+            group = self._parsed[MAIN_PIPELINE]["stages"].get(name.partition("@")[0], {})
             if "foreach" in group and "wdir" not in group["do"]:
                 yield from lock.outs(name)
 
     def _stage(self, file: str, name: str, definition: StageDefinition, params: Params) -> Stage:
-        folder = _located(os.path.dirname(file), definition.get("wdir", "."))  # noqa: PTH120
+        """Build a `Stage`, with its deps, outputs and params in the order that dvc.lock has."""
+        folder = _project_path(os.path.dirname(file), definition.get("wdir", "."))  # noqa: PTH120
         flags = dvc_internals.output_flags(definition)
-        for text in flags:
-            if _is_url(text) or not self._snapshot.holds(_located(folder, text)):
-                raise DigitlabError(
-                    f"experiments would overwrite {text}. Write inside the project."
-                )
+        for out in flags:
+            if _is_url(out) or not self._snapshot.contains(_project_path(folder, out)):
+                raise DigitlabError(f"experiments would overwrite {out}. Write inside the project.")
 
         # DVC does not look at what a frozen stage depends on.
         inputs = {} if definition.get("frozen") else definition
-        deps = {
-            _spelled(folder, text): text for text in inputs.get("deps", []) if not _is_url(text)
-        }
+        local_deps = [dep for dep in inputs.get("deps", []) if not _is_url(dep)]
+        spellings = sorted((_lock_spelling(folder, dep), dep) for dep in local_deps)
         values = {}
-        for text, keys in sorted(dvc_internals.param_keys(inputs).items(), key=_params_order):
-            content = self._params_in(_located(folder, text), params)
-            values[text] = {key: _value(content, key) for key in sorted(keys or content)}
+        for params_file, keys in sorted(dvc_internals.param_keys(inputs).items(), key=_lock_order):
+            content = self._read_params(_project_path(folder, params_file), params)
+            values[params_file] = {key: _value_at(content, key) for key in sorted(keys or content)}
         return Stage(
             file,
             name,
             definition,
-            deps={_located(folder, deps[spelled]): spelled for spelled in sorted(deps)},
-            outs={_located(folder, text): text for text in sorted(flags)},
-            flags={_located(folder, text): flags[text] for text in flags},
+            deps={_project_path(folder, dep): spelling for spelling, dep in spellings},
+            outs={_project_path(folder, out): out for out in sorted(flags)},
+            flags={_project_path(folder, out): flags[out] for out in flags},
             params=values,
         )
 
-    def _params_in(self, file: str, params: Params) -> Written:
+    def _read_params(self, file: str, params: Params) -> WrittenParams:
+        """Return the content of a params file. For params.yaml, that is the point's `params`."""
         if file == _PARAMS:
             return params
         if not (self._snapshot.project / file).is_file():
@@ -165,28 +175,31 @@ class Pipelines:
         return dict(dvc_internals.read_params_file(self._snapshot.project / file))
 
 
-def _is_url(text: str) -> bool:
-    return "://" in text
+def _is_url(path: str) -> bool:
+    return "://" in path
 
 
-def _params_order(item: tuple[str, list[str]]) -> tuple[bool, str]:
-    """A lock has params.yaml first, and then any other files by name."""
-    return item[0] != _PARAMS, item[0]
-
-
-@cache
-def _located(folder: str, text: str) -> str:
-    return Path(os.path.normpath(Path(folder, text))).as_posix()
+def _lock_order(file_and_keys: tuple[str, list[str]]) -> tuple[bool, str]:
+    """Sort params files as dvc.lock does: params.yaml first, and then the others by name."""
+    file, _ = file_and_keys
+    return file != _PARAMS, file
 
 
 @cache
-def _spelled(folder: str, text: str) -> str:
-    """DVC records an absolute path inside the project as a relative one."""
-    inside = Path(text).is_relative_to(Path.cwd())
-    return Path(os.path.relpath(text, folder)).as_posix() if inside else text
+def _project_path(folder: str, path: str) -> str:
+    """Turn a path that is relative to `folder` into one that is relative to the project."""
+    return Path(os.path.normpath(Path(folder, path))).as_posix()
 
 
-def _value(content: Any, key: str) -> Any:
+@cache
+def _lock_spelling(folder: str, dep: str) -> str:
+    """Spell a dep as dvc.lock does, which makes an absolute path into the project relative."""
+    is_absolute_in_project = Path(dep).is_relative_to(Path.cwd())
+    return Path(os.path.relpath(dep, folder)).as_posix() if is_absolute_in_project else dep
+
+
+def _value_at(content: Any, key: str) -> Any:
+    """Look up a dotted key, such as models.mlp.hidden.0, in the content of a params file."""
     try:
         for part in [key] if key in content else key.split("."):
             content = content[int(part) if isinstance(content, list) else part]

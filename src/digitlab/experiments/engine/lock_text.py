@@ -1,4 +1,8 @@
-"""Writing dvc.lock as DVC does. That is slow, but most entries are the same from point to point."""
+"""Writes the text of a point's dvc.lock, in the layout that DVC gives it.
+
+DVC's YAML writer is slow, but most of a lock is the same from point to point. So each small piece
+is formatted once and remembered, and a lock is joined together from those pieces.
+"""
 
 import textwrap
 from collections.abc import Container, Mapping
@@ -7,43 +11,50 @@ from typing import Any
 from digitlab.project.dvc_internals import yaml_text
 from digitlab.project.pipeline.lock import Lock, LockEntry
 
-_texts: dict[str, str] = {}
+_formatted_pieces: dict[str, str] = {}  # the YAML of each piece, by the piece's repr
 
 
 def lock_text(old: Lock, new_entries: Mapping[str, LockEntry], dropped: Container[str]) -> bytes:
+    """Return the lock `old` as YAML, with `new_entries` put in and the `dropped` stages removed."""
     entries = {name: entry for name, entry in old.stages.items() if name not in dropped}
     entries.update(new_entries)
+    header = _piece_text({"schema": "2.0", **old.other_keys})
     stages = "".join(_stage_text(name, entry) for name, entry in entries.items())
-    parts = {"schema": "2.0", **old.rest, "stages": None}
-    return "".join(
-        f"stages:\n{stages}" if key == "stages" else _text({key: value})
-        for key, value in parts.items()
-    ).encode()
+    return f"{header}stages:\n{stages}".encode()
 
 
 def entry_text(entry: LockEntry) -> str:
-    """Each dep and each out is written apart, since a new entry shares most of them with others."""
-    parts = []
+    """Return one stage's lock entry as YAML.
+
+    Each dep and output is a piece of its own, since a new entry shares most of them with others.
+    """
+    pieces = []
     for key, value in entry.items():
         if key in ("deps", "outs") and value:
-            parts += [f"{key}:\n", *(_text([record]) for record in value)]
+            pieces += [f"{key}:\n", *(_piece_text([record]) for record in value)]
         else:
-            parts.append(_text({key: value}))
-    return "".join(parts)
+            pieces.append(_piece_text({key: value}))
+    return "".join(pieces)
 
 
 def _stage_text(name: str, entry: LockEntry) -> str:
-    return f"  {_text({name: None})}{textwrap.indent(entry_text(entry), '    ')}"
+    """Return a stage's name and entry as YAML, indented to stand under `stages:`."""
+    heading = _piece_text({name: None})
+    return f"  {heading}{textwrap.indent(entry_text(entry), '    ')}"
 
 
-def _text(content: Any) -> str:
-    if (key := repr(content)) not in _texts:
-        _texts[key] = yaml_text(_unshared(content))
-    return _texts[key]
+def _piece_text(piece: Any) -> str:
+    """Format a dict or a list as YAML, or reuse the text from the last time it was formatted."""
+    key = repr(piece)
+    if key not in _formatted_pieces:
+        _formatted_pieces[key] = yaml_text(_without_shared_objects(piece))
+    return _formatted_pieces[key]
 
 
-def _unshared(value: Any) -> Any:
-    """A copy in which nothing occurs twice, so that YAML writes no anchors."""
+def _without_shared_objects(value: Any) -> Any:
+    """Copy nested dicts and lists so that none occurs twice, for which YAML would use an anchor."""
     if isinstance(value, dict):
-        return {key: _unshared(item) for key, item in value.items()}
-    return [_unshared(item) for item in value] if isinstance(value, list) else value
+        return {key: _without_shared_objects(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_shared_objects(item) for item in value]
+    return value

@@ -1,30 +1,36 @@
-"""What an experiment holds in place of the outputs of a stage that the sweep did not run.
+"""Makes the files that an experiment holds in place of the outputs of a stage the sweep skipped.
 
-`dvc exp apply` fails unless every output is there. Old bytes would pass for new, so each is a note.
+`dvc exp apply` fails unless every output is there. An older version of the output could be mistaken
+for this experiment's, so each placeholder is a note that says to run `dvc repro`.
 """
 
 import io
 from functools import cache
 from pathlib import Path
 
-from digitlab.experiments.engine.store import Store
-from digitlab.project.contents import Content
+from digitlab.experiments.engine.store import OutputStore
+from digitlab.project.contents import HashedPath
 
-NOTE = "Not made yet. Run `dvc repro`."
+NOT_MADE_YET = "Not made yet. Run `dvc repro`."
 
 
 @cache
-def placeholder(store: Store, path: str) -> Content:
-    name = path if Path(path).suffix else f"{path}/not-made-yet.txt"
-    return store.write(path, name, _note_as(Path(name).suffix))
+def placeholder(store: OutputStore, path: str) -> HashedPath:
+    """Put a placeholder for the output `path` into the cache. Without a suffix, it is a folder."""
+    file = path if Path(path).suffix else f"{path}/not-made-yet.txt"
+    return store.add_bytes(path, file, _placeholder_bytes(Path(file).suffix))
 
 
-def _note_as(suffix: str) -> bytes:
+def _placeholder_bytes(suffix: str) -> bytes:
+    """Return the note as a valid file of this type, so that whatever opens it does not fail."""
+    if suffix == ".json":
+        return b"{}\n"
     if suffix != ".png":
-        return b"{}\n" if suffix == ".json" else f"{NOTE}\n".encode()
+        return f"{NOT_MADE_YET}\n".encode()
     from PIL import Image, ImageDraw
 
-    picture, file = Image.new("L", (200, 40), "white"), io.BytesIO()
-    ImageDraw.Draw(picture).text((20, 14), NOTE.replace("`", ""))
+    picture = Image.new("L", (200, 40), "white")
+    ImageDraw.Draw(picture).text((20, 14), NOT_MADE_YET.replace("`", ""))
+    file = io.BytesIO()
     picture.save(file, "png")
     return file.getvalue()

@@ -1,103 +1,120 @@
-"""The inputs that no stage makes: what git tracks, `dvc add`ed data, and absolute paths."""
+"""Hashes a sweep's *sources*, which are the inputs that no stage writes.
+
+There are three kinds: files that git tracks, `dvc add`ed data, and data at an absolute path.
+"""
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from digitlab.core.errors import DigitlabError
-from digitlab.experiments.engine.snapshot import CODE, Snapshot
-from digitlab.experiments.engine.store import Store
-from digitlab.project.contents import Content, overlap, within
+from digitlab.experiments.engine.snapshot import CODE_FOLDERS, ProjectSnapshot
+from digitlab.experiments.engine.store import OutputStore
+from digitlab.project.contents import HashedPath, is_within, overlap
 from digitlab.project.dvc_internals import DvcRepository, yaml_text
 from digitlab.project.pipeline import paths
 
 
-class Sources:
-    """Each is read once, so all points see the same."""
+class _AddedData(NamedTuple):
+    """Where a `dvc add`ed or imported file or folder is recorded."""
 
-    def __init__(self, dvc: DvcRepository, snapshot: Snapshot, store: Store) -> None:
+    dvc_file: str
+    record: dict[str, Any]  # its item under `outs` in that file, with its hash
+
+
+class Sources:
+    """Reads each source once and remembers it, so that all points see the same version."""
+
+    def __init__(self, dvc: DvcRepository, snapshot: ProjectSnapshot, store: OutputStore) -> None:
         self._dvc, self._snapshot, self._store = dvc, snapshot, store
-        self._dvc_files = {file: snapshot.read_yaml(file) for file in snapshot.tracked("*.dvc")}
-        self._added: dict[str, tuple[str, dict[str, Any]]] = {}  # its .dvc file, and its part of it
+        dvc_files = [file for file in snapshot.tracked_files("*.dvc") if not dvc.ignores(file)]
+        self._dvc_files = {file: snapshot.read_yaml(file) for file in dvc_files}
+        self._added: dict[str, _AddedData] = {}
         for file, content in self._dvc_files.items():
             for record in content.get("outs", []):
-                place = Path(file).parent / content.get("wdir", ".") / record["path"]
-                self._added[Path(os.path.normpath(place)).as_posix()] = file, record
-        self._found: dict[str, Content] = {}
-        self._in_workspace: dict[str, Content | None] = {}
-        self._checked: set[str] = set()
-        self.renewed: dict[str, bytes] = {}  # the .dvc files of data that has changed
+                path = Path(file).parent / content.get("wdir", ".") / record["path"]
+                self._added[Path(os.path.normpath(path)).as_posix()] = _AddedData(file, record)
+        self._hashed: dict[str, HashedPath] = {}
+        self._in_workspace: dict[str, HashedPath | None] = {}
+        self._known_complete: set[str] = set()
+        # The new text of each .dvc file whose data the user has changed since `dvc add`.
+        self.updated_dvc_files: dict[str, bytes] = {}
 
-    def params_file(self) -> Content:
-        """That of the point whose stages were resolved last."""
-        return Content.read(self._snapshot.project, paths.PARAMS.name)
+    def params_file(self) -> HashedPath:
+        """Hash the snapshot's params.yaml, which is that of the last `Pipelines.stages` call."""
+        return HashedPath.read(self._snapshot.project, paths.PARAMS.name)
 
-    def at(self, path: str) -> Content:
-        if path not in self._found:
-            if not self._snapshot.holds(path):
-                parts = self._read_in_place(path)
-            else:
+    def read(self, path: str) -> HashedPath:
+        """Hash the sources at or below `path`. If there are none, the result has no files."""
+        if path not in self._hashed:
+            if self._snapshot.contains(path):
                 parts = [self._added_data(data) for data in self._added if overlap(data, path)]
                 if (self._snapshot.project / path).exists():
-                    parts.append(Content.read(self._snapshot.project, path))
-            self._found[path] = Content.gathered(path, parts)
-        return self._found[path]
+                    parts.append(HashedPath.read(self._snapshot.project, path))
+            else:
+                parts = self._read_outside(path)
+            self._hashed[path] = HashedPath.merged(path, parts)
+        return self._hashed[path]
 
-    def _read_in_place(self, path: str) -> list[Content]:
-        """Data at an absolute path, or behind a link to one, is the same in any copy."""
-        if (self._snapshot.project / path).resolve() != Path(path).resolve():
+    def read_complete(self, path: str) -> HashedPath:
+        """Hash a source, and raise an error if neither git nor DVC tracks some of its files."""
+        source = self.read(path)
+        is_code = any(is_within(path, folder) for folder in CODE_FOLDERS)  # those are copied whole
+        untracked = set()
+        if not source.files:
+            untracked = {path}
+        elif path not in self._known_complete and not is_code and Path(path).is_dir():
+            untracked = HashedPath.from_dvc(self._dvc, path).files.keys() - source.files.keys()
+        if untracked:
+            raise DigitlabError(
+                f"neither git nor DVC tracks {min(untracked)}, so experiments would run without "
+                "it. `git add` or `dvc add` it, or give an absolute path."
+            )
+        self._known_complete.add(path)
+        return source
+
+    def all_added_data(self) -> list[HashedPath]:
+        """Return all the `dvc add`ed data that is available, whether or not a stage lists it."""
+        versions = (self._current_version(path) for path in self._added)
+        return [version for version in versions if version]
+
+    def from_workspace(self, path: str) -> HashedPath | None:
+        """Copy what the user's workspace has at `path` into the cache. Return None if nothing."""
+        if path not in self._in_workspace:
+            hashed = HashedPath.from_dvc(self._dvc, path) if Path(path).exists() else None
+            self._in_workspace[path] = self._store.add(hashed) if hashed else None
+        return self._in_workspace[path]
+
+    def require_unchanged(self, source: HashedPath) -> None:
+        """Raise an error if data outside the snapshot, which stages read in place, has changed."""
+        if HashedPath.from_dvc(self._dvc, source.path).lock_record != source.lock_record:
+            raise DigitlabError(f"{source.path} changed meanwhile. Run this again.")
+
+    def _read_outside(self, path: str) -> list[HashedPath]:
+        """Hash data outside the repository where it lies. Return [] if it does not exist."""
+        if not self._snapshot.reaches_original(path):
             raise DigitlabError(
                 f"{path} leads out of the repository by a relative path, which an experiment's "
                 "copy of the project cannot follow. Use an absolute path."
             )
-        return [Content.survey(self._dvc, path)] if Path(path).exists() else []
+        return [HashedPath.from_dvc(self._dvc, path)] if Path(path).exists() else []
 
-    def all_added_data(self) -> list[Content]:
-        """All `dvc add`ed data that is to be had, whether or not a stage lists it."""
-        return [found for path in self._added if (found := self._current(path))]
+    def _current_version(self, path: str) -> HashedPath | None:
+        """Return `dvc add`ed data as the workspace has it or, failing that, from DVC's cache."""
+        return self.from_workspace(path) or self._store.find(path, self._added[path].record)
 
-    def whole(self, path: str) -> Content:
-        """Refuse data of which the workspace has files that the snapshot lacks."""
-        source, missing = self.at(path), set()
-        if not source.files:
-            missing = {path}
-        elif path not in self._checked and not any(within(path, folder) for folder in CODE):
-            here = Content.survey(self._dvc, path).files if Path(path).is_dir() else {}
-            missing = here.keys() - source.files.keys()
-        if missing:
-            raise DigitlabError(
-                f"neither git nor DVC tracks {min(missing)}, so experiments would run without it. "
-                "`git add` or `dvc add` it, or give an absolute path."
-            )
-        self._checked.add(path)
-        return source
-
-    def in_workspace(self, path: str) -> Content | None:
-        """What the user's workspace has there, whoever made it. It is put into the cache."""
-        if path not in self._in_workspace:
-            found = Content.survey(self._dvc, path) if Path(path).exists() else None
-            self._in_workspace[path] = self._store.add(found) if found else None
-        return self._in_workspace[path]
-
-    def require_unchanged(self, source: Content) -> None:
-        """Data outside the snapshot is read where it is, and so may change under a stage."""
-        if Content.survey(self._dvc, source.path).record != source.record:
-            raise DigitlabError(f"{source.path} changed meanwhile. Run this again.")
-
-    def _current(self, path: str) -> Content | None:
-        return self.in_workspace(path) or self._store.find(path, self._added[path][1])
-
-    def _added_data(self, path: str) -> Content:
-        """`dvc add`ed or imported data as it is now, which may not be as its .dvc file says."""
+    def _added_data(self, path: str) -> HashedPath:
+        """Return `dvc add`ed or imported data as it is now, and update its .dvc file to match."""
         file, record = self._added[path]
         if self._dvc_files[file].get("deps") and not self._dvc_files[file].get("frozen"):
             raise DigitlabError(
                 f"{file} is an import that each run may fetch anew, so the points of a sweep could "
                 f"get different data. Run `dvc update {file}` and `dvc freeze {file}`."
             )
-        if not (content := self._current(path)):
+        data = self._current_version(path)
+        if not data:
             raise DigitlabError(f"{path} is not here, nor in DVC's cache. Run `dvc pull`.")
-        if content.md5 != record.get("md5"):
-            record.update(content.record)
-            self.renewed[file] = yaml_text(self._dvc_files[file]).encode()
-        return content
+        if data.md5 != record.get("md5"):
+            record.update(data.lock_record)
+            self.updated_dvc_files[file] = yaml_text(self._dvc_files[file]).encode()
+        return data

@@ -1,4 +1,4 @@
-"""One point's stages: the order that DVC would run them in, and which of them a sweep needs."""
+"""Orders the stages of one point as DVC would, and decides which of them the sweep has to run."""
 
 from collections.abc import Iterable
 from itertools import count
@@ -6,125 +6,164 @@ from pathlib import Path
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import digest
-from digitlab.experiments.engine.definitions import MAIN, Pipelines, Stage
+from digitlab.experiments.engine.definitions import MAIN_PIPELINE, Pipelines, Stage
 from digitlab.experiments.engine.sources import Sources
-from digitlab.project.contents import Content, overlap, within
+from digitlab.project.contents import HashedPath, is_within, overlap
 from digitlab.project.custom_code import uses_custom
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.params import Params
 
-_numbers = count()
+_graph_numbers = count()
 _PARAMS = paths.PARAMS.name
 
 
 class StageGraph:
+    """The stages that `dvc repro` would consider for one setting of the params.
+
+    stages      the stages, each after all those that write its deps
+    producers   for each stage, the stages that write its deps
+    outputs     the paths of all the stages' outputs
+    obsolete    the outputs in dvc.lock of datasets, tasks and models that these params lack
+    sources     for each dep's path, the hashed files in it that no stage writes
+    """
+
     def __init__(
         self, pipelines: Pipelines, sources: Sources, params: Params, params_text: bytes
     ) -> None:
         self.params, self.params_text = params, params_text
-        self.number = next(_numbers)  # earlier points get workers first
-        defined = pipelines.stages(params, params_text)
-        writers = {out: stage for stage in defined for out in stage.outs}
-        all_deps = {dep for stage in defined for dep in stage.deps}
-        feeding = {dep: [writers[out] for out in writers if overlap(dep, out)] for dep in all_deps}
-        self.feeders = {s: [writer for dep in s.deps for writer in feeding[dep]] for s in defined}
-        self.stages = self._in_order(stage for stage in defined if stage.file == MAIN)
+        self.number = next(_graph_numbers)  # the stages of earlier points get workers first
+
+        # Another dvc.yaml's stage counts only if the main pipeline needs its outputs.
+        all_stages = pipelines.stages(params, params_text)
+        writers = {out: stage for stage in all_stages for out in stage.outs}
+        self.producers = _producers(all_stages, writers)
+        self.stages = self._sorted(stage for stage in all_stages if stage.file == MAIN_PIPELINE)
 
         self.outputs = [out for stage in self.stages for out in stage.outs]
         deps = sorted({dep for stage in self.stages for dep in stage.deps})
-        # What was made for a task or a model that these params lack is no input and no result.
-        self.retired = [
+        self.obsolete = [
             out
-            for out in pipelines.former_outputs()
-            if out not in writers and not any(within(path, out) for path in (*writers, *deps))
+            for out in pipelines.locked_foreach_outputs()
+            if out not in writers and not any(is_within(path, out) for path in (*writers, *deps))
         ]
-        self.sources = {dep: self._source(sources, dep) for dep in deps}
+        self.sources = {dep: self._source_part(sources, dep) for dep in deps}
 
-    def _in_order(self, targets: Iterable[Stage]) -> list[Stage]:
-        """As `dvc repro` takes them: in the file's order, but each after those that feed it."""
+    def fingerprint(self) -> str:
+        """Return a hash of all that goes into this point: commands, params, code and data."""
+        stages = sorted(
+            (stage.address, repr(stage.definition), repr(stage.params)) for stage in self.stages
+        )
+        sources = {path: source.md5 for path, source in self.sources.items()}
+        return digest(repr(stages), repr(sources | {_PARAMS: dict(self.params)}))
+
+    def upstream(self, stages: Iterable[Stage]) -> set[Stage]:
+        """Return these stages, and every stage whose outputs lead to them."""
+        needed = set(stages)
+        for stage in reversed(self.stages):
+            if stage in needed:
+                needed.update(self.producers[stage])
+        return needed
+
+    def runs_users_code(self, stage: Stage) -> bool:
+        """Return whether a stage runs the user's own command or code from custom/.
+
+        Such code often reads files that the stage does not list among its deps.
+        """
+        group, _, key = stage.name.partition("@")
+        if not stage.script:
+            return True
+        if group == "train" and key in self.params.models:
+            return uses_custom(self.params.models[key])
+        # `validate` builds every model in order to check it.
+        return group == "validate" and any(map(uses_custom, self.params.models.values()))
+
+    def prerequisites(self, stage: Stage) -> list[Stage]:
+        """Return the stages that must finish before this one, because it may read their outputs."""
+        earlier = self.stages[: self.stages.index(stage)]
+        if self.runs_users_code(stage):
+            return earlier
+        needed = self.upstream([stage])
+        return [other for other in earlier if other in needed]
+
+    def stages_of_tasks(self, tasks: list[str]) -> set[Stage]:
+        """Return the stages that lead to these tasks' models, or that follow from their rows."""
+        downstream = self._stages_writing(paths.TASKS, tasks)
+        upstream = self.upstream(downstream | self._stages_writing(paths.MODELS, tasks))
+        for stage in self.stages:
+            if downstream.intersection(self.producers[stage]):
+                downstream.add(stage)
+        return upstream | downstream
+
+    def required_stages(self, only: list[str], figures: bool) -> set[Stage]:
+        """Return the stages that the sweep runs if they are out of date. It skips the others.
+
+        Without `figures`, it skips the stages that only draw. If `only` names tasks, it also skips
+        those that lead only to other tasks' models.
+        """
+        stages = self.upstream(stage for stage in self.stages if figures or not stage.is_skippable)
+        if not only:
+            return stages
+        for_any_model = self.upstream(self._stages_writing(paths.MODELS, self.params.tasks))
+        for_other_tasks = for_any_model - self.stages_of_tasks(only)
+        return stages - for_other_tasks
+
+    def _sorted(self, targets: Iterable[Stage]) -> list[Stage]:
+        """Order the targets as `dvc repro` does: as in dvc.yaml, but each after its producers."""
         ordered: dict[Stage, None] = {}
 
-        def visit(stage: Stage, trail: list[Stage]) -> None:
-            if stage in trail:
-                names = ", ".join(each.address for each in trail[trail.index(stage) :])
-                raise DigitlabError(f"{MAIN}: these stages need one another: {names}.")
+        def visit(stage: Stage, dependents: list[Stage]) -> None:
+            if stage in dependents:
+                cycle = dependents[dependents.index(stage) :]
+                names = ", ".join(member.address for member in cycle)
+                raise DigitlabError(f"{MAIN_PIPELINE}: these stages need one another: {names}.")
             if stage not in ordered:
-                for feeder in self.feeders[stage]:
-                    visit(feeder, [*trail, stage])
+                for producer in self.producers[stage]:
+                    visit(producer, [*dependents, stage])
                 ordered[stage] = None
 
         for target in targets:
             visit(target, [])
         return list(ordered)
 
-    def _source(self, sources: Sources, path: str) -> Content:
-        """The part of a dep that no stage makes."""
-        if path == _PARAMS:
+    def _source_part(self, sources: Sources, dep: str) -> HashedPath:
+        """Hash the files of a dep that no stage writes. That may be all of them, some or none."""
+        if dep == _PARAMS:
             return sources.params_file()
-        is_absolute = Path(path).is_absolute()
-        if is_absolute and any(overlap(path, Path(o).absolute().as_posix()) for o in self.outputs):
+        if Path(dep).is_absolute():
+            self._refuse_absolute_output(dep)
+        written = [out for out in (*self.outputs, *self.obsolete) if overlap(out, dep)]
+        if any(is_within(dep, out) for out in written):
+            return HashedPath(dep, {})
+        # A task's folder of models is no source, but is empty if the task has no model yet.
+        if not written and not is_within(dep, paths.MODELS.as_posix()):
+            return sources.read_complete(dep)
+        files = {
+            name: file
+            for name, file in sources.read(dep).files.items()
+            if not any(is_within(name, out) for out in written)
+        }
+        return HashedPath(dep, files)
+
+    def _refuse_absolute_output(self, dep: str) -> None:
+        """Raise an error if an absolute dep is a stage's output: it would not be this point's."""
+        if any(overlap(dep, Path(out).absolute().as_posix()) for out in self.outputs):
             raise DigitlabError(
-                f"a stage writes {path}, and an experiment has its own copy of that. "
+                f"a stage writes {dep}, and an experiment has its own copy of that. "
                 "Name it by its path from the project's folder."
             )
-        made = [out for out in (*self.outputs, *self.retired) if overlap(out, path)]
-        if any(within(path, out) for out in made):
-            return Content(path, {})
-        if not made and not within(path, paths.MODELS.as_posix()):  # a task may have no model yet
-            return sources.whole(path)
-        files = sources.at(path).files.items()
-        return Content(path, {n: f for n, f in files if not any(within(n, o) for o in made)})
 
-    def fingerprint(self) -> str:
-        """Of all inputs, by their content: commands, params, code and data."""
-        stages = sorted((s.address, repr(s.definition), repr(s.params)) for s in self.stages)
-        sources = {path: source.md5 for path, source in self.sources.items()}
-        return digest(repr(stages), repr(sources | {_PARAMS: dict(self.params)}))
-
-    def upstream(self, stages: Iterable[Stage]) -> set[Stage]:
-        """These stages and all that they need."""
-        found = set(stages)
-        for stage in reversed(self.stages):
-            if stage in found:
-                found.update(self.feeders[stage])
-        return found
-
-    def runs_users_code(self, stage: Stage) -> bool:
-        """Such code often reads more than the stage lists."""
-        group, _, key = stage.name.partition("@")
-        if group == "train" and key in self.params.models:
-            return not stage.script or uses_custom(self.params.models[key])
-        checks_all_models = group == "validate" and any(
-            map(uses_custom, self.params.models.values())
-        )
-        return not stage.script or checks_all_models
-
-    def awaited_by(self, stage: Stage) -> list[Stage]:
-        """The stages whose outputs it may read."""
-        earlier = self.stages[: self.stages.index(stage)]
-        if self.runs_users_code(stage):
-            return earlier
-        needed = self.upstream([stage])
-        return [each for each in earlier if each in needed]
-
-    def of_tasks(self, tasks: Iterable[str]) -> set[Stage]:
-        """The stages that lead to these tasks' models, and those that follow from their rows."""
-        following = self._writing(paths.TASKS, tasks := list(tasks))
-        leading = self.upstream(following | self._writing(paths.MODELS, tasks))
-        for stage in self.stages:
-            if following.intersection(self.feeders[stage]):
-                following.add(stage)
-        return leading | following
-
-    def wanted(self, only: list[str], figures: bool) -> set[Stage]:
-        """The stages to run if they are not up to date. The others wait for `dvc repro`."""
-        stages = self.upstream(s for s in self.stages if figures or not s.can_wait)
-        if not only:
-            return stages
-        training = self.upstream(self._writing(paths.MODELS, self.params.tasks))
-        return stages - (training - self.of_tasks(only))
-
-    def _writing(self, parent: Path, names: Iterable[str]) -> set[Stage]:
-        """The stages that write into these folders under `parent`."""
+    def _stages_writing(self, parent: Path, names: Iterable[str]) -> set[Stage]:
+        """Return the stages that write into `parent / name`, for any of these names."""
         folders = [(parent / name).as_posix() for name in names]
-        return {s for s in self.stages if any(overlap(o, f) for o in s.outs for f in folders)}
+        return {
+            stage
+            for stage in self.stages
+            if any(overlap(out, folder) for out in stage.outs for folder in folders)
+        }
+
+
+def _producers(stages: list[Stage], writers: dict[str, Stage]) -> dict[Stage, list[Stage]]:
+    """Map each stage to those that write its deps. `writers` has the stage of each output."""
+    deps = {dep for stage in stages for dep in stage.deps}
+    by_dep = {dep: [writers[out] for out in writers if overlap(dep, out)] for dep in deps}
+    return {stage: [writer for dep in stage.deps for writer in by_dep[dep]] for stage in stages}

@@ -1,4 +1,4 @@
-"""Running points, which are settings of the params, and recording each as a DVC experiment."""
+"""Runs a sweep's points, which are settings of the params, and records each as a DVC experiment."""
 
 import asyncio
 import re
@@ -10,42 +10,55 @@ from typing import NamedTuple
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import digest
-from digitlab.experiments.engine.snapshot import Snapshot
+from digitlab.experiments.engine.snapshot import ProjectSnapshot
 from digitlab.experiments.engine.stage_graph import StageGraph
-from digitlab.experiments.engine.stage_runner import Results, StageRunner
+from digitlab.experiments.engine.stage_runner import StageResults, StageRunner
 from digitlab.experiments.engine.workers import WorkerPool
-from digitlab.experiments.params_text import rewritten
-from digitlab.project.contents import Content
+from digitlab.experiments.params_text import rewrite_params
+from digitlab.project.contents import HashedPath
 from digitlab.project.dvc_internals import DvcRepository, set_params
 from digitlab.project.outputs import results_file
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
-from digitlab.project.pipeline.params import Params, Written
+from digitlab.project.pipeline.params import Params, WrittenParams
 from digitlab.project.programs import git
 
 
 @dataclass(frozen=True)
 class Point:
-    prefix: str  # of its name
-    label: str  # for people
+    """One setting of the params, to be run and recorded as one experiment."""
+
+    prefix: str  # the start of the experiment's name, such as "sweep"
+    label: str  # what messages call the point, such as "l2=0.1"
     params: Params
-    notes: list[str]  # lines of its commit message, for `promote`
-    only: list[str] = field(default_factory=list)  # the other tasks are not brought up to date
-    figures: bool = False
+    notes: list[str]  # lines for the commit message, which `promote` reads back
+    only: list[str] = field(default_factory=list)  # if given, no other task's models are trained
+    figures: bool = False  # whether to run the stages that only draw
 
 
-class Finished(NamedTuple):
+class FinishedPoint(NamedTuple):
+    """What came of a point: the name and the commit of its experiment, or why it failed."""
+
     point: Point
     name: str
     commit: str = ""
-    done_before: bool = False
+    done_before: bool = False  # an earlier sweep had recorded the same experiment
     failure: str | None = None
-    left_out: tuple[str, ...] = ()  # tasks that were not up to date, under `only`
+    skipped_tasks: tuple[str, ...] = ()  # out of date, but not among the point's `only`
 
 
 class SweepRunner:
+    """Runs points on one snapshot of the project. `startup.open_runner` makes one.
+
+    `params` is the snapshot's params.yaml, which the points' overrides start from.
+    """
+
     def __init__(
-        self, dvc: DvcRepository, snapshot: Snapshot, workers: WorkerPool, loop: asyncio.Runner
+        self,
+        dvc: DvcRepository,
+        snapshot: ProjectSnapshot,
+        workers: WorkerPool,
+        loop: asyncio.Runner,
     ) -> None:
         if dvc.composes_params:
             raise DigitlabError(
@@ -54,96 +67,116 @@ class SweepRunner:
             )
         self._snapshot, self._loop = snapshot, loop
         self._stages = StageRunner(dvc, snapshot, workers)
-        # More than can run, so that a worker need not wait for the next point's graph.
-        self._turn = asyncio.Semaphore(2 * workers.size)
-        self._outputs: dict[str, Content] = {}  # of all the points so far, by hash
+        # More points are begun than there are workers, so that a free worker finds a stage ready.
+        self._points_in_progress = asyncio.Semaphore(2 * workers.size)
+        self._outputs: dict[str, HashedPath] = {}  # those of all the points so far, by hash
 
-        self.params: Written = snapshot.read_yaml(paths.PARAMS.name)
-        set_params(snapshot.project / paths.PARAMS, [])  # into the layout that -S gives it
+        self.params: WrittenParams = snapshot.read_yaml(paths.PARAMS.name)
+        set_params(snapshot.project / paths.PARAMS, [])  # reformat it, as `dvc exp run -S` does
         self._params_text = (snapshot.project / paths.PARAMS).read_bytes()
         listing = git("for-each-ref", "--format=%(refname:lstrip=4) %(objectname)", snapshot.refs)
-        self._commits = dict(line.split() for line in listing.splitlines())
+        self._commits = dict(line.split() for line in listing.splitlines())  # by experiment name
 
     def check(self, points: Iterable[Point]) -> None:
-        """Take in the data of all these points now, or refuse it, before any of them runs."""
-        for point in {repr(point.params.datasets): point for point in points}.values():
+        """Hash the data of all these points now, so that a fault in it shows before any runs."""
+        one_per_datasets = {repr(point.params.datasets): point for point in points}
+        for point in one_per_datasets.values():
             self._graph(point)
 
-    def run(self, points: Iterable[Point], ahead: int | None = None) -> Iterator[Finished]:
-        """Yield them in order. A point is drawn only once the one `ahead` before it was yielded."""
-        coming: deque[asyncio.Task[Finished]] = deque()
+    def run(self, points: Iterable[Point], at_once: int | None = None) -> Iterator[FinishedPoint]:
+        """Run the points side by side, and yield what came of each, in their order.
 
-        async def next_finished() -> Finished:
-            return await asyncio.shield(coming.popleft())
+        With `at_once`, no more than so many are taken from `points` before the first of them has
+        been yielded. That lets a search choose later points from the scores of earlier ones.
+        """
+        pending: deque[asyncio.Task[FinishedPoint]] = deque()
+
+        async def oldest_pending() -> FinishedPoint:
+            return await asyncio.shield(pending.popleft())
 
         for point in points:
-            coming.append(self._loop.get_loop().create_task(self._finish(point)))
-            if len(coming) == ahead:
-                yield self._loop.run(next_finished())
-        while coming:
-            yield self._loop.run(next_finished())
+            pending.append(self._loop.get_loop().create_task(self._run_point(point)))
+            if len(pending) == at_once:
+                yield self._loop.run(oldest_pending())
+        while pending:
+            yield self._loop.run(oldest_pending())
 
     def restore_outputs(self) -> None:
-        """Put back what a `dvc gc` has taken from the points that were recorded before it."""
+        """Put back into the cache any recorded point's outputs that a `dvc gc` has removed."""
         self._stages.store.restore(self._outputs.values())
 
     def _graph(self, point: Point) -> StageGraph:
-        text = rewritten(self._params_text, point.params)
-        return StageGraph(self._stages.pipelines, self._stages.sources, point.params, text)
+        params_text = rewrite_params(self._params_text, point.params)
+        return StageGraph(self._stages.pipelines, self._stages.sources, point.params, params_text)
 
-    async def _finish(self, point: Point) -> Finished:
-        async with self._turn:
+    async def _run_point(self, point: Point) -> FinishedPoint:
+        """Run and record one point. A failure is returned, so that the other points go on."""
+        async with self._points_in_progress:
             try:
-                graph = self._graph(point)
-                name = _name_of(point, graph.fingerprint())
-                if self._is_done(name, graph):
-                    return Finished(point, name, self._commits[name], done_before=True)
-                results = await self._stages.results(graph, point.only, point.figures)
-                # What lies behind a URL, for one, is not known until DVC has run the stage.
-                unforeseen = [r.entry for stage, r in results.items() if not stage.is_predictable]
-                name = _name_of(point, graph.fingerprint(), *map(repr, unforeseen))
-                self._commits[name] = commit = self._record(name, point, graph, results)
+                return await self._find_or_record(point)
             except (DigitlabError, OSError) as error:
-                return Finished(
-                    point, _name_of(point, repr(dict(point.params))), failure=str(error)
-                )
-            unmade = {out for stage in results if results[stage].waits for out in stage.outs}
-            left_out = tuple(t for t in point.params.tasks if results_file(t).as_posix() in unmade)
-            return Finished(point, name, commit, left_out=left_out)
+                name = _experiment_name(point, repr(dict(point.params)))
+                return FinishedPoint(point, name, failure=str(error))
+
+    async def _find_or_record(self, point: Point) -> FinishedPoint:
+        """Return the point's experiment, after running its stages if it does not exist yet."""
+        graph = self._graph(point)
+        fingerprint = graph.fingerprint()
+        name = _experiment_name(point, fingerprint)
+        if self._is_done(name, graph):
+            return FinishedPoint(point, name, self._commits[name], done_before=True)
+
+        results = await self._stages.results(graph, point.only, point.figures)
+        # Some inputs, such as the data behind a URL, are known only once DVC has run their stage.
+        late_inputs = [
+            repr(results[stage].entry) for stage in results if not stage.has_known_inputs
+        ]
+        name = _experiment_name(point, fingerprint, *late_inputs)
+        self._commits[name] = self._commit(name, point, graph, results)
+
+        skipped = {out for stage in results if results[stage].was_skipped for out in stage.outs}
+        tasks = [task for task in point.params.tasks if results_file(task).as_posix() in skipped]
+        return FinishedPoint(point, name, self._commits[name], skipped_tasks=tuple(tasks))
 
     def _is_done(self, name: str, graph: StageGraph) -> bool:
-        """`dvc gc` can remove an experiment's models, and keep the experiment."""
+        """Return whether the experiment exists, and `dvc gc` has removed none of its outputs."""
         if name not in self._commits:
             return False
-        files = {stage.file for stage in graph.stages}
-        locks = {file: _lock_in(self._commits[name], Path(file).parent) for file in files}
+        pipelines = {stage.file for stage in graph.stages}
+        locks = {file: _lock_in(self._commits[name], Path(file).parent) for file in pipelines}
         for stage in graph.stages:
             records = locks[stage.file].stages.get(stage.name, {}).get("outs", [])
             for path, record in zip(stage.outs, records, strict=True):
                 if stage.is_cached(path):
-                    if not (found := self._stages.store.find(path, record)):
+                    output = self._stages.store.find(path, record)
+                    if not output:
                         return False
-                    self._outputs[found.md5] = found
+                    self._outputs[output.md5] = output
         return True
 
-    def _record(self, name: str, point: Point, graph: StageGraph, results: Results) -> str:
-        files = self._stages.records(graph, results)
+    def _commit(self, name: str, point: Point, graph: StageGraph, results: StageResults) -> str:
+        """Record the point's results as the experiment `name`, and return its commit's hash."""
+        files = self._stages.dvc_files(graph, results)
         for stage, result in results.items():
             for out in result.outs:
                 if not stage.is_cached(out.path):
-                    files |= {path: file.place.read_bytes() for path, file in out.files.items()}
-        outs = [out for result in results.values() for out in result.outs]
-        new = {out.md5: out for out in outs if out.md5 not in self._outputs}
-        self._stages.store.restore(new.values())
-        self._outputs |= new
+                    files |= {path: file.location.read_bytes() for path, file in out.files.items()}
+
+        outputs = [out for result in results.values() for out in result.outs]
+        new_outputs = {out.md5: out for out in outputs if out.md5 not in self._outputs}
+        self._stages.store.restore(new_outputs.values())
+        self._outputs |= new_outputs
+
         message = "\n".join([f"digitlab: {point.label}", "", *point.notes, ""])
-        return self._snapshot.commit(name, message, graph.outputs + graph.retired, files)
+        return self._snapshot.commit(name, message, graph.outputs + graph.obsolete, files)
 
 
-def _name_of(point: Point, *inputs: str) -> str:
+def _experiment_name(point: Point, *inputs: str) -> str:
+    """Name a point by its prefix and a hash of `inputs`, so that a rerun gets the same name."""
     prefix = re.sub(r"[^\w-]+", "-", point.prefix)
     return f"{prefix}-{digest(*inputs, *sorted(point.only + point.notes))[:9]}"
 
 
 def _lock_in(commit: str, folder: Path) -> Lock:
+    """Read the dvc.lock that a commit has in `folder`."""
     return Lock.parse(git("show", f"{commit}:./{(folder / paths.LOCK).as_posix()}").encode())

@@ -1,11 +1,12 @@
-"""What runs inside a worker. It imports the libraries once, and gives each stage a new process.
+"""The code inside a sweep's worker: it imports the libraries once, and then starts each stage.
 
-On Linux that process is a fork of the worker, which saves the imports. The worker itself runs no
-stage, so nothing that one stage leaves in memory, such as a random generator's state, reaches
-another.
+As under DVC, every stage gets a process of its own. On Linux that is a fork of the worker, which
+saves the imports. The worker itself never runs a stage, so nothing that one stage leaves in memory,
+such as a random generator's state, reaches another.
 
-Orders come as lines of JSON: a job, or the number of cores that it may use. The worker writes a
-line when it is ready, and one for each job: null, or why it failed.
+The sweep sends lines of JSON to the worker's stdin. Each is a job, or the number of cores that the
+job may use. The worker answers with one line when it is ready, and with one for each job: null, or
+the message of its failure.
 """
 
 import gc
@@ -31,125 +32,139 @@ from digitlab.core.machine import kill_descendants
 from digitlab.core.settings import checked
 from digitlab.data.splits import SplitSettings
 from digitlab.project.pipeline import paths
-from digitlab.project.programs import cause_in
+from digitlab.project.programs import exit_message, failure_message
 
-_FORKS = sys.platform == "linux"  # Windows has no fork, and macOS's libraries may not survive one
-_USUAL_MODULES = "digitlab.project.validation", "digitlab.evaluation.tables", "scipy.special"
+# Windows has no fork, and macOS's libraries may not survive one.
+_CAN_FORK = sys.platform == "linux"
+_PRELOADED_MODULES = "digitlab.project.validation", "digitlab.evaluation.tables", "scipy.special"
 # These are safe to import before a fork. The user's own code and other libraries may not be.
-_LIBRARIES = {"digitlab", "numpy", "scipy", "sklearn", "skops", "joblib", "llvmlite", "pydantic"}
-_LINES_OF_A_TRACEBACK = 12
-_cores = multiprocessing.RawValue("i", 1)  # in memory that the forks share
+_FORK_SAFE = {"digitlab", "numpy", "scipy", "sklearn", "skops", "joblib", "llvmlite", "pydantic"}
+_TRACEBACK_LINES_SHOWN = 12
+_allowed_cores = multiprocessing.RawValue("i", 1)  # in shared memory, so that a fork sees changes
 
 
 def serve(scratch: str) -> None:
-    orders, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    """Run jobs until the sweep ends this process. `scratch` is the sweep's temporary folder."""
+    # Keep stdin and stdout for the sweep's messages. Stages read nothing, and print to stderr.
+    requests = os.fdopen(os.dup(0))
+    replies = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     jobs: SimpleQueue[dict[str, Any]] = SimpleQueue()
-    threading.Thread(target=_listen, args=(orders, jobs, scratch), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, jobs, scratch), daemon=True).start()
 
-    def answer(failure: str | None) -> None:
-        with suppress(BrokenPipeError):  # the sweep was killed, and _listen is tidying up
-            print(json.dumps(failure), file=answers, flush=True)
+    def reply(failure: str | None) -> None:
+        with suppress(BrokenPipeError):  # the sweep was killed, and `_listen` is cleaning up
+            print(json.dumps(failure), file=replies, flush=True)
 
-    if _FORKS:
-        _preload(_USUAL_MODULES)
+    if _CAN_FORK:
+        _preload(_PRELOADED_MODULES)
         checked(SplitSettings, {"folds": 2})  # pydantic sets itself up on its first use
-    answer(None)
+    reply(None)
     while True:
         job = jobs.get()
-        answer(_in_a_fork(**job) if _FORKS and "script" in job else _run(**job))
+        if _CAN_FORK and job["is_script"]:
+            reply(_run_in_fork(job["name"], job["command"]))
+        else:
+            reply(
+                _run_in_new_python(job["name"], job["command"], job["folder"], job["environment"])
+            )
 
 
 def _preload(modules: Iterable[str]) -> None:
-    """Import these for the forks to come."""
-    paths.PARAMS.unlink(missing_ok=True)  # a module that reads it fails here, and is left to them
+    """Import these modules into the worker, so that later forks need not import them."""
+    # A module that reads params.yaml on import must see each point's own. Without the file it fails
+    # here, and so is imported anew by each fork.
+    paths.PARAMS.unlink(missing_ok=True)
     for name in modules:
-        with suppress(Exception):  # if it is broken, the stage that needs it will say so
+        with suppress(Exception):  # if a module is broken, the stage that needs it will say so
             import_module(name)
-    gc.freeze()  # or each fork's collector would touch, and so copy, all the modules
+    gc.freeze()  # or each fork's garbage collector would touch, and so copy, all the modules
 
 
-def _listen(orders: TextIO, jobs: SimpleQueue[dict[str, Any]], scratch: str) -> None:
-    """The orders end only if the sweep was killed. Then nothing of it is to remain."""
+def _listen(requests: TextIO, jobs: SimpleQueue[dict[str, Any]], scratch: str) -> None:
+    """Queue the jobs that the sweep sends, and keep the number of allowed cores up to date.
+
+    The input ends only if the sweep was killed. The worker then ends its stage, deletes the sweep's
+    temporary folder and exits.
+    """
     try:
-        for order in map(json.loads, orders):
-            if isinstance(order, int):
-                _cores.value = order
+        for line in requests:
+            request = json.loads(line)
+            if isinstance(request, int):
+                _allowed_cores.value = request
             else:
-                jobs.put(order)
+                jobs.put(request)
     finally:
         kill_descendants(os.getpid())
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)
 
 
-def _run(
-    name: str,
-    folder: str,
-    environment: dict[str, str],
-    script: list[str] | None = None,
-    dvc: list[str] | None = None,
+def _run_in_new_python(
+    name: str, command: list[str], folder: str, environment: dict[str, str]
 ) -> str | None:
-    """Start one of our scripts, or DVC, as the user would."""
-    done = subprocess.run(
-        [sys.executable, "-m", *(script or ["dvc", *(dvc or [])])],
+    """Run the stage `name` as `python -m <command>`. Return why it failed, or None."""
+    process = subprocess.run(
+        [sys.executable, "-m", *command],
         cwd=folder,
-        env=environment | {"DIGITLAB_WORKERS": str(_cores.value)},
+        env=environment | {"DIGITLAB_WORKERS": str(_allowed_cores.value)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    cause = cause_in(done.stdout.decode(errors="replace"))
-    return (cause or ended(name, done.returncode)) if done.returncode else None
+    if not process.returncode:
+        return None
+    output = process.stdout.decode(errors="replace")
+    return failure_message(output) or exit_message(name, process.returncode)
 
 
-def ended(name: str, status: int) -> str:
-    question = " Did memory run out?" if status < 0 else ""
-    return f"the process that ran {name} ended with status {status}.{question}"
+def _run_in_fork(name: str, script: list[str]) -> str | None:
+    """Run the script of the stage `name` in a fork of this worker. Return why it failed, or None.
 
-
-def _in_a_fork(name: str, script: list[str], **_: Any) -> str | None:
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_be_stage, args=(script, theirs))
+    Afterwards the worker imports the libraries that the script needed, for the forks to come.
+    """
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=_fork_main, args=(script, sender))
     child.start()
-    theirs.close()
-    with ours:
+    sender.close()
+    with receiver:
         try:
-            failure, imported = ours.recv()
+            failure, imported = receiver.recv()
         except EOFError:
             child.join()
-            return ended(name, child.exitcode or 0)
+            return exit_message(name, child.exitcode or 0)
     child.join()
     _preload(imported)
     return cast(str | None, failure)
 
 
-def _be_stage(script: list[str], parent: Connection) -> None:
-    """Send why the script failed, if it did, and the libraries' modules that it had to import."""
-    known = set(sys.modules)
-    os.environ["DIGITLAB_WORKERS"] = str(_cores.value)
-    threading.Thread(target=_follow_cores, daemon=True).start()
-    failure = _run_here(script)
-    libraries = _LIBRARIES | sys.stdlib_module_names
-    new = [name for name in list(sys.modules) if name not in known]
-    parent.send((failure, [name for name in new if name.partition(".")[0] in libraries]))
+def _fork_main(script: list[str], worker: Connection) -> None:
+    """Run a script, and send the worker any failure and the fork-safe modules that it loaded."""
+    loaded_before = set(sys.modules)
+    os.environ["DIGITLAB_WORKERS"] = str(_allowed_cores.value)
+    threading.Thread(target=_follow_allowed_cores, daemon=True).start()
+    failure = _run_as_main(script)
+    safe_packages = _FORK_SAFE | sys.stdlib_module_names
+    imported = [name for name in list(sys.modules) if name not in loaded_before]
+    worker.send((failure, [name for name in imported if name.partition(".")[0] in safe_packages]))
 
 
-def _follow_cores() -> None:
-    """A long fit gets more cores when the other workers run out of work."""
+def _follow_allowed_cores() -> None:
+    """Keep DIGITLAB_WORKERS up to date, so that a long fit gets the cores of idle workers."""
     while True:
         time.sleep(0.05)
-        os.environ["DIGITLAB_WORKERS"] = str(_cores.value)
+        os.environ["DIGITLAB_WORKERS"] = str(_allowed_cores.value)
 
 
-def _run_here(script: list[str]) -> str | None:
+def _run_as_main(script: list[str]) -> str | None:
+    """Run [module, *arguments] in this process as `python -m` does. Return any failure's text."""
     sys.argv = script
     try:
         runpy.run_module(script[0], run_name="__main__", alter_sys=True)
     except SystemExit as stop:
         return str(stop.code).removeprefix("error: ") if stop.code else None
-    except Exception:  # a fault in the project's code: say where
-        where = traceback.format_exc().splitlines()[1:][-_LINES_OF_A_TRACEBACK:]
-        text = "\n".join([f"{' '.join(script)} failed:", *where])
-        return text.replace(f"{Path.cwd()}{os.sep}", "")
+    except Exception:  # a bug in the project's code, so show where it is
+        lines = traceback.format_exc().splitlines()[1:][-_TRACEBACK_LINES_SHOWN:]
+        message = "\n".join([f"{' '.join(script)} failed:", *lines])
+        return message.replace(f"{Path.cwd()}{os.sep}", "")
     return None

@@ -1,4 +1,7 @@
-"""The pool of processes that run stages side by side. Each has a workspace of its own."""
+"""The pool of worker processes that run a sweep's stages side by side.
+
+This is the sweep's side of it. `worker_process.py` has the code that runs inside a worker.
+"""
 
 import asyncio
 import json
@@ -10,30 +13,34 @@ from operator import itemgetter
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.machine import kill_descendants, usable_cores
-from digitlab.experiments.engine.snapshot import Snapshot
-from digitlab.experiments.engine.worker_process import ended
-from digitlab.experiments.engine.workspaces import Workspace
-from digitlab.project.programs import stage_environment
+from digitlab.experiments.engine.snapshot import ProjectSnapshot
+from digitlab.experiments.engine.working_copies import WorkingCopy
+from digitlab.project.programs import exit_message, stage_environment
 
-# Importing `stages` puts the copy's own src/ first, as it does for DVC.
-_START = (
+# Importing `stages` puts the working copy's own src/ first on the path, as it does under DVC.
+_WORKER_PROGRAM = (
     "import sys, stages; from digitlab.experiments.engine.worker_process import serve; "
     "serve(sys.argv[1])"
 )
-_PAUSE = 0.003  # seconds in which a stage's followers can ask for the worker that it has left
-# glibc would hand each fit's arrays back to the system, and fault them in again for the next.
+# A worker that has finished a stage is lent again only after this many seconds. By then the same
+# point's next stage has asked for it, and so comes before the stages of later points.
+_HANDOVER_SECONDS = 0.003
+# Without these, glibc returns each fit's arrays to the system, and the next fit pays page faults.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
-_SECONDS_BETWEEN_LINES = 20
+_SECONDS_BETWEEN_PROGRESS_LINES = 20
 
 
 class Worker:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.workspace = Workspace(snapshot)
-        self._log, self._is_ready = self.workspace.home / "log", False
+    """One worker process, with the working copy of the project in which it runs scripts."""
+
+    def __init__(self, snapshot: ProjectSnapshot) -> None:
+        self.working_copy = WorkingCopy(snapshot)
+        self._log = self.working_copy.parent / "log"
+        self._is_ready = False
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(snapshot.scratch)],
-                cwd=self.workspace.project,
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _WORKER_PROGRAM, str(snapshot.scratch)],
+                cwd=self.working_copy.project,
                 env=_KEEP_MEMORY | stage_environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -42,94 +49,146 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the sweep, which then ends its workers
             )
 
-    async def ready(self) -> None:
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def wait_until_ready(self) -> None:
+        """Wait until the worker has finished its imports."""
         if not self._is_ready:
-            await self._answer("the imports")
+            await self._wait_for_reply("the imports")
             self._is_ready = True
 
-    async def run_script(self, name: str, script: list[str]) -> None:
-        """Run one of our stages in the worker's own workspace."""
-        job = {"name": name, "folder": str(self.workspace.project), "script": script}
-        self.tell(job | {"environment": stage_environment()})
-        await self._answer(name)
+    async def run_script(self, stage: str, script: list[str]) -> None:
+        """Run a stage's script, which is [module, *arguments], in the worker's working copy."""
+        await self._run_job(stage, script, self.working_copy, {}, is_script=True)
 
-    async def run_dvc(self, name: str, workspace: Workspace) -> None:
-        """Have DVC bring one stage up to date."""
-        environment = stage_environment() | {"DVC_SITE_CACHE_DIR": str(workspace.home / "dvc")}
-        arguments = ["repro", "--single-item", name]
-        job = {"name": name, "folder": str(workspace.project), "dvc": arguments}
-        self.tell(job | {"environment": environment})
-        await self._answer(name)
+    async def run_dvc(self, stage: str, copy: WorkingCopy) -> None:
+        """Run `dvc repro` for one stage alone, in `copy`."""
+        command = ["dvc", "repro", "--single-item", stage]
+        variables = {"DVC_SITE_CACHE_DIR": str(copy.parent / "dvc")}
+        await self._run_job(stage, command, copy, variables, is_script=False)
 
-    def tell(self, order: object) -> None:
-        assert self.process.stdin
-        with suppress(OSError):  # it has ended, which `_answer` reports
-            self.process.stdin.write(f"{json.dumps(order)}\n".encode())
-
-    async def _answer(self, name: str) -> None:
-        assert self.process.stdout
-        coming = asyncio.create_task(asyncio.to_thread(self.process.stdout.readline))
-        shown = self._last_line()
-        while not (await asyncio.wait([coming], timeout=_SECONDS_BETWEEN_LINES))[0]:
-            if (line := self._last_line()) != shown:  # a long stage's progress
-                print(f"  {(shown := line)}", file=sys.stderr, flush=True)
-        if not (answer := coming.result()):
-            raise DigitlabError(f"{ended(name, self.process.wait())} {self._last_line()}")
-        if failure := json.loads(answer):
-            raise DigitlabError(failure)
-
-    def _last_line(self) -> str:
-        return "".join(self._log.read_text("utf-8", "replace").splitlines()[-1:])
+    def allow_cores(self, count: int) -> None:
+        """Tell the worker how many cores its stage may use from now on."""
+        self._send(count)
 
     def stop(self) -> None:
-        with self.process:
-            if self.process.poll() is None:
-                kill_descendants(self.process.pid)
-                self.process.kill()
+        """Kill the worker, and any stage that it is running."""
+        with self._process:
+            if self.is_alive:
+                kill_descendants(self._process.pid)
+                self._process.kill()
+
+    async def _run_job(
+        self,
+        stage: str,
+        command: list[str],
+        copy: WorkingCopy,
+        variables: dict[str, str],
+        is_script: bool,
+    ) -> None:
+        """Have the worker run `python -m <command>` in `copy`, and wait until it has finished."""
+        job = {
+            "name": stage,
+            "command": command,
+            "is_script": is_script,
+            "folder": str(copy.project),
+            "environment": stage_environment() | variables,
+        }
+        self._send(job)
+        await self._wait_for_reply(stage)
+
+    def _send(self, request: object) -> None:
+        assert self._process.stdin
+        with suppress(OSError):  # the worker has died, which `_wait_for_reply` reports
+            self._process.stdin.write(f"{json.dumps(request)}\n".encode())
+
+    async def _wait_for_reply(self, job_name: str) -> None:
+        """Wait until the worker's job ends, and raise an error if it failed.
+
+        While a long job runs, the last line of its output is printed now and then.
+        """
+        assert self._process.stdout
+        reading = asyncio.create_task(asyncio.to_thread(self._process.stdout.readline))
+        shown = self._last_log_line()
+        while True:
+            await asyncio.wait([reading], timeout=_SECONDS_BETWEEN_PROGRESS_LINES)
+            if reading.done():
+                break
+            if (line := self._last_log_line()) != shown:
+                print(f"  {line}", file=sys.stderr, flush=True)
+                shown = line
+        reply = reading.result()
+        if not reply:  # the worker itself has died
+            status = self._process.wait()
+            raise DigitlabError(f"{exit_message(job_name, status)} {self._last_log_line()}")
+        if failure := json.loads(reply):
+            raise DigitlabError(failure)
+
+    def _last_log_line(self) -> str:
+        lines = self._log.read_text("utf-8", "replace").splitlines()
+        return lines[-1] if lines else ""
 
 
 class WorkerPool:
-    """At most `size` of them, started as they are needed. The busy ones share the cores."""
+    """Lends out up to `size` workers at a time, and divides the cores among the busy ones.
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    The first worker starts at once, and a second with `set_size`. Others start when needed.
+    """
+
+    def __init__(self, snapshot: ProjectSnapshot) -> None:
         self._snapshot = snapshot
-        self._idle, self._busy = [Worker(snapshot)], list[Worker]()
-        self._waiting: list[tuple[int, asyncio.Future[None]]] = []
+        self._idle = [Worker(snapshot)]
+        self._busy: list[Worker] = []
+        self._queue: list[tuple[int, asyncio.Future[None]]] = []  # (priority, the borrower's turn)
+        self.size = self._free_slots = 1
 
-    def allow(self, size: int) -> None:
-        self.size = self._free = size
-        if size > 1:  # it warms up while the arguments are checked
+    def set_size(self, size: int) -> None:
+        """Set how many workers may be busy at once. Call this before the first `borrow`."""
+        self.size = self._free_slots = size
+        if size > 1:  # it does its imports while the sweep checks its arguments
             self._idle.insert(0, Worker(self._snapshot))
 
     @asynccontextmanager
-    async def one(self, rank: int) -> AsyncIterator[Worker]:
-        """The lowest rank is served first, so a point is finished before the next is begun."""
+    async def borrow(self, priority: int) -> AsyncIterator[Worker]:
+        """Wait for a free worker, and lend it for the `with` block.
+
+        The lowest `priority` is served first, so that earlier points finish before later ones.
+        """
         loop = asyncio.get_running_loop()
-        self._waiting.append((rank, turn := loop.create_future()))
-        loop.call_soon(self._hand_out)
+        turn = loop.create_future()
+        self._queue.append((priority, turn))
+        loop.call_soon(self._share_out)
         await turn
         try:
-            self._busy.append(worker := self._idle.pop() if self._idle else Worker(self._snapshot))
-            self._hand_out()
+            worker = self._idle.pop() if self._idle else Worker(self._snapshot)
+            self._busy.append(worker)
+            self._share_out()
             try:
-                await worker.ready()
+                await worker.wait_until_ready()
                 yield worker
             finally:
                 self._busy.remove(worker)
-                self._idle += [worker] if worker.process.poll() is None else []
+                if worker.is_alive:
+                    self._idle.append(worker)
         finally:
-            self._free += 1
-            loop.call_later(_PAUSE, self._hand_out)
-
-    def _hand_out(self) -> None:
-        self._waiting.sort(key=itemgetter(0))
-        while self._waiting and self._free > 0:
-            self._free -= 1
-            self._waiting.pop(0)[1].set_result(None)
-        for worker in self._busy:
-            worker.tell(max(1, usable_cores() // (self.size - self._free)))
+            self._free_slots += 1
+            loop.call_later(_HANDOVER_SECONDS, self._share_out)
 
     def stop(self) -> None:
-        self._waiting.clear()
+        """Kill all the workers."""
+        self._queue.clear()
         for worker in self._idle + self._busy:
             worker.stop()
+
+    def _share_out(self) -> None:
+        """Give the free slots to the first in the queue, and the cores to the busy workers."""
+        self._queue.sort(key=itemgetter(0))
+        while self._queue and self._free_slots > 0:
+            self._free_slots -= 1
+            _, turn = self._queue.pop(0)
+            turn.set_result(None)
+        slots_in_use = self.size - self._free_slots
+        for worker in self._busy:
+            worker.allow_cores(max(1, usable_cores() // slots_in_use))

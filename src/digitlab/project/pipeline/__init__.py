@@ -1,4 +1,4 @@
-"""What every stage needs of its project: the paths, params.yaml and dvc.lock.
+"""The code that every stage needs: the project's paths, and readers of params.yaml and dvc.lock.
 
-Training depends on this folder, so an edit here retrains every model.
+The stage `train` depends on this folder, so an edit here retrains every model.
 """

@@ -1,4 +1,4 @@
-"""dvc.lock: what DVC recorded of each stage when it last ran. Nothing else parses that file."""
+"""Reads dvc.lock, where DVC records each stage's command, params and hashes from its last run."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +13,10 @@ LockEntry = dict[str, Any]  # one stage's cmd, deps, params and outs
 
 @dataclass(frozen=True)
 class Lock:
+    """The parsed content of one dvc.lock."""
+
     stages: dict[str, LockEntry] = field(default_factory=dict)
-    rest: dict[str, Any] = field(default_factory=dict)  # such as `schema` and `datasets`
+    other_keys: dict[str, Any] = field(default_factory=dict)  # such as `schema` and `datasets`
 
     @classmethod
     def parse(cls, text: bytes) -> "Lock":
@@ -25,23 +27,25 @@ class Lock:
                 f"conflict is already committed, delete {paths.LOCK} and run `dvc repro`."
             )
         content = parse_yaml(text, paths.LOCK) or {}
-        return cls(content.pop("stages", None) or {}, content)
+        stages = content.pop("stages", None) or {}
+        return cls(stages, other_keys=content)
 
     @classmethod
     def read(cls, folder: Path = Path()) -> "Lock":
-        """The lock in this folder. It is empty if nothing has run there."""
+        """Read the dvc.lock in `folder`. If there is none, the lock has no stages."""
         file = folder / paths.LOCK
         return cls.parse(file.read_bytes()) if file.exists() else cls()
 
     def deps(self, stage: str) -> dict[str, str]:
-        """Their hashes, by path. A URL has none, and is left out."""
+        """Map the path of each dep of a stage to its hash. A URL has none, and is left out."""
         return self._hashes(stage, "deps")
 
     def outs(self, stage: str) -> dict[str, str]:
+        """Map the path of each output of a stage to its hash."""
         return self._hashes(stage, "outs")
 
     def hash_of(self, stage: str, output: Path) -> str | None:
-        """None if the stage has not run."""
+        """Return the hash of one output of a stage, or None if the stage has not run."""
         return self.outs(stage).get(output.as_posix())
 
     def _hashes(self, stage: str, part: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""params.yaml as typed objects: its datasets, tasks and models, and the checks of its structure.
+"""Reads params.yaml into typed objects for its datasets, tasks and models, and checks them.
 
-The settings of a dataset's reader and of a model's learner are checked in `project/validation.py`.
+Only the structure is checked here. The settings of a dataset's reader and of a model's learner are
+checked in `project/validation.py`.
 """
 
 import re
@@ -17,34 +18,40 @@ from digitlab.data.subset import SubsetSettings
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 
-Written = Mapping[str, Any]  # a part of params.yaml as it stands there, without any defaults
-_RESERVED = ("precision", "recall", "f1", "accuracy")  # keys of metrics/summary.json
+# params.yaml, or a part of it, as the user wrote it: plain dicts, with no defaults filled in.
+WrittenParams = Mapping[str, Any]
+# No model may have one of these names, because metrics/summary.json has them as keys too.
+_RESERVED = ("precision", "recall", "f1", "accuracy")
 
 
 @dataclass(frozen=True)
 class DatasetEntry:
+    """One entry under `datasets` in params.yaml."""
+
     name: str
-    path: Path  # what DVC tracks
-    file: str  # the one file to read in that folder, or empty
-    hints: Written
+    path: Path  # the file or folder that DVC watches
+    file: str  # the one file to read in that folder, or "" to read all of `path`
+    hints: WrittenParams  # the entry's other keys, which tell the reader about the format
 
     @classmethod
-    def of(cls, name: str, written: Written) -> "DatasetEntry":
+    def of(cls, name: str, written: WrittenParams) -> "DatasetEntry":
         hints = {key: value for key, value in written.items() if key not in ("path", "file")}
         return cls(name, Path(written["path"]), written.get("file", ""), hints)
 
 
 @dataclass(frozen=True)
 class TaskEntry:
+    """One entry under `tasks` in params.yaml: some classes of a dataset, and how to split them."""
+
     name: str
     dataset: str
-    seed: int  # chooses the task's rows: its sample, its folds and its sealed rows
+    seed: int  # chooses the task's rows: its sample, its folds and its test rows
     also_train: list[str]
     also_test: list[str]
-    written: Written
+    written: WrittenParams
 
     @classmethod
-    def of(cls, name: str, written: Written, default_seed: int) -> "TaskEntry":
+    def of(cls, name: str, written: WrittenParams, default_seed: int) -> "TaskEntry":
         seed = default_seed if written.get("seed") is None else int(written["seed"])
         also_train, also_test = written.get("also_train") or [], written.get("also_test") or []
         return cls(name, written["dataset"], seed, also_train, also_test, written)
@@ -60,19 +67,23 @@ class TaskEntry:
             return build(SplitSettings, self.written.get("split") or {})
 
     @property
-    def other_datasets(self) -> list[str]:
+    def extra_datasets(self) -> list[str]:
+        """The datasets in also_train and also_test, each named once."""
         return list(dict.fromkeys(self.also_train + self.also_test))
 
     @property
     def datasets(self) -> list[str]:
-        return [self.dataset, *self.other_datasets]
+        """The task's own dataset, and then its extra ones."""
+        return [self.dataset, *self.extra_datasets]
 
 
 @dataclass(frozen=True)
 class ModelEntry:
+    """One entry under `models` in params.yaml. `written` holds all its keys."""
+
     name: str
     task: str
-    written: Written
+    written: WrittenParams
 
     @property
     def folder(self) -> Path:
@@ -80,13 +91,13 @@ class ModelEntry:
 
 
 class Params(Mapping[str, Any]):
-    """The attributes are typed and have their defaults. The mapping is the file as it is written.
+    """All of params.yaml. `params.tasks` is typed, and `params["tasks"]` is as the user wrote it.
 
-    The constructor trusts its argument, as a past experiment's params may suit only its own code.
-    `Params.checked` is for those that are about to be run.
+    The constructor checks nothing, because a past experiment's params may be valid only for that
+    experiment's code. Use `Params.checked` for params that are about to be run.
     """
 
-    def __init__(self, written: Written) -> None:
+    def __init__(self, written: WrittenParams) -> None:
         self._written = written
         self.seed = int(written["seed"])
         self.datasets = {
@@ -102,8 +113,8 @@ class Params(Mapping[str, Any]):
         self.headline: str = written["headline"]
 
     @classmethod
-    def checked(cls, written: Written) -> "Params":
-        """Raise one error, which starts with the offending key, unless the structure is sound."""
+    def checked(cls, written: WrittenParams) -> "Params":
+        """Build the params, or raise an error that starts with the first badly structured key."""
         _check_structure(written)
         return cls(written)
 
@@ -122,8 +133,8 @@ class Params(Mapping[str, Any]):
     def models_of(self, task: str) -> list[ModelEntry]:
         return [model for model in self.models.values() if model.task == task]
 
-    def behind(self, model: str) -> Written:
-        """The part of the params that a model's scores depend on."""
+    def affecting(self, model: str) -> WrittenParams:
+        """Return the part of the params that a model's scores depend on."""
         task = self.task_of(model)
         return {
             "seed": self["seed"],
@@ -134,10 +145,12 @@ class Params(Mapping[str, Any]):
 
     @property
     def uses_ex3(self) -> bool:
+        """Whether any dataset is the course's ex3data, which a stage rebuilds from MNIST."""
         return any(dataset.path == paths.EX3 for dataset in self.datasets.values())
 
 
 def require_project() -> None:
+    """Raise an error unless the working directory has a params.yaml."""
     if not paths.PARAMS.is_file():
         raise DigitlabError(
             f"there is no {paths.PARAMS} here. Go to a project's folder, or make one: "
@@ -146,6 +159,7 @@ def require_project() -> None:
 
 
 def read_params(check: bool = True) -> Params:
+    """Read the working directory's params.yaml, and check its structure if `check` is set."""
     require_project()
     written = parse_yaml(paths.PARAMS.read_bytes(), paths.PARAMS)
     return Params.checked(written) if check else Params(written)
@@ -153,6 +167,8 @@ def read_params(check: bool = True) -> Params:
 
 @dataclass
 class _TopKeys:
+    """The keys at the top level of params.yaml, with the types that they are checked for."""
+
     seed: Seed
     headline: str
     datasets: dict[Any, Any]
@@ -162,6 +178,8 @@ class _TopKeys:
 
 @dataclass
 class _TaskKeys:
+    """The keys of an entry under `tasks`, with the types that they are checked for."""
+
     dataset: str
     seed: Seed | None = None
     subset: dict[Any, Any] | None = None
@@ -170,7 +188,8 @@ class _TaskKeys:
     also_test: list[str] | None = None
 
 
-def _check_structure(written: Written) -> None:
+def _check_structure(written: WrittenParams) -> None:
+    """Check the sections and the entries' names, and that each name an entry refers to exists."""
     checked(_TopKeys, written)
     for section in ("datasets", "tasks", "models"):
         _check_names(section, written[section])
@@ -181,15 +200,15 @@ def _check_structure(written: Written) -> None:
         with under_key(f"tasks.{name}."):
             task = build(_TaskKeys, entry)
             _check_among("dataset", task.dataset, written["datasets"])
-            _check_others("also_train", task.also_train or [], task.dataset, written["datasets"])
-            _check_others("also_test", task.also_test or [], task.dataset, written["datasets"])
+            for key, names in (("also_train", task.also_train), ("also_test", task.also_test)):
+                _check_extra_datasets(key, names or [], task.dataset, written["datasets"])
     for name, model in written["models"].items():
         _check_among(f"models.{name}.task", model.get("task"), written["tasks"])
     _check_among("headline", written["headline"], written["models"])
 
 
 def _check_names(section: str, entries: Mapping[Any, Any]) -> None:
-    """Names become folders and stage names, also on file systems that ignore letter case."""
+    """Check that the names can serve as stage and folder names, even where case is ignored."""
     seen = set()
     for name, entry in entries.items():
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):
@@ -204,6 +223,7 @@ def _check_names(section: str, entries: Mapping[Any, Any]) -> None:
 
 
 def _check_location(path: object, file: object) -> None:
+    """Check the `path` and the `file` of a dataset's entry."""
     if not isinstance(path, str) or not path:
         raise DigitlabError("path: give the path of a file or a folder.")
     if path.startswith("~"):
@@ -217,15 +237,19 @@ def _check_location(path: object, file: object) -> None:
         raise DigitlabError(f"file: give the name of a file in the folder {path}, not {file!r}.")
 
 
-def _check_among(key: str, name: object, names: Written) -> None:
+def _check_among(key: str, name: object, names: WrittenParams) -> None:
+    """Check that `name`, which is the value of `key`, is one of `names`."""
     if not isinstance(name, str) or name not in names:
         raise DigitlabError(f"{key}: there is no {name}. {suggest(name, names)}")
 
 
-def _check_others(key: str, names: list[str], own: str, datasets: Written) -> None:
+def _check_extra_datasets(
+    key: str, names: list[str], task_dataset: str, datasets: WrittenParams
+) -> None:
+    """Check the `names` that a task lists under `key`, which is also_train or also_test."""
     for name in names:
         _check_among(key, name, datasets)
-        if name == own:
+        if name == task_dataset:
             raise DigitlabError(f"{key}: {name} is the task's own dataset. List only others.")
         if names.count(name) > 1:
             raise DigitlabError(f"{key}: {name} is listed twice. List it once.")

@@ -1,4 +1,7 @@
-"""Where a project keeps its params and data. The library itself takes paths."""
+"""The paths of a project's params, data and models, relative to the project's folder.
+
+They must match dvc.yaml. The paths of scores and figures are in `project/outputs.py`.
+"""
 
 from pathlib import Path
 
@@ -12,6 +15,8 @@ DATASETS = Path("data/datasets")
 TASKS = Path("data/tasks")
 VALIDATED = Path("data/validated")
 MODELS = Path("data/models")
+# A file in a split's folder, with the hash of each dataset in also_train and also_test.
+DATASET_HASHES = "hashes.json"
 
 
 def subset_folder(task: str) -> Path:
@@ -27,11 +32,10 @@ def model_folder(task: str, model: str) -> Path:
 
 
 def validated_model(model: str) -> Path:
+    """Return the file that `validate` changes whenever the model must be trained again."""
     return VALIDATED / "models" / f"{model}.json"
 
 
 def validated_task(task: str) -> Path:
+    """Return the file in which `validate` lists the params of each of the task's models."""
     return VALIDATED / "tasks" / f"{task}.json"
-
-
-DATASET_HASHES = "hashes.json"  # in a split's folder: which version of other datasets it read

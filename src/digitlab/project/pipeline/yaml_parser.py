@@ -1,4 +1,7 @@
-"""Parsing YAML to the values that DVC finds in it, without the wait for importing DVC."""
+"""Parses params.yaml and DVC's files to the same values as DVC does, but much faster.
+
+DVC reads YAML 1.2 with ruamel.yaml. This module adapts PyYAML's C parser, which follows YAML 1.1.
+"""
 
 import re
 from typing import Any, ClassVar
@@ -9,30 +12,38 @@ from digitlab.core.errors import DigitlabError
 
 _TAG = "tag:yaml.org,2002:"
 _EXPONENT = "[eE][-+]?[0-9]+"
-# PyYAML follows YAML 1.1. These are the rules of 1.2, in the form that DVC's reader has them.
+# The patterns by which DVC's parser recognises a boolean or a number. They replace PyYAML's.
 _SCALARS = {
     "bool": "true|True|TRUE|false|False|FALSE",
     "float": rf"[-+]?[0-9][0-9_]*(\.[0-9_]*({_EXPONENT})?|{_EXPONENT})"
     r"|[-+]?\.[0-9_]+([eE][-+][0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
     "int": "(?!_)[-+]?(0b[01_]+|0o[0-7_]+|0x[0-9a-fA-F_]+|[0-9_]+)",
 }
+_INITIALS = "tTfF+-.0123456789"  # the characters that a boolean or a number can start with
 
 
-class _Loader(yaml.CSafeLoader):
+class _Yaml12Loader(yaml.CSafeLoader):
+    """PyYAML's loader with the booleans and numbers of YAML 1.2, which refuses repeated keys."""
+
     yaml_implicit_resolvers: ClassVar[Any] = {  # type: ignore[misc]
-        first: [rule for rule in rules if rule[0].removeprefix(_TAG) not in _SCALARS]
-        for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+        initial: [(tag, regex) for tag, regex in rules if tag.removeprefix(_TAG) not in _SCALARS]
+        for initial, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
 
     def construct_yaml_int(self, node: Any) -> int:
+        """Read an integer. Only 0b, 0o and 0x change the base, so 010 is ten."""
         text = node.value.replace("_", "")
-        return int(text, 0 if re.search("[box]", text) else 10)
+        has_base_prefix = re.search("[box]", text)
+        return int(text, 0 if has_base_prefix else 10)
 
     def flatten_mapping(self, node: Any) -> None:
-        """Of merged mappings the first wins. PyYAML errs if a later one merges it too."""
-        merges = [pair for pair in node.value if pair[0].tag == f"{_TAG}merge"]
+        """Replace a `<<` key by the keys of the mappings that it names. The first of those wins.
+
+        PyYAML's own method gets that wrong if a later mapping in the list merges the first too.
+        """
+        merges = [(key, value) for key, value in node.value if key.tag == f"{_TAG}merge"]
         if len(merges) > 1:
-            raise _given_twice(merges[1][0])
+            raise _repeated_key_error(merges[1][0])
         for key, value in merges:
             node.value.remove((key, value))
             node.merged = True
@@ -43,26 +54,33 @@ class _Loader(yaml.CSafeLoader):
                 node.value = source.value + node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        """Refuse a key that is given twice, unless `<<` merges keys in."""
+        """Build a dict. A repeated key is an error, unless `<<` has merged other keys in."""
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value) and not hasattr(node, "merged"):
-            keys = [self.construct_object(key) for key, _ in node.value]
-            raise _given_twice(next(node.value[i][0] for i, k in enumerate(keys) if k in keys[:i]))
+            seen = set()
+            for key_node, _ in node.value:
+                key = self.construct_object(key_node)
+                if key in seen:
+                    raise _repeated_key_error(key_node)
+                seen.add(key)
         return mapping
 
 
-def _given_twice(key: Any) -> yaml.YAMLError:
+def _repeated_key_error(key: Any) -> yaml.YAMLError:
     return yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value}. Keep one.")
 
 
 for _kind, _pattern in _SCALARS.items():
-    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})$"), "tTfF+-.0123456789")
-_Loader.add_constructor(f"{_TAG}int", _Loader.construct_yaml_int)
+    _Yaml12Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})$"), _INITIALS)
+_Yaml12Loader.add_constructor(f"{_TAG}int", _Yaml12Loader.construct_yaml_int)
 
 
 def parse_yaml(text: str | bytes, name: object) -> Any:
-    """YAML 1.2, as DVC reads it: 1e-05 is a number, 010 is ten and `no` is text."""
+    """Parse YAML as DVC does: 1e-05 is a number, 010 is ten and `no` is text.
+
+    `name` is what an error message calls the text, usually its file.
+    """
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _Yaml12Loader)
     except (yaml.YAMLError, ValueError) as error:
         raise DigitlabError(f"{name} is not valid YAML: {error}") from error

@@ -1,4 +1,7 @@
-"""Setting up the engine, and clearing it away. Its workers start first, as imports take time."""
+"""Sets up the sweep engine for one command, and clears it away afterwards.
+
+The worker processes are started before the slow imports here, so that both run at the same time.
+"""
 
 import asyncio
 import os
@@ -13,11 +16,11 @@ from filelock import FileLock, Timeout
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.machine import memory, usable_cores
-from digitlab.experiments.engine.snapshot import Snapshot
+from digitlab.experiments.engine.snapshot import ProjectSnapshot
 from digitlab.experiments.engine.workers import WorkerPool
-from digitlab.project.dvc_internals import open_dvc, root_of
+from digitlab.project.dvc_internals import dvc_root, open_dvc
 from digitlab.project.pipeline.params import require_project
-from digitlab.project.programs import missing_identity
+from digitlab.project.programs import git_identity_advice
 
 if TYPE_CHECKING:
     from digitlab.experiments.engine.sweep_runner import SweepRunner
@@ -27,16 +30,20 @@ _BYTES_PER_WORKER = 10**9
 
 @contextmanager
 def open_runner() -> Iterator["SweepRunner"]:
+    """Take a snapshot of the project, start the workers, and yield a runner for points."""
     require_project()
-    if remedy := missing_identity():
-        raise DigitlabError(remedy)
-    if not (root := root_of(Path())):
+    if advice := git_identity_advice():
+        raise DigitlabError(advice)
+    root = dvc_root(Path())
+    if not root:
         raise DigitlabError("there is no .dvc folder here. Run `dvc init`.")
     with ExitStack() as stack:
-        snapshot = Snapshot(stack.enter_context(_scratch_folder(root / ".dvc/tmp/sweeps")))
+        scratch = stack.enter_context(_scratch_folder(root / ".dvc/tmp/sweeps"))
+        snapshot = ProjectSnapshot(scratch)
         loop = stack.enter_context(asyncio.Runner())
-        stack.callback((workers := WorkerPool(snapshot)).stop)
-        workers.allow(_workers_wanted())
+        workers = WorkerPool(snapshot)
+        stack.callback(workers.stop)
+        workers.set_size(_worker_count())
 
         from digitlab.experiments.engine.sweep_runner import SweepRunner
 
@@ -47,8 +54,11 @@ def open_runner() -> Iterator["SweepRunner"]:
             runner.restore_outputs()
 
 
-def _workers_wanted() -> int:
-    """One for each core that can fit. On a cluster, they only hand out the fits and wait."""
+def _worker_count() -> int:
+    """Return how many stages may run at once: one for each core, as far as memory allows.
+
+    With a cluster, its threads count instead, because the workers only send it fits and wait.
+    """
     count = usable_cores()
     if address := os.environ.get("DIGITLAB_SCHEDULER"):
         from digitlab.training.cluster import capacity
@@ -59,16 +69,21 @@ def _workers_wanted() -> int:
 
 @contextmanager
 def _scratch_folder(parent: Path) -> Iterator[Path]:
-    """A folder that goes away afterwards. So do those of sweeps that were killed."""
+    """Yield a new folder in `parent`, and delete it afterwards.
+
+    A running sweep holds a lock in its folder. Folders without one were left by sweeps that were
+    killed, and are deleted first.
+    """
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(parent.with_suffix(".lock")):  # so that no folder is seen before it is locked
         for other in parent.iterdir():
             with suppress(Timeout, OSError):
                 with FileLock(other / "lock", blocking=False):
-                    pass
+                    pass  # this raises Timeout if that folder's sweep is still running
                 shutil.rmtree(other)
         folder = Path(tempfile.mkdtemp(dir=parent))
-        (in_use := FileLock(folder / "lock")).acquire()
+        in_use = FileLock(folder / "lock")
+        in_use.acquire()
     try:
         yield folder
     finally:
