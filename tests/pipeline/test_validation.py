@@ -7,6 +7,7 @@ import pytest
 from digitlab import DigitlabError
 from digitlab.experiments import studies
 from digitlab.experiments.overrides import with_overrides
+from digitlab.project import custom_code
 from digitlab.project.pipeline.params import read_params
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.project.validation import validate_params
@@ -72,3 +73,27 @@ def test_a_study_becomes_valid_params(file):
     params = studies.params_for(study, read_params())
     validate_params(params)
     assert (params["tasks"], params["models"]) == (study.tasks, study.models)
+
+
+def test_no_shipped_model_depends_on_custom():
+    assert not any(map(custom_code.uses_custom, read_params().models.values()))
+
+
+@pytest.mark.parametrize(
+    ("source", "is_used"),
+    [
+        ("import os\nimport custom.mine", True),
+        ("def fit():\n    from custom import mine", True),
+        ("if True: import custom", True),
+        ("start = np.load('custom/start.npy')", True),
+        ('"""Check what `import custom` gives."""', False),
+        ('"""Load a class\nfrom custom/."""', False),
+    ],
+)
+def test_training_code_uses_custom_only_if_it_imports_or_names_it(
+    source, is_used, tmp_path, monkeypatch
+):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/edited.py").write_text(source)
+    monkeypatch.setattr(custom_code, "PACKAGE", tmp_path)
+    assert custom_code._training_code_uses_custom.__wrapped__() == is_used

@@ -20,8 +20,10 @@ from digitlab.training.job import TRAINING_LAYERS
 
 # This file mentions custom/ only in order to import what a model's params name, so it is skipped.
 _IMPORTER = PACKAGE / "models/user_code.py"
-# An import from custom, or a quoted name or path in it: "custom.mine.Mine", "custom/start.npy".
-_MENTION = re.compile(r"""\b(from|import)\s+custom\b|["'](\./)?custom["'./:\\]""")
+# A statement that imports from custom. Such words inside a sentence of a docstring do not count.
+_IMPORT = r"(^|[;:])[ \t]*(from|import)\s+custom\b(?!/)"
+_QUOTED_NAME = r"""["'](\./)?custom["'./:\\]"""  # such as "custom.mine.Mine" or "custom/start.npy"
+_MENTION = re.compile(f"{_IMPORT}|{_QUOTED_NAME}", re.MULTILINE)
 
 
 def uses_custom(model: ModelEntry) -> bool:
