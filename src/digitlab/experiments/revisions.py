@@ -20,7 +20,7 @@ from digitlab.project import outputs
 from digitlab.project.lineage import Lineage, SourceDep
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
-from digitlab.project.pipeline.params import Params, require_project
+from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 from digitlab.project.programs import experiment_refs, git
 from digitlab.project.staleness import scores_are_current
@@ -59,7 +59,7 @@ class Revision:
 
 def read_revisions(names: list[str]) -> list[Revision]:
     """Read the named revisions. With no names, read HEAD, its experiments and the workspace."""
-    require_project()
+    paths.require_project()
     of_head = _experiments_of_head()
     experiments = _experiments_under("refs/exps") | of_head
     commits = {

@@ -17,7 +17,6 @@ from digitlab.project.leftovers import output_hash
 from digitlab.project.lineage import Lineage
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.lock import Lock
-from digitlab.project.pipeline.params import require_project
 from digitlab.project.programs import dvc, git, submodules
 from digitlab.project.staleness import remedy_for, stale_inputs
 
@@ -34,7 +33,7 @@ class Verification(NamedTuple):
 
 def verify(say: Callable[[str], None]) -> Verification:
     """Check that HEAD's committed results can be rebuilt. `say` prints lines of progress."""
-    require_project()
+    paths.require_project()
     if git("status", "--porcelain", "--untracked-files=no"):
         say("There are uncommitted changes. They are not checked.")
     with tempfile.TemporaryDirectory(prefix="digitlab-verify-") as scratch:

@@ -19,7 +19,7 @@ from digitlab.core.machine import memory, usable_cores
 from digitlab.experiments.engine.snapshot import ProjectSnapshot
 from digitlab.experiments.engine.workers import WorkerPool
 from digitlab.project.dvc_internals import dvc_root, open_dvc
-from digitlab.project.pipeline.params import require_project
+from digitlab.project.pipeline.paths import require_project
 from digitlab.project.programs import git_identity_advice
 
 if TYPE_CHECKING:

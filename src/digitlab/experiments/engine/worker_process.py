@@ -36,7 +36,13 @@ from digitlab.project.programs import exit_message, failure_message
 
 # Windows has no fork, and macOS's libraries may not survive one.
 _CAN_FORK = sys.platform == "linux"
-_PRELOADED_MODULES = "digitlab.project.validation", "digitlab.evaluation.tables", "scipy.special"
+# Nearly every sweep needs these. Any other module is imported twice: by a fork, and then here.
+_PRELOADED_MODULES = (
+    "digitlab.project.validation",
+    "digitlab.evaluation.tables",
+    "llvmlite.binding",
+    "scipy.special",
+)
 # These are safe to import before a fork. The user's own code and other libraries may not be.
 _FORK_SAFE = {"digitlab", "numpy", "scipy", "sklearn", "skops", "joblib", "llvmlite", "pydantic"}
 _TRACEBACK_LINES_SHOWN = 12

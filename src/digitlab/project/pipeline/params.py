@@ -149,18 +149,9 @@ class Params(Mapping[str, Any]):
         return any(dataset.path == paths.EX3 for dataset in self.datasets.values())
 
 
-def require_project() -> None:
-    """Raise an error unless the working directory has a params.yaml."""
-    if not paths.PARAMS.is_file():
-        raise DigitlabError(
-            f"there is no {paths.PARAMS} here. Go to a project's folder, or make one: "
-            "digitlab init DIR"
-        )
-
-
 def read_params(check: bool = True) -> Params:
     """Read the working directory's params.yaml, and check its structure if `check` is set."""
-    require_project()
+    paths.require_project()
     written = parse_yaml(paths.PARAMS.read_bytes(), paths.PARAMS)
     return Params.checked(written) if check else Params(written)
 

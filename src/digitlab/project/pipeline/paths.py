@@ -5,6 +5,8 @@ They must match dvc.yaml. The paths of scores and figures are in `project/output
 
 from pathlib import Path
 
+from digitlab.core.errors import DigitlabError
+
 PIPELINE = Path("dvc.yaml")
 PARAMS = Path("params.yaml")
 LOCK = Path("dvc.lock")
@@ -17,6 +19,14 @@ VALIDATED = Path("data/validated")
 MODELS = Path("data/models")
 # A file in a split's folder, with the hash of each dataset in also_train and also_test.
 DATASET_HASHES = "hashes.json"
+
+
+def require_project() -> None:
+    """Raise an error unless the working directory has a params.yaml."""
+    if not PARAMS.is_file():
+        raise DigitlabError(
+            f"there is no {PARAMS} here. Go to a project's folder, or make one: digitlab init DIR"
+        )
 
 
 def subset_folder(task: str) -> Path:
