@@ -42,7 +42,7 @@ def test_an_upgrade_keeps_edits_and_names_those_that_clash(project, tmp_path, mo
     assert not scaffold.upgrade_project()
     newer = shutil.copytree(project.folder / "src/digitlab", tmp_path / "newer")
     monkeypatch.setattr(scaffold, "PACKAGE", newer)
-    monkeypatch.setattr(scaffold, "_origin", lambda: ROOT)
+    monkeypatch.setattr(scaffold, "_template_folder", lambda: ROOT)
     seeds, package = "core/seeds.py", Project(newer)
     package.edit(seeds, "Independent", "Separate")
     (newer / "data/style.py").unlink()

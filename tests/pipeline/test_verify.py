@@ -25,7 +25,6 @@ def test_verify_fails_on_a_stale_lock(project, file, old, new, cause):
     assert f"differs: dvc.lock is stale: {cause}" in project.run("digitlab", "verify", fails=True)
 
 
-@pytest.mark.slow
 def test_a_nested_dvc_project_is_neither_run_nor_needed(project):
     (nested := Project(project.folder / "nested")).folder.mkdir()
     nested.run("dvc", "init", "--subdir")
@@ -36,7 +35,12 @@ def test_a_nested_dvc_project_is_neither_run_nor_needed(project):
     project.commit()
     project.run("digitlab", "sweep", "models.pair_nb.alpha=2")
     assert "passed" in project.run("digitlab", "compare", "HEAD^", "HEAD", "--fail-if-worse")
-    assert "identical" in project.run("digitlab", "verify")
+    project.run("dvc", "repro")
+
+    # `verify` finds this edit only once it has pulled the raw data, and so saves itself a rebuild.
+    project.edit("metrics/summary.json", '"accuracy": 0.', '"accuracy": 0.9')
+    project.commit()
+    assert "differs: the committed metrics" in project.run("digitlab", "verify", fails=True)
 
 
 NOISY = """
