@@ -44,7 +44,7 @@ def test_an_upgrade_keeps_edits_and_names_those_that_clash(project, tmp_path, mo
     monkeypatch.setattr(scaffold, "PACKAGE", newer)
     monkeypatch.setattr(scaffold, "_template_folder", lambda: ROOT)
     seeds, package = "core/seeds.py", Project(newer)
-    package.edit(seeds, "Independent", "Separate")
+    package.edit(seeds, "import numpy", "# Newer\nimport numpy")
     (newer / "data/style.py").unlink()
     project.edit(f"src/digitlab/{seeds}", "def stream", "# Mine\ndef stream")
     with pytest.raises(DigitlabError, match="uncommitted"):
@@ -53,7 +53,7 @@ def test_an_upgrade_keeps_edits_and_names_those_that_clash(project, tmp_path, mo
     project.commit()
     assert scaffold.upgrade_project()
     merged = Path("src/digitlab", seeds).read_text()
-    assert "Separate" in merged and "# Mine" in merged
+    assert "# Newer" in merged and "# Mine" in merged
     assert not Path("src/digitlab/data/style.py").exists()
     assert parse_yaml(Path("params.yaml").read_text(), "") == PARAMS
 
