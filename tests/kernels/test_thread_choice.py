@@ -60,3 +60,14 @@ def test_changing_the_threads_between_steps_changes_no_bit(monkeypatch):
     assert fit(lambda _, most, work, left: (next(counts), min(2, left))) == fit(
         lambda _, most, work, left: (1, left)
     )
+
+
+def test_a_large_step_is_not_tried_on_one_of_many_cores(monkeypatch):
+    """On 64 cores, that trial would take as long as 64 steps."""
+    counts = []
+    monkeypatch.setattr(threads, "thread_count", lambda *_: 64)
+    monkeypatch.setattr(threads, "run_on_threads", lambda count, *_: counts.append(count))
+    monkeypatch.setattr(ThreadChoice, "next_run", lambda _, most, work, left: (1, left))
+    W = matrix(np.eye(1024))
+    in_turn(lambda x: x @ W, 2048)(np.ones((2048, 1024), np.uint8))
+    assert counts == [64]

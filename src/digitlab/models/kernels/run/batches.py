@@ -65,7 +65,7 @@ def _take_steps(program: Program, steps: int, inputs: list[Pixels], choice: Thre
         return inputs, results  # a thread that refers to them keeps them alive
 
     most = threads.thread_count(steps * program.work, program.most_threads, program.work)
-    if most == 1 or program.work >= threads.LARGE_STEP * most:
+    if most == 1 or program.work >= threads.LARGE_STEP:
         threads.run_on_threads(most, steps * program.work, partial(run_part, 0, steps))
         return _as_returned(program, results)
     first = 0
