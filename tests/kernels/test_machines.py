@@ -11,6 +11,7 @@ import pytest
 
 from digitlab.core.files import PACKAGE
 from digitlab.models.kernels.generate import native
+from digitlab.models.kernels.generate.runner import build_runner
 
 FIT = """
 import hashlib, sys, numpy as np, digitlab
@@ -69,6 +70,23 @@ def test_a_damaged_or_unusable_cache_only_costs_time(tmp_path):
     assert weights_with(DIGITLAB_CACHE=str(tmp_path)) == expected
     assert [folder.exists() for folder in stale] == [False, False, True]
     assert weights_with(DIGITLAB_CACHE=str(file / "under a file")) == expected
+
+
+@pytest.mark.parametrize(
+    ("process", "instructions"),
+    [
+        ("x86_64-pc-windows-msvc", "llvm.x86."),
+        ("arm64-apple-darwin24.0.0", "llvm.aarch64."),
+        ("aarch64-unknown-linux-gnu", "llvm.aarch64."),
+    ],
+)
+def test_the_runner_is_written_for_the_process_and_not_the_machine(
+    process, instructions, monkeypatch
+):
+    """Windows on ARM reports ARM64 even to an x86 Python that it emulates."""
+    monkeypatch.setattr(platform, "machine", lambda: "ARM64")
+    monkeypatch.setattr(native._llvm(), "get_process_triple", lambda: process)
+    assert instructions in build_runner().text
 
 
 def test_another_interpreter_gets_kernels_of_its_own(monkeypatch):

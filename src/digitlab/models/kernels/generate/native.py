@@ -54,6 +54,11 @@ def has_avx512() -> bool:
     return "+avx512f" in _cpu()[1]
 
 
+def is_arm() -> bool:
+    """Whether this process runs ARM code. An emulated x86 Python on an ARM machine does not."""
+    return bool(_llvm().get_process_triple().startswith(("aarch64", "arm64")))
+
+
 @cache
 def _llvm() -> Any:
     import llvmlite.binding as llvm  # slow to load, and not every command needs it

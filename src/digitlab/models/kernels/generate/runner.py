@@ -4,13 +4,13 @@ Every thread goes through the same table. It calls each kernel's code, which com
 part of the output, and then waits for the other threads. No Python runs in between.
 """
 
-import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llvmlite import ir
 
+from digitlab.models.kernels.generate import native
 from digitlab.models.kernels.generate.builder import INT, VOID, Builder, Source, Value
 from digitlab.models.kernels.generate.calls import KernelArguments, begin_kernel
 from digitlab.models.kernels.generate.words import WORD, Word
@@ -26,8 +26,7 @@ from digitlab.models.kernels.program_layout import (
 RUNNER_ARGUMENTS = 9
 _SPINS_BEFORE_YIELDING = 4000
 _YIELD_CORE = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
-_ARM = platform.machine().lower() in ("aarch64", "arm64")
-_FLUSH_DENORMALS = 1 << 24 if _ARM else 0x8040  # bits of the CPU's floating-point mode
+_FLUSH_ON_ARM, _FLUSH_ON_X86 = 1 << 24, 0x8040  # bits of the CPU's floating-point mode
 
 
 def build_runner() -> Source:
@@ -50,7 +49,7 @@ def build_runner() -> Source:
 
 
 def build_chain() -> Source:
-    """A chain's kernel, in which a thread takess each of its groups through all the members."""
+    """A chain's kernel, in which a thread takes each of its groups through all the members."""
     code, given, chain = begin_kernel(ChainRecord)
     groups = (chain.images + chain.group - 1) // chain.group
     members = given.record + size_of(ChainRecord)
@@ -115,13 +114,14 @@ def _increment_shared(code: Builder, address: Word) -> Word:
 def _flushing_denormals(code: Builder) -> Iterator[None]:
     """Within, numbers below 1e-38 count as 0. Computing with them would be very slow."""
     callers_mode = _float_mode(code)
-    _set_float_mode(code, code.or_(callers_mode, callers_mode.type(_FLUSH_DENORMALS)))
+    flush = _FLUSH_ON_ARM if native.is_arm() else _FLUSH_ON_X86
+    _set_float_mode(code, code.or_(callers_mode, callers_mode.type(flush)))
     yield
     _set_float_mode(code, callers_mode)
 
 
 def _float_mode(code: Builder) -> Value:
-    if _ARM:
+    if native.is_arm():
         return code.intrinsic("aarch64.get.fpcr", result=WORD)
     mode = code.variable(INT(0))
     code.intrinsic("x86.sse.stmxcsr", mode, result=VOID)
@@ -129,7 +129,7 @@ def _float_mode(code: Builder) -> Value:
 
 
 def _set_float_mode(code: Builder, mode: Value) -> None:
-    if _ARM:
+    if native.is_arm():
         code.intrinsic("aarch64.set.fpcr", mode, result=VOID)
     else:
         code.intrinsic("x86.sse.ldmxcsr", code.variable(mode), result=VOID)
