@@ -86,9 +86,9 @@ def build_write() -> Source:
 def _prefetch(code: Builder, start: Word, size: Word, to_write: bool = False) -> None:
     """Ask the CPU to bring this many bytes into its cache, without waiting for them."""
     with code.loop(start, start + size, CACHE_LINE) as line:
-        access, into_second_cache, as_data = INT(int(to_write)), INT(2), INT(1)
+        access, into_fastest_cache, as_data = INT(int(to_write)), INT(3), INT(1)
         pointer = code.inttoptr(line, BYTE.as_pointer())
-        code.intrinsic("prefetch.p0", pointer, access, into_second_cache, as_data, result=VOID)
+        code.intrinsic("prefetch.p0", pointer, access, into_fastest_cache, as_data, result=VOID)
 
 
 def _convert(

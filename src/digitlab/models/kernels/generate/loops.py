@@ -101,6 +101,8 @@ class _BodyWriter:
                 return self._number(self.views[view].address)
             case instructions.Load(view, "column"):
                 return code.splat(code.read(self._row_start(view), FLOAT))
+            case instructions.Load(view, "row"):
+                return self._repeated_row(view)
             case instructions.Load(view):
                 return code.read(self._cell(view), FLOATS)
             case instructions.LoadCorner(view, corner):
@@ -114,6 +116,17 @@ class _BodyWriter:
         """A single float in every lane. It is read before the loop, so that LLVM can hoist it."""
         with self.code.goto_entry_block():
             return self.code.splat(self.code.read(self.code.at(address, offset), FLOAT))
+
+    def _repeated_row(self, view: int) -> Value:
+        """The current vector of a view with a single row, which all the loop's rows use.
+
+        No store of the loop changes it. LLVM is told so, and can then keep it in a register.
+        """
+        code, record = self.code, self.views[view]
+        steps = (self.given.panel, record.panel_stride), (self.column, FLOAT_SIZE)
+        vector = code.read(code.offset(record.address, *steps), FLOATS)
+        vector.set_metadata("invariant.load", code.module.add_metadata([]))
+        return vector
 
     def _row_start(self, view: int, corner: Corner | None = None) -> Value:
         """The address in this view of the current row, or of a corner of the current square."""

@@ -25,10 +25,10 @@ class LoadConstant:
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """Loads the current cell of a view. A single column, or a single number, is broadcast."""
+    """Loads the current cell of a view. A single row, column or number is broadcast."""
 
     view: int
-    form: Literal["cell", "column", "number"]
+    form: Literal["cell", "row", "column", "number"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -189,6 +189,8 @@ class FusedLoop(Kernel):
         index = self.add_operand(view.broadcast())
         if view.shape == (1, 1):
             return Load(index, "number")
+        if view.shape[0] == 1 and self.shape[0] > 1:
+            return Load(index, "row")
         return Load(index, "column" if view.shape[1] == 1 else "cell")
 
     def store(self, value: int, out: BufferView, corner: Corner | None = None) -> None:
