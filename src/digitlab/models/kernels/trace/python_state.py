@@ -3,7 +3,7 @@
 Compiled steps run no Python, so a counter, a list or a random generator that the formula changes
 would stand still. The search starts at the formula. From a function it goes to the globals that it
 names, its closure and its defaults. From a container it goes to the items, and from an object, a
-class or a module to those attributes that any function variables so far names.
+class or a module to those attributes that any function found so far names.
 """
 
 import dis
