@@ -14,7 +14,7 @@ X = np.float32(np.random.default_rng(0).integers(1, 9, (7, 4)) / 3)
 
 
 def in_onnx(formula):
-    graph, signature = onnx_graph._Graph(), Signature(2, (BatchSpec(4),), row_by_row=True)
+    graph, signature = onnx_graph._OnnxBuilder(), Signature(2, (BatchSpec(4),), row_by_row=True)
     [result] = graph.translate_all(trace(formula, signature))
     pixels, out = (
         helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("pixels", result)
