@@ -58,11 +58,30 @@ def test_a_page_is_read_in_order_with_each_digit_s_box(hand):
     assert ink[boxed].sum() > 0.97 * ink.sum() and boxed.sum() < 96 * 40 * 36
 
 
-def test_lines_of_different_sizes_are_all_read(hand):
-    large, large_text = hand.write(5, height=70, pen=4, margin=0.4), hand.text
-    small = hand.write(4, height=32, pen=3)
-    ink = np.vstack([large, np.pad(small, [(0, 0), (0, large.shape[1] - small.shape[1])])])
-    assert read(hand.shot(ink)).text == f"{large_text} {hand.text}"
+def above(upper, lower):
+    width = max(upper.shape[1], lower.shape[1])
+    return np.vstack([np.pad(ink, [(0, 0), (0, width - ink.shape[1])]) for ink in (upper, lower)])
+
+
+@pytest.mark.parametrize(("large", "small", "digits"), [(70, 32, 4), (140, 36, 2), (400, 24, 6)])
+def test_lines_of_different_sizes_are_all_read(hand, large, small, digits):
+    heading, text = hand.write(3, among=[0, 3], height=large, pen=0, margin=0.4), hand.text
+    ink = above(heading, hand.write(digits, among=[0, 3], height=small, pen=0))
+    assert read(hand.shot(ink)).text == f"{text} {hand.text}"
+
+
+def test_pale_writing_beside_dark_is_not_lost_in_silence(hand):
+    ink = above(hand.write(3, among=[3], pen=0), 0.24 * hand.write(3, among=[3], pen=0))
+    found = read(scenes.scanned(ink))
+    assert found.text == "333 333" or (len(found.unread) >= 3 and found.probability < SURE)
+
+
+def test_a_fine_pen_s_point_is_not_lost_in_silence(hand):
+    ink = hand.write(2, among=[3], height=200, pen=4, gap=(0.5, 0.5), margin=0.3)
+    gap = np.flatnonzero(~ink.any(axis=0)[70:-70]) + 70
+    ink[-72:-67, int(gap.mean()) : int(gap.mean()) + 5] = 1
+    found = read(scenes.scanned(ink))
+    assert found.text == "3.3" or found.probability < SURE
 
 
 def test_boxes_are_in_the_pixels_of_the_upright_full_size_photo(mnist, tmp_path):

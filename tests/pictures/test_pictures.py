@@ -200,6 +200,11 @@ def test_every_kind_of_picture_gives_the_same_digit(prepare, kind):
     assert likeness(prepare(SEVENS[kind]()), prepare(seven())) > 0.95
 
 
+def test_binarizing_at_zero_gives_no_halo(prepare):
+    image = prepare(seven())
+    assert not (image > 0)[~ndimage.binary_dilation(image > 0.3, np.ones((3, 3)))].any()
+
+
 def test_exif_rotation(prepare):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6

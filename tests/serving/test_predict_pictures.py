@@ -84,6 +84,14 @@ def test_what_is_not_read_is_said(hand, predict):
     assert found.notes[-1].endswith("3.png is blank.")
 
 
+def test_a_form_s_print_is_left_out_of_the_label_and_is_no_error(hand, predict):
+    picture = scenes.scanned(hand.write(3, among=[3], pen=0, margin=2.5))
+    ImageDraw.Draw(picture).text((20, 20), "Name", font=ImageFont.load_default(44))
+    found = predict(picture)
+    assert found.answers[0].label == "333" and not found.errors
+    assert "not taken for a digit" in found.notes[0]
+
+
 def test_numbers_are_scored_by_folders_and_by_a_table(hand, saved, tmp_path):
     for folder in "folders/33", "folders/38", "table":
         (tmp_path / folder).mkdir(parents=True)

@@ -85,3 +85,21 @@ def test_folders_and_a_table_both_label_pictures(number, tmp_path):
     ]
     assert "accuracy 0.7500 on 4 images. Not scored: 1 of classes" in by_folders
     assert "accuracy 0.7500 on 4 images. Not scored: 1 without a label" in by_table
+    assert "folders' names" in by_folders and "the table" in by_table
+
+
+@pytest.mark.parametrize(
+    ("table", "hint", "note"),
+    [
+        (b"file,label\na.png,12.0\n", None, "accuracy 1.0000"),
+        (b"file,amount,writer\na.png,12,Ann\n", "amount", "accuracy 1.0000"),
+        (b"file,amount,writer\na.png,12,Ann\n", None, "label_column=NAME"),
+        (b"file,label\na.png,12\n", "lable", "label_column=NAME"),
+        ("file,label\na.png,12\n".encode("utf-16"), None, "not scored"),
+    ],
+)
+def test_a_table_scores_or_says_why_not_and_the_answers_stay(number, tmp_path, table, hint, note):
+    number("12", tmp_path / "a.png")
+    (tmp_path / "labels.csv").write_bytes(table)
+    found = read_files([tmp_path], Hints(label_column=hint))
+    assert found.answers[0].label == "12" and note in found.notes[-1] and not found.errors

@@ -24,14 +24,15 @@ _LONG_LINE = 30  # a line of more symbols is not read again if its first band fi
 _LEAST_FILL = 0.25  # the network was not trained on writing that fills less
 _SIDE_MARGIN = 2.5  # of the writing's height: how far a band reaches beyond its strokes
 _PATH_SPAN = 5  # a band's middle follows the mean centre of so many neighbours
-_WIDEST_BREAK = 0.4  # of a stroke's size: how far from the rest of a broken symbol it may lie
+# Of a line's height: how small the parts of a broken symbol may be, and how far apart.
+_SMALLEST_PART, _WIDEST_BREAK = 0.35, 0.4
 # What a layout's amount read is multiplied by, against 1 for the lines of the strokes.
 _WHOLE_PICTURE_WEIGHT, _ONE_LINE_WEIGHT = 0.8, 1.2
 _NON_DIGIT_WEIGHT = 0.3  # what a ? counts for in that amount, against 1 for a digit
 # A stroke that was not read is taken for dirt if it is smaller than either of these.
-_DIRT_FRACTION = 0.35  # of the writing's height
+_DIRT_FRACTION = 0.2  # of the writing's height
 _DIRT_PIXELS = 8
-_ROW = 3  # so many strokes in a row may be writing, however small they are beside the rest
+_ROW = 2  # so many strokes in a row may be writing, however small they are beside the rest
 
 
 class FoundLine(NamedTuple):
@@ -72,7 +73,9 @@ def find_lines(page: Page, weights: Weights) -> list[FoundLine]:
     strokes = page.tall_strokes
     stroke_lines = lines_of(strokes)
     layouts = [(look_at(stroke_lines), 1.0)] if strokes else []
-    layouts.append(([look_along(Band.of_whole(page.grey))], _WHOLE_PICTURE_WEIGHT))
+    is_high_enough = page.grey.height >= _DIRT_PIXELS  # or its strip would be absurdly long
+    whole = [look_along(Band.of_whole(page.grey))] if is_high_enough else []
+    layouts.append((whole, _WHOLE_PICTURE_WEIGHT))
     if one_line := _as_one_line(page, stroke_lines):
         layouts.append((look_at([[one_line]]), _ONE_LINE_WEIGHT))
     lines, _ = max(layouts, key=lambda each: each[1] * sum(line.amount_read for line in each[0]))
@@ -98,26 +101,43 @@ def read_closely(page: Page, lines: list[FoundLine], weights: Weights) -> list[F
 
 
 def unread(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
-    """The strokes that are too large to be dirt, but reach into the box of no symbol."""
+    """The strokes outside every symbol that are too large for dirt, or lie where a point would."""
     heights = [symbol.height for line in lines for symbol in line.tall_symbols]
-    least_size = _DIRT_FRACTION * float(np.median(heights or [0]))
-    return [stroke for stroke in _outside_symbols(strokes, lines) if stroke.size >= least_size]
+    least_size = max(_DIRT_PIXELS, _DIRT_FRACTION * float(np.median(heights or [0])))
+    places_of_points = _places_of_points(lines)
+    return [
+        stroke
+        for stroke in outside_symbols(strokes, lines)
+        if stroke.size >= least_size
+        or (len(stroke) > 2 and _reaches_into(stroke, places_of_points))
+    ]
 
 
-def _outside_symbols(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
-    """The strokes that are larger than a speck, and reach into the box of no symbol."""
-    left, top, right, bottom = _boxes([symbol for line in lines for symbol in line.symbols]).T
+def outside_symbols(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
+    """The strokes that reach into the box of no symbol."""
+    boxes = _boxes([symbol for line in lines for symbol in line.symbols])
+    return [stroke for stroke in strokes if not _reaches_into(stroke, boxes)]
 
-    def is_outside(stroke: Piece) -> bool:
-        beside = (right <= stroke.left) | (left >= stroke.right)
-        return bool((beside | (bottom <= stroke.top) | (top >= stroke.bottom)).all())
 
-    return [stroke for stroke in strokes if stroke.size >= _DIRT_PIXELS and is_outside(stroke)]
+def _places_of_points(lines: list[FoundLine]) -> Array:
+    """A box at the foot of the gap before each symbol, where a decimal point would stand."""
+    left, top, _, bottom = _boxes([symbol for line in lines for symbol in line.tall_symbols]).T
+    height = bottom - top
+    return np.column_stack(
+        [left - 0.7 * height, bottom - 0.3 * height, left, bottom + 0.2 * height]
+    )
+
+
+def _reaches_into(stroke: Piece, boxes: Array) -> bool:
+    """Whether the stroke's box overlaps any of these."""
+    left, top, right, bottom = boxes.T
+    beside = (right <= stroke.left) | (left >= stroke.right)
+    return not (beside | (bottom <= stroke.top) | (top >= stroke.bottom)).all()
 
 
 def _lines_passed_over(strokes: list[Piece], lines: list[FoundLine]) -> list[list[Piece]]:
     """The lines of strokes that the network has not seen yet, such as those of smaller writing."""
-    outside = _outside_symbols(strokes, lines)
+    outside = [stroke for stroke in outside_symbols(strokes, lines) if stroke.size >= _DIRT_PIXELS]
     unseen = [stroke for stroke in outside if not any(_shows(line.band, stroke) for line in lines)]
     return [line for line in lines_of(unseen) if len(line) >= _ROW or unread(line, lines)]
 
@@ -137,7 +157,7 @@ def _as_one_line(page: Page, stroke_lines: list[list[Piece]]) -> Piece | None:
     if not stroke_lines:
         return None
     highest_line = max(joined(line).height for line in stroke_lines)
-    parts = [stroke for stroke in page.strokes if stroke.size >= _DIRT_FRACTION * highest_line]
+    parts = [stroke for stroke in page.strokes if stroke.size >= _SMALLEST_PART * highest_line]
     parts.sort(key=lambda stroke: stroke.top)
     bottoms = np.maximum.accumulate([stroke.bottom for stroke in parts])
     gaps = [stroke.top for stroke in parts[1:]] - bottoms[:-1]

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from digitlab.core.errors import DigitlabError
-from digitlab.ocr.layout import FoundLine, find_lines, read_closely, unread
+from digitlab.ocr.layout import FoundLine, find_lines, outside_symbols, read_closely, unread
 from digitlab.ocr.network import NOT_A_DIGIT, load_weights
 from digitlab.ocr.transcript import PixelBox, ReadSymbol, Transcript
 from digitlab.pictures.pieces import Box, Piece
@@ -19,6 +19,7 @@ from digitlab.readers.picture_file import as_viewed, full_size, open_picture
 
 # What the probability is multiplied by if any ink was left unread, as a `?` or outside the text.
 UNREAD_INK = 0.6
+_FEW_SPECKS = 2  # more, at the low resolution, may be small writing
 
 
 class ReadPage(NamedTuple):
@@ -89,13 +90,16 @@ def read_page(picture: Image.Image) -> ReadPage:
 
 
 def _read_as(picture: Image.Image, dark: bool | None) -> ReadPage:
-    """Find the lines, at a higher resolution if their writing is small or absent, and read them."""
+    """Find the lines, at a higher resolution if there may be small writing, and read them."""
     weights, pages = load_weights(), []
     for page in search(picture, dark):
         pages.append(page)
         if page.is_final or page.has_large_writing:
             lines = find_lines(page, weights)
-            if any(line.tall_symbols for line in lines):
+            specks = [
+                stroke for stroke in outside_symbols(page.strokes, lines) if stroke.height > 2
+            ]
+            if any(line.tall_symbols for line in lines) and len(specks) <= _FEW_SPECKS:
                 break
     lines = read_closely(page, lines, weights)
     inner = [stroke for stroke in page.strokes if not stroke.touches_edge(page.ink.shape)]

@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 
 from digitlab.core.files import Array
 from digitlab.data.style import border
-from digitlab.pictures.pieces import numbered, padded, running, spread
+from digitlab.pictures.pieces import numbered, running, spread
 
 SMALL_SIDE = 64  # pixels. A picture up to this size has no room for a table, a shadow or grain
 _WIDEST_STROKE = 0.4  # of the picture's longer side: anything wider is a shadow
@@ -58,8 +58,15 @@ def bare_paper_of(grey: Array, reach: int, beyond: int | None = None) -> Array:
 
     Outside the picture its edge goes on, or there is paper of the grey level `beyond`.
     """
-    wide = np.pad(grey, 2 * reach, "edge") if beyond is None else padded(grey, 2 * reach, beyond)
-    return running(np.minimum, running(np.maximum, wide, 2 * reach + 1), 2 * reach + 1)
+    down, across = (min(reach, side) for side in grey.shape)  # reaching further changes nothing
+    margins = [(2 * down, 2 * down), (2 * across, 2 * across)]
+    wide = (
+        np.pad(grey, margins, "edge")
+        if beyond is None
+        else np.pad(grey, margins, constant_values=beyond)
+    )
+    window = 2 * down + 1, 2 * across + 1
+    return running(np.minimum, running(np.maximum, wide, *window), *window)
 
 
 def _light_lacking(grey: Array, paper: Array) -> Array:
@@ -99,7 +106,7 @@ def _pen_reach(amount: Array) -> int:
     dark, width = amount > 0.7 * _darkest(amount), 1
     while dark.any():
         step = 1 + width // 2
-        dark, width = running(np.minimum, dark, step + 1), width + step
+        dark, width = running(np.minimum, dark, step + 1, step + 1), width + step
     return max(width + 1, max(amount.shape) // 60)
 
 

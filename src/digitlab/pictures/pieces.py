@@ -121,17 +121,18 @@ def pieces_of(ink: Array, mask: Array, smallest: float = 0) -> list[Piece]:
     return found
 
 
-def running(extreme: np.ufunc, image: Array, window: int) -> Array:
-    """The minimum or maximum of each `window` x `window` square that lies within the image.
+def running(extreme: np.ufunc, image: Array, height: int, width: int) -> Array:
+    """The minimum or maximum of each window of this size that lies within the image.
 
     Doubling the window with whole-array operations is ten times as fast as SciPy's filters.
     """
-    covered = 1
-    while covered < window:
-        step = min(covered, window - covered)
-        image = extreme(image[step:], image[:-step])
-        image = extreme(image[:, step:], image[:, :-step])
-        covered += step
+    for window in height, width:
+        covered = 1
+        while covered < window:
+            step = min(covered, window - covered)
+            image = extreme(image[step:], image[:-step])
+            covered += step
+        image = image.T
     return image
 
 
@@ -144,4 +145,4 @@ def padded(image: Array, margin: int, value: float = 0) -> Array:
 
 def spread(image: Array, reach: int) -> Array:
     """A dilation: each pixel gets the largest value that lies up to `reach` pixels from it."""
-    return running(np.maximum, padded(image, reach), 2 * reach + 1)
+    return running(np.maximum, padded(image, reach), 2 * reach + 1, 2 * reach + 1)

@@ -55,7 +55,9 @@ def search(picture: Image.Image, dark: bool | None = None) -> Iterator[Page]:
         is_dark = has_dark_strokes(grey) if dark is None else dark
         grey = grey if is_dark else ImageOps.invert(grey)
         ink, frames = without_ruling(find_ink(grey))
-        strokes, set_aside = _sort_out(_pen_strokes(ink), frames, ink.amount.shape)
+        dark_pieces, pale_pieces = _dark_and_pale_pieces(ink)
+        strokes, set_aside = _sort_out(dark_pieces, frames, ink.amount.shape)
+        set_aside += _tall(pale_pieces, ink.amount.shape)
         is_final = factor == 1 or area == _SEARCHED_AREAS[-1]
         yield Page(grey, is_dark, ink.amount, strokes, set_aside, is_final)
         if is_final:
@@ -78,12 +80,15 @@ def _tall(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
     return [piece for piece in pieces if piece.height >= least and piece.size >= 2 * piece.stroke]
 
 
-def _pen_strokes(ink: Ink) -> list[Piece]:
-    """The pieces that are about as dark as the pen, with ink of 1 also where it pales."""
+def _dark_and_pale_pieces(ink: Ink) -> tuple[list[Piece], list[Piece]]:
+    """The pieces that are about as dark as the pen, and those that are paler but plain to see.
+
+    The ink of the dark ones is scaled to 1, also where a stroke pales.
+    """
     amount, floor = ink
     shape, pieces = amount.shape, pieces_of(amount, amount > floor)
     if not pieces:
-        return []
+        return [], []
     large = [piece for piece in pieces if piece.size >= max(4, _SPECK * max(shape))]
     large = [piece for piece in large if piece.size >= 3 * piece.stroke] or large or pieces
     heaviest = max(large, key=lambda piece: float(piece.ink.sum()))
@@ -91,20 +96,23 @@ def _pen_strokes(ink: Ink) -> list[Piece]:
     inner = [piece for piece in large if not piece.touches_edge(shape)]
     pen = max(piece.darkness for piece in [heaviest, *inner])
     if pen < 1.25 * floor:
-        return []
+        return [], []
 
     pen_width = heaviest.part(heaviest.ink > 0.5 * heaviest.darkness).stroke
     darkest_nearby = spread(amount, min(1 + int(pen_width), 2 + max(shape) // 20))
     scaled = (amount / np.maximum(0.85 * darkest_nearby, _PALEST_STROKE * pen)).clip(0, 1)
-    dark_enough = np.zeros(shape, bool)
+    dark_enough, pale = np.zeros(shape, bool), []
     for piece in pieces:
-        is_dark = piece.ink.max() > max(_PALEST_STROKE * pen, 1.25 * floor)
-        dark_enough[piece.rows, piece.columns] = is_dark
-    return [  # pale shadows and ruled lines run off the picture
+        if piece.ink.max() > max(_PALEST_STROKE * pen, 1.25 * floor):
+            dark_enough[piece.rows, piece.columns] = True
+        elif piece.darkness > 1.5 * floor and not piece.touches_edge(shape):
+            pale.append(piece)
+    dark = [  # pale shadows and ruled lines run off the picture
         piece
         for piece in pieces_of(scaled, dark_enough & (scaled > 0.3))
         if not piece.touches_edge(shape) or amount[piece.rows, piece.columns].max() > 0.6 * pen
     ]
+    return dark, pale
 
 
 def _sort_out(

@@ -12,6 +12,7 @@ from digitlab.data.dataset import as_type
 from digitlab.data.style import VISIBLE, Style, centre_of_mass, cropped, stroke_width
 from digitlab.pictures.pieces import Piece, padded, spread
 
+_RINGING = 0.04  # of full ink: the filter leaves such a halo, which binarizing would make solid
 _SIDE = 56  # the least that a digit is resized to, to change strokes by less than a pixel
 
 
@@ -70,4 +71,5 @@ def _fitted(ink: Array, style: Style) -> Array:
     small = Image.fromarray(padded(ink.astype(np.float32), margin)).resize(
         style.shape[::-1], Image.Resampling.LANCZOS, (left, top, left + window[1], top + window[0])
     )
-    return np.asarray(small).clip(0, 1)
+    fitted = np.asarray(small).clip(0, 1)
+    return np.asarray(fitted * (fitted > _RINGING))

@@ -58,6 +58,11 @@ def picture_labels(folder: Path, pictures: list[Path], hints: Hints) -> PictureL
     table_labels = {paths[name]: label for table in tables for name, label in table.labels.items()}
     if table_labels:
         return PictureLabels(table_labels, from_table=True)
+    if tables and not folder_labels:
+        raise DigitlabError(
+            f"{tables[0].file.path} names the pictures, but no column of it is known to hold their "
+            "labels. Name one with --hint label_column=NAME."
+        )
     own_name = folder.absolute().name
     if not folder_labels and own_name.isdecimal():
         folder_labels = dict.fromkeys(paths, own_name)

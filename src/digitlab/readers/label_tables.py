@@ -147,6 +147,8 @@ def _choose_label_column(
 
     if chosen := [column for column in columns if hints.label_column in titles(column)]:
         return chosen[0], True
+    if hints.label_column not in (None, "first", "last"):  # it lacks the column that was asked for
+        return (), False
     if titled({"probability"}):  # digitlab's own answers, saved beside the pictures
         return (), False
     if chosen := titled(LABEL_NAMES - {"y"}) or titled({"y"}):  # y may also be a coordinate

@@ -76,7 +76,8 @@ class SavedModel:
         if not inputs.names:
             return inputs
         files, spells = list(map(Path, inputs.names)), self._find_writing is not find_one_symbol
-        return inputs._replace(truth=true_labels(paths[0], files, hints, self._classes, spells))
+        truth = true_labels(paths[0], files, hints, self._classes, spells, found.notes)
+        return inputs._replace(truth=truth)
 
     def _read_dataset(self, path: Path, hints: Hints, notes: list[str]) -> Inputs:
         reading = read_source(path, hints)

@@ -62,7 +62,7 @@ def _row(searched: list[Searched], columns: int) -> Any:
         picture = picture.convert("RGB")
         picture.thumbnail((round(1.2 * side * DPI),) * 2)
         axes.set_axis_off()
-        title = short(Path(name).name, int(14 * side) - 8)
+        title = _end_of(name, int(14 * side) - 6)
         axes.set_title(f"{title}  {probability_text(transcript.probability)}", size=7.5, pad=13)
         axes.imshow(picture, extent=(0, full_width, full_height, 0))
         for digit in transcript.digits:
@@ -73,6 +73,12 @@ def _row(searched: list[Searched], columns: int) -> Any:
         for box in transcript.unread[:_MOST_DIGITS]:
             _draw_box(axes, box, "", _DOUBTFUL_COLOUR)
     return figure
+
+
+def _end_of(path: str, most: int) -> str:
+    """The last characters of a path, with ? for any byte that is not UTF-8."""
+    text = path.encode(errors="replace").decode()
+    return text if len(text) <= most else f"\N{HORIZONTAL ELLIPSIS}{text[1 - most :]}"
 
 
 def _draw_box(axes: Any, box: PixelBox, label: str, colour: str) -> None:

@@ -1,7 +1,7 @@
 """`digitlab read`: the packaged reader on picture files and folders of them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,9 +31,10 @@ def read_files(paths: list[Path], hints: Hints) -> Findings:
             found.answers.append(Answer(name, transcript.text, probability))
             found.seen.append(Seen(name, transcript))
             found.remark_on(name, transcript)
-        if path.is_dir() and opened:
+        is_scored = path.is_dir() and opened
+        if is_scored and (truth := true_labels(path, opened, hints, CLASSES, True, found.notes)):
             texts = [transcripts[file].text for file in opened]
-            found.notes += _score(path, opened, texts, hints)
+            found.notes.append(f"{path}: {score_note(texts, truth)}")
     return found
 
 
@@ -75,9 +76,3 @@ def for_each_picture(
     errors += [str(each) for each in outcomes if isinstance(each, DigitlabError)]
     pairs = zip(files, outcomes, strict=True)
     return {file: each for file, each in pairs if not isinstance(each, DigitlabError)}
-
-
-def _score(folder: Path, files: list[Path], texts: list[str], hints: Hints) -> Iterator[str]:
-    """Yield the note on a folder's accuracy, if its pictures are labelled."""
-    if truth := true_labels(folder, files, hints, CLASSES, spells=True):
-        yield f"{folder}: {score_note(texts, truth)}"

@@ -1,11 +1,13 @@
 """Scoring the answers of `digitlab read` and `digitlab predict` against true labels."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.ocr.network import MARKS
 from digitlab.readers import Hints
@@ -18,25 +20,42 @@ class TrueLabels(NamedTuple):
     texts: Array
     given: Array  # whether the input has a label
     known: Array  # whether that label is one that the model could answer
+    source: str = ""  # a sentence that says where a folder's labels were found
 
 
 def true_labels(
-    folder: Path, files: list[Path], hints: Hints, classes: Collection[str], spells: bool
+    folder: Path,
+    files: list[Path],
+    hints: Hints,
+    classes: Collection[str],
+    spells: bool,
+    notes: list[str],
 ) -> TrueLabels | None:
     """The labels of a folder's pictures, or None if they have none.
 
     A model that `spells` can answer any row of its classes, so a folder 12/ is a label for it.
+    If the labels cannot be read, the reason is added to `notes`.
     """
 
     def is_known(label: str) -> bool:
         return label in classes or (spells and set(label) <= {*classes, *MARKS, " "})
 
-    labels, from_table = picture_labels(folder, files, hints)
+    try:
+        labels, from_table = picture_labels(folder, files, hints)
+    except DigitlabError as error:
+        notes.append(f"{folder}: not scored. {error}")
+        return None
+    if not labels and folder.absolute().name in classes:  # the folder is that of one class
+        labels = dict.fromkeys(files, folder.absolute().name)
     texts = [labels.get(file, "") for file in files]
+    if all(re.fullmatch(r"(-?\d+\.0)?", text) for text in texts):
+        texts = [text.removesuffix(".0") for text in texts]  # as pandas writes a column with gaps
     given = np.array([file in labels for file in files])
     known = given & np.array(list(map(is_known, texts)))
-    # Folders with names such as scans/ hold pictures, but do not label them.
-    return TrueLabels(np.array(texts), given, known) if from_table or known.any() else None
+    if not (from_table or known.any()):  # folders such as scans/ hold pictures, but label none
+        return None
+    source = "those of the table beside the pictures" if from_table else "the folders' names"
+    return TrueLabels(np.array(texts), given, known, f"The labels are {source}.")
 
 
 def score_note(answers: Sequence[str], truth: TrueLabels, fitted: Array | None = None) -> str:
@@ -55,4 +74,4 @@ def score_note(answers: Sequence[str], truth: TrueLabels, fitted: Array | None =
     sentences += [
         f"Not scored: {rows.sum():,} {why}." for why, rows in left_out.items() if rows.any()
     ]
-    return " ".join(sentences)
+    return " ".join([*sentences, truth.source]).strip()

@@ -7,6 +7,7 @@ any other model gets what gaps separate, or else the whole picture as one symbol
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -70,22 +71,29 @@ def finder_for(classes: list[str], style: Style, predict: Callable[[Array], Arra
 
 
 def find_digits(picture: Image.Image, style: Style) -> Writing:
-    """The reader's digits. Its points, commas and minus signs count as ink that was not read."""
+    """The reader's digits, and any ? among them. Its other symbols count as unread ink."""
     found = read_page(picture)
     transcript = found.transcript(full_size(picture))
-    marks = tuple(each.box for each in transcript.digits if each.label in MARKS)
+    lines_with_digits = {each.line for each in transcript.digits if each.label in DIGITS}
+
+    def is_kept(symbol: ReadSymbol) -> bool:
+        is_print = lines_with_digits and symbol.line not in lines_with_digits  # such as a heading
+        return symbol.label not in MARKS and not is_print
+
+    kept = list(map(is_kept, transcript.digits))
     digits = tuple(
         each._replace(label=NOT_A_DIGIT if each.label == NOT_A_DIGIT else "")
-        for each in transcript.digits
-        if each.label not in MARKS
+        for each in compress(transcript.digits, kept)
     )
+    unread = transcript.unread + tuple(each.box for each in transcript.digits if not is_kept(each))
+    # There must be some digit wherever the reader found one, and nothing anywhere else.
     probability = found.unread_factor * math.prod(
-        each.probabilities[_DIGIT_COLUMNS if each.label in tuple(DIGITS) else [0]].sum()
+        each.probabilities[_DIGIT_COLUMNS if each.label.isdigit() else [0]].sum()
         for line in found.lines
         for each in line.detections
     )
 
-    boxes = [symbol.box for line in found.lines for symbol in line.tall_symbols]
+    boxes = list(compress((symbol.box for line in found.lines for symbol in line.symbols), kept))
     page = page_of(found.pages)
     symbol = whole_symbol(page)
     whole = _styled(symbol, style)
@@ -99,7 +107,7 @@ def find_digits(picture: Image.Image, style: Style) -> Writing:
         images = [whole]
     else:
         images = [_styled(symbol_in(found.page, box), style) for box in boxes]
-    return Writing(Transcript(digits, float(probability), transcript.unread + marks), images, whole)
+    return Writing(Transcript(digits, float(probability), unread), images, whole)
 
 
 def find_separate_symbols(picture: Image.Image, style: Style) -> Writing:

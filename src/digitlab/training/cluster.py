@@ -16,9 +16,9 @@ from digitlab.training.progress import Progress
 
 _TIMEOUT_SECONDS = 5
 _OTHER_CODE = (
-    "DIGITLAB_SCHEDULER: a worker has other code than this experiment, another numpy or llvmlite, or "
-    "another NUMBA_DISABLE_JIT. Install this project's code on every worker and restart them, or "
-    "unset the variable."
+    "DIGITLAB_SCHEDULER: a worker has other code than this experiment, another numpy or llvmlite, "
+    "or another NUMBA_DISABLE_JIT. Install this project's code on every worker and restart them, "
+    "or unset the variable."
 )
 
 
