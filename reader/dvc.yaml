@@ -18,7 +18,7 @@ stages:
     params: [seed, examples]
     deps: [../data/raw/mnist, forms.txt,
            examples.py, made_up.py, glyphs.py, handwriting.py, paper.py, camera.py,
-           ../src/digitlab/ocr/strips.py, ../src/digitlab/ocr/network.py,
+           ../src/digitlab/ocr/strips.py, ../src/digitlab/ocr/recognizer.py,
            data/code/core, data/code/data, data/code/readers]
     outs:
       - data/examples: {cache: false} # a gigabyte, which is quicker to make than to fetch
@@ -28,7 +28,7 @@ stages:
     cmd: cd .. && python -m reader.train
     params: [seed, train]
     deps: [data/examples,
-           train.py, targets.py, ../src/digitlab/ocr/network.py, data/code/core, data/code/models]
+           train.py, targets.py, ../src/digitlab/ocr/recognizer.py, data/code/core, data/code/models]
     outs:
       # `persist` keeps the old weights until the new ones are written.
       - ../src/digitlab/ocr/weights.npz: {cache: false, persist: true}

@@ -9,8 +9,8 @@ import numpy as np
 
 from digitlab.core.files import write_json
 from digitlab.core.seeds import stream
-from digitlab.ocr.network import MARKS, NOT_A_DIGIT
 from digitlab.ocr.reading import read
+from digitlab.ocr.recognizer import MARKS, NOT_A_DIGIT
 from digitlab.ocr.transcript import SURE, Transcript
 from reader import settings
 from reader.examples import glyphs_of

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from digitlab.core.files import Array, new_folder
 from digitlab.core.machine import cores
 from digitlab.core.seeds import stream
-from digitlab.ocr.network import CLASSES, HEIGHT, MARKS
+from digitlab.ocr.recognizer import CLASSES, HEIGHT, MARKS
 from digitlab.ocr.strips import Band, cut_strip
 from digitlab.readers import load_dataset
 from reader import settings

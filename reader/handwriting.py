@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from digitlab.core.files import Array
-from digitlab.ocr.network import DIGITS, MARKS, NOT_A_DIGIT
+from digitlab.ocr.recognizer import DIGITS, MARKS, NOT_A_DIGIT
 from reader.glyphs import Glyphs, mark, pick, slash
 
 _BANDS = 12  # the gap between two glyphs is measured in so many level bands

@@ -4,7 +4,7 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.models.neural.losses import cross_entropy
-from digitlab.ocr.network import BOX_UNIT, CLASSES, HEIGHT
+from digitlab.ocr.recognizer import BOX_UNIT, CLASSES, HEIGHT
 
 COLUMNS = len(CLASSES) + 4 + 1  # of a target: the classes, the box, and the weight of the box
 _REACH = 6.5  # pixels from a symbol's centre at which its class has faded to "no symbol"

@@ -13,7 +13,7 @@ from digitlab.models.neural.layers import Activate, Dense, Layer
 from digitlab.models.neural.optimizers import StepCount, adam, descend, one_cycle
 from digitlab.models.neural.parameters import Init, glorot, he
 from digitlab.models.neural.stack import Stack
-from digitlab.ocr.network import CLASSES, HEIGHT, POOLINGS, STRIDE, WEIGHTS
+from digitlab.ocr.recognizer import CLASSES, HEIGHT, POOLINGS, STRIDE, WEIGHTS
 from reader import settings
 from reader.targets import COLUMNS, loss_and_derivative, targets_at
 
@@ -96,7 +96,7 @@ def _batches(
 
 
 def packaged(recipe: Recipe, weights: list[Array]) -> dict[str, Array]:
-    """The arrays that `ocr.network.load_weights` reads. They are float16, to halve the file."""
+    """The arrays that `ocr.recognizer.load_weights` reads. They are float16, to halve the file."""
     kernels = [*recipe.kernels, HEIGHT // STRIDE]
     arrays: dict[str, Array] = {}
     for number, layer in enumerate(weights):

@@ -9,7 +9,7 @@ import yaml
 
 from digitlab.core.files import write_arrays
 from digitlab.models.kernels.vocabulary import matrix, row_by_row
-from digitlab.ocr import network
+from digitlab.ocr import recognizer
 from reader import ROOT, settings
 from reader.examples import ribbon_part
 from reader.targets import loss_and_derivative, targets_at
@@ -26,9 +26,9 @@ def examples():
 
 def test_the_shipped_weights_are_those_of_the_lock_and_small():
     lock = yaml.safe_load((ROOT / "reader/dvc.lock").read_text())["stages"]["train"]
-    assert lock["outs"][0]["md5"] == hashlib.md5(network.WEIGHTS.read_bytes()).hexdigest()
+    assert lock["outs"][0]["md5"] == hashlib.md5(recognizer.WEIGHTS.read_bytes()).hexdigest()
     assert lock["params"]["params.yaml"]["train"] == settings.read_params()["train"]
-    assert network.WEIGHTS.stat().st_size < 2_000_000
+    assert recognizer.WEIGHTS.stat().st_size < 2_000_000
 
 
 def test_training_repeats_to_the_byte_and_numpy_runs_the_same_network(examples, tmp_path):
@@ -41,28 +41,28 @@ def test_training_repeats_to_the_byte_and_numpy_runs_the_same_network(examples, 
     arrays = {name: matrix(values) for name, values in rounded.items()}
     compiled = row_by_row(lambda x: TINY.stack().bind(arrays).forward(x).reshape(len(x), -1), 1)
     window = examples[0][:, :WIDTH] / np.float32(255)
-    outputs = network.forward(window, network.load_weights(tmp_path / "w.npz"))
+    outputs = recognizer.forward(window, recognizer.load_weights(tmp_path / "w.npz"))
     np.testing.assert_allclose(outputs.ravel(), compiled(window.reshape(1, -1))[0], atol=1e-4)
     assert outputs[:, 0].mean() > outputs[:, 1:15].mean() + 0.5  # most positions have no symbol
 
 
 def test_a_long_strip_gives_the_same_answers_in_parts(examples, monkeypatch):
-    strip, weights = examples[0][:, :900], network.load_weights()
-    in_parts = network.scan(strip, weights)
-    monkeypatch.setattr(network, "_POSITIONS_AT_ONCE", 1000)
-    for part, whole in zip(in_parts, network.scan(strip, weights), strict=True):
+    strip, weights = examples[0][:, :900], recognizer.load_weights()
+    in_parts = recognizer.scan(strip, weights)
+    monkeypatch.setattr(recognizer, "_POSITIONS_AT_ONCE", 1000)
+    for part, whole in zip(in_parts, recognizer.scan(strip, weights), strict=True):
         np.testing.assert_allclose(part, whole, atol=1e-3)
 
 
 def test_the_shipped_network_answers_the_targets_of_new_examples(examples):
     ribbon, symbols = examples
-    positions = network.scan(ribbon, network.load_weights())
+    positions = recognizer.scan(ribbon, recognizer.load_weights())
     targets = targets_at(positions.x, symbols)
     centred = targets[:, 0] == 0
     assert centred.sum() >= len(symbols)
     found, wanted = (each[centred, :15].argmax(1) for each in (positions.probabilities, targets))
     assert np.mean(found == wanted) > 0.85
-    wanted_x = positions.x + network.BOX_UNIT * targets[:, 15]
+    wanted_x = positions.x + recognizer.BOX_UNIT * targets[:, 15]
     assert np.median(abs(positions.boxes[:, 0] - wanted_x)[centred]) < 0.5
 
 

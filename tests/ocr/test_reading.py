@@ -177,5 +177,5 @@ def test_reading_imports_no_learner_and_no_compiler(hand, tmp_path):
     scenes.number(hand).save(tmp_path / "a.png")
     command = [sys.executable, "-X", "importtime", "-m", "digitlab", "read", "a.png"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert f"a.png,{hand.text}," in done.stdout and "digitlab.ocr.network" in done.stderr
+    assert f"a.png,{hand.text}," in done.stdout and "digitlab.ocr.recognizer" in done.stderr
     assert "digitlab.models" not in done.stderr and "llvmlite" not in done.stderr

@@ -18,7 +18,7 @@ Hint = Annotated[
     typer.Option(
         "--hint",
         metavar="KEY=VALUE",
-        help="Any of label_column, orientation, shape, pixel_range and zero_label.",
+        help="Any of label_column, orientation, shape, pixel_range, zero_label and first_index.",
     ),
 ]
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.ocr.decoding import Detection, detect
-from digitlab.ocr.network import MARKS, NOT_A_DIGIT, Weights
+from digitlab.ocr.detections import Detection, detect
 from digitlab.ocr.parallel import on_all_cores
+from digitlab.ocr.recognizer import MARKS, NOT_A_DIGIT, Weights
 from digitlab.ocr.strips import Band
 from digitlab.pictures.lines import lines_of
 from digitlab.pictures.pieces import Piece, boxes_of, joined

@@ -10,7 +10,7 @@ from PIL import Image
 
 from digitlab.core.errors import DigitlabError
 from digitlab.ocr.layout import FoundLine, find_lines, outside_symbols, read_closely, unread
-from digitlab.ocr.network import NOT_A_DIGIT, load_weights
+from digitlab.ocr.recognizer import NOT_A_DIGIT, load_weights
 from digitlab.ocr.transcript import PixelBox, ReadSymbol, Transcript
 from digitlab.pictures.pieces import Box, Piece
 from digitlab.pictures.preparation import WORKING_SIDE

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from digitlab.core.files import Array
-from digitlab.ocr.network import HEIGHT
+from digitlab.ocr.recognizer import HEIGHT
 
 # A strip is uint8. It is 0 beyond the picture's edge, which helps to tell a cell's border from a 1.
 _PAPER, _FULL_INK = 32, 255

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from digitlab.core.errors import listed
 from digitlab.core.files import Array, csv_text
-from digitlab.ocr.network import NOT_A_DIGIT
+from digitlab.ocr.recognizer import NOT_A_DIGIT
 from digitlab.ocr.transcript import SURE, Transcript
 
 PREVIEWED = 100  # inputs

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.patches import Rectangle
 
 from digitlab.core.files import replacing
-from digitlab.ocr.network import NOT_A_DIGIT
+from digitlab.ocr.recognizer import NOT_A_DIGIT
 from digitlab.ocr.transcript import SURE, PixelBox, Transcript
 from digitlab.pictures.preparation import WORKING_SIDE
 from digitlab.readers.picture_file import full_size, open_picture

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from digitlab.core.errors import DigitlabError
-from digitlab.ocr.network import CLASSES
 from digitlab.ocr.parallel import on_all_cores
 from digitlab.ocr.reading import read
+from digitlab.ocr.recognizer import CLASSES
 from digitlab.readers import Hints, files_under, is_picture
 from digitlab.serving.findings import Answer, Findings, Seen, probability_text
 from digitlab.serving.scoring import score_note, true_labels

@@ -9,7 +9,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.ocr.network import MARKS
+from digitlab.ocr.recognizer import MARKS
 from digitlab.readers import Hints
 from digitlab.readers.folders import picture_labels
 

@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from digitlab.core.files import Array
 from digitlab.data.style import Style
-from digitlab.ocr.network import CLASSES, DIGITS, MARKS, NOT_A_DIGIT
 from digitlab.ocr.reading import UNREAD_INK, in_pixels, read_page
+from digitlab.ocr.recognizer import CLASSES, DIGITS, MARKS, NOT_A_DIGIT
 from digitlab.ocr.transcript import ReadSymbol, Transcript
 from digitlab.pictures.pieces import Box, Piece
 from digitlab.pictures.preparation import page_of, prepare_picture

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from digitlab.core.files import Array
-from digitlab.ocr.network import CLASSES, Weights, scan
+from digitlab.ocr.recognizer import CLASSES, Weights, scan
 from digitlab.ocr.strips import Band, cut_strip
 from digitlab.pictures.pieces import Box
 
