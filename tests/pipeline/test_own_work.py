@@ -84,7 +84,7 @@ def test_a_path_leaves_the_repository_by_dots_by_a_link_or_by_being_absolute(tmp
     root = tmp_path / "repository"
     (project := root / "project").mkdir(parents=True)
     (project / "link").symlink_to(tmp_path)
-    inside = ["data", "../shared", "a/../b/../../shared"]
+    inside = ["data", "../common", "a/../b/../../common"]
     outside = ["../../far", str(project / "data")]
     for follow_links in (False, True):
         paths = [*inside, *outside, "link/far"]

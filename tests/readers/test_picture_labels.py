@@ -59,24 +59,29 @@ def test_folders_give_labels_unless_a_table_has_a_label_column(tmp_path):
     assert labels_of(tmp_path / "12", ["a.png"]) == (["12"], False)
 
 
+@pytest.mark.parametrize("table", ["", "Scanned on 12 May"])
+def test_notes_give_no_labels(tmp_path, table):
+    assert labels_of(tmp_path, ["a.png", "b.png"], {"a.csv": table}) == ([None, None], False)
+
+
 @pytest.mark.parametrize(
     "table",
     [
-        "",
-        "Scanned on 12 May",
         "a.png\nb.png",
         "file,width,height\na.png,30,40",
         "input,label,probability\na.png,3,0.99",
         "a.png,3\na.png,4",
     ],
 )
-def test_other_tables_give_no_labels(tmp_path, table):
-    assert labels_of(tmp_path, ["a.png", "b.png"], {"a.csv": table}) == ([None, None], False)
+def test_a_table_of_the_pictures_without_labels_is_named(tmp_path, table):
+    with pytest.raises(DigitlabError, match=r"a\.csv names the pictures"):
+        labels_of(tmp_path, ["a.png", "b.png"], {"a.csv": table})
 
 
 def test_the_hint_chooses_the_column(tmp_path):
     tables = {"a.csv": "file,text,value\na.png,1,2"}
-    assert labels_of(tmp_path, ["a.png"], tables) == ([None], False)
+    with pytest.raises(DigitlabError, match="label_column=NAME"):
+        labels_of(tmp_path, ["a.png"], tables)
     assert labels_of(tmp_path, ["a.png"], label_column="value") == (["2"], True)
     assert labels_of(tmp_path, ["a.png"], label_column="first") == (["1"], True)
 

@@ -19,7 +19,7 @@ Count = Annotated[int, Ge(1), Le(10**8)]
 Seed = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
-Share = Annotated[float, Ge(0), Lt(1)]
+Proportion = Annotated[float, Ge(0), Lt(1)]
 
 
 def build(cls: type[T], settings: object) -> T:

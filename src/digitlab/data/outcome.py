@@ -15,13 +15,13 @@ from digitlab.core.files import Array, read_arrays, read_json, write_arrays, wri
 _ARRAY_FIELDS = "row", "seed", "fold", "predicted", "probabilities", "ranking"
 _JSON_FIELDS = "name", "warnings", "split", "scored_on", "is_random", "idle", "training_scores"
 _JSON_FILE = "fit.json"
-LEAST_PROBABILITY = 1e-15  # in a log loss, so that one sure mistake does not make it infinite
+MIN_PROBABILITY = 1e-15  # in a log loss, so that one sure mistake does not make it infinite
 
 
 def log_losses(truth: Array, probabilities: Array) -> Array:
     """Return the log loss of each row of probabilities. `truth` has each row's class index."""
     of_true_class = probabilities[np.arange(len(truth)), truth].astype(float)
-    return np.asarray(np.log(1 / np.maximum(of_true_class, LEAST_PROBABILITY)))
+    return np.asarray(np.log(1 / np.maximum(of_true_class, MIN_PROBABILITY)))
 
 
 class Curves(NamedTuple):

@@ -13,7 +13,7 @@ from annotated_types import Ge, MinLen
 from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array, read_json, write_json
 from digitlab.core.seeds import stream
-from digitlab.core.settings import Share
+from digitlab.core.settings import Proportion
 from digitlab.data.dataset import Dataset, unit_scale
 from digitlab.data.style import Style, style_of
 
@@ -27,7 +27,7 @@ class SubsetSettings:
     digits: Annotated[list[int | str], MinLen(2)] | Literal["all"] = "all"
     positive: int | str | None = None
     binarize: bool = False
-    threshold: Share = 0.0
+    threshold: Proportion = 0.0
     max_rows: Annotated[int, Ge(2)] | None = None
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
-from digitlab.data.outcome import LEAST_PROBABILITY
+from digitlab.data.outcome import MIN_PROBABILITY
 from digitlab.evaluation.scores import advantage
 from digitlab.experiments.engine.sweep_runner import FinishedPoint, Point
 from digitlab.experiments.overrides import key_of, parse, tasks_of, with_overrides
@@ -26,7 +26,7 @@ from digitlab.project.pipeline.params import Params
 _TRIALS_AT_ONCE = 4
 _RANDOM_TRIALS = 6  # drawn at random before Optuna starts to use the scores
 _SIGNIFICANT_DIGITS = 3
-_WORST_SCORES = {"log_loss": -math.log(LEAST_PROBABILITY)}  # for any other metric it is 0
+_WORST_SCORES = {"log_loss": -math.log(MIN_PROBABILITY)}  # for any other metric it is 0
 _LAYER_SIZES = ".hidden", ".channels"  # these are lists, and a range for one means a single layer
 
 

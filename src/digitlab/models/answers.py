@@ -16,7 +16,7 @@ from digitlab.core.files import Array
 from digitlab.models.functions import log_sigmoid, log_softmax
 
 Threshold = Annotated[float, Gt(0), Lt(1)]
-LIKELIEST = 0.5  # the default threshold, at which a model answers with its likeliest class
+DEFAULT_THRESHOLD = 0.5  # the default threshold, at which a model answers with its likeliest class
 
 
 class Answers(NamedTuple):
@@ -41,7 +41,7 @@ class DecisionRule(NamedTuple):
     """The last two steps of a prediction: the temperature, then any decision threshold."""
 
     temperature: float = 1.0
-    threshold: float = LIKELIEST
+    threshold: float = DEFAULT_THRESHOLD
     positive: int = 1  # the index of the class that is answered above the threshold
 
     def answers(self, classes: Array, likeliest: Array, scores: Array, ranked: bool) -> Answers:
@@ -61,7 +61,7 @@ class DecisionRule(NamedTuple):
 
     def _thresholded(self, classes: Array, answers: Answers) -> Answers:
         """The answers, with the positive class as the label wherever it is above the threshold."""
-        if self.threshold == LIKELIEST:
+        if self.threshold == DEFAULT_THRESHOLD:
             return answers
         assert answers.probabilities is not None
         is_above = answers.probabilities[:, self.positive] > self.threshold
@@ -71,14 +71,14 @@ class DecisionRule(NamedTuple):
 
 def check_threshold(threshold: float, classes: int) -> None:
     """Refuse a `decision_threshold` other than the default unless there are two classes."""
-    if threshold != LIKELIEST and classes != 2:
+    if threshold != DEFAULT_THRESHOLD and classes != 2:
         raise DigitlabError(
             f"decision_threshold: it is for two classes, and there are {classes}. "
             "Leave it out, or favour a class with class_weight."
         )
 
 
-def winners(logits: Array) -> Array:
+def likeliest_indices(logits: Array) -> Array:
     """The index of each row's likeliest class. A tie goes to the first.
 
     A single column of logits stands for the second of two classes.
@@ -86,7 +86,7 @@ def winners(logits: Array) -> Array:
     return logits.argmax(1) if logits.shape[1] > 1 else logits[:, 0] > 0
 
 
-def scores_of(logits: Array, compete: bool) -> Array:
+def class_scores(logits: Array, compete: bool) -> Array:
     """An (image, class) array of scores, whose softmax is the probabilities.
 
     If the outputs `compete`, they are one softmax. Otherwise each is a sigmoid of its own, and the

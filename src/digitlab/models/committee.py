@@ -12,7 +12,7 @@ from annotated_types import Ge, Le
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.core.seeds import derive_seed
-from digitlab.models.answers import LIKELIEST, Answers, vote
+from digitlab.models.answers import DEFAULT_THRESHOLD, Answers, vote
 from digitlab.models.calibration import temperature_for
 from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.neural.network import Network
@@ -45,7 +45,7 @@ class Committee(Classifier):
 
         The members give raw probabilities, since the temperature and threshold follow the vote.
         """
-        raw = replace(self.network, calibrate=False, decision_threshold=LIKELIEST)
+        raw = replace(self.network, calibrate=False, decision_threshold=DEFAULT_THRESHOLD)
         seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]
         return [replace(raw, seed=seed) for seed in seeds]
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError, FitWarning
 from digitlab.core.files import Array
-from digitlab.core.settings import Share
+from digitlab.core.settings import Proportion
 from digitlab.models.answers import (
-    LIKELIEST,
+    DEFAULT_THRESHOLD,
     Answers,
     Threshold,
     check_threshold,
-    scores_of,
-    winners,
+    class_scores,
+    likeliest_indices,
 )
 from digitlab.models.calibration import temperature_for
 from digitlab.models.classifier import Classifier, Monitor
@@ -58,9 +58,9 @@ class Learner(Classifier):
     decision_threshold: with two classes, the second is predicted above this probability.
     """
 
-    binarize: Share | None = None
+    binarize: Proportion | None = None
     class_weight: ClassWeight = None
-    decision_threshold: Threshold = LIKELIEST
+    decision_threshold: Threshold = DEFAULT_THRESHOLD
     uses_sample_weight: ClassVar[bool] = False  # whether `_learn` uses `examples.sample_weight`
     images_at_once: ClassVar[int | None] = None  # the batch size in prediction. None chooses one
 
@@ -255,18 +255,18 @@ class Learner(Classifier):
 
     def _labels_of(self, logits: Array) -> Array:
         """The predicted label for each row of logits."""
-        if self.rule_.threshold == LIKELIEST:  # then no probabilities are needed
-            return self.classes_.take(winners(logits))
+        if self.rule_.threshold == DEFAULT_THRESHOLD:  # then no probabilities are needed
+            return self.classes_.take(likeliest_indices(logits))
         return self._answers_of(logits, ranked=False).labels
 
     def _answers_of(self, logits: Array, ranked: bool) -> Answers:
         """The labels and the calibrated probabilities for these logits."""
-        likeliest = self.classes_.take(winners(logits))
+        likeliest = self.classes_.take(likeliest_indices(logits))
         return self.rule_.answers(self.classes_, likeliest, self._scores_of(logits), ranked)
 
     def _scores_of(self, logits: Array) -> Array:
         """A score for each class, whose softmax is the uncalibrated probabilities."""
-        return scores_of(logits.astype(float), self.settings_.outputs_compete())
+        return class_scores(logits.astype(float), self.settings_.outputs_compete())
 
     def classify(self, X: Any) -> tuple[Array, Any]:
         return self.answer(X, ranked=False)[:2]

@@ -17,8 +17,8 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError, suggest, under_key
 from digitlab.core.files import Array
-from digitlab.core.settings import Seed, Share
-from digitlab.models.answers import LIKELIEST, Answers, Threshold, check_threshold
+from digitlab.core.settings import Proportion, Seed
+from digitlab.models.answers import DEFAULT_THRESHOLD, Answers, Threshold, check_threshold
 from digitlab.models.classifier import Classifier, Monitor
 from digitlab.models.inputs import InputSpec, thresholded
 from digitlab.models.kernels.pixels import Pixels, as_floats
@@ -42,8 +42,8 @@ class External(Classifier):
 
     estimator: str
     arguments: dict[str, Any] = field(default_factory=dict)
-    binarize: Share | None = None
-    decision_threshold: Threshold = LIKELIEST
+    binarize: Proportion | None = None
+    decision_threshold: Threshold = DEFAULT_THRESHOLD
     seed: Seed = 0
 
     def validated(self) -> Self:
@@ -52,7 +52,8 @@ class External(Classifier):
         classifier = settings._new_estimator()
         if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
             raise DigitlabError(f"estimator: {self.estimator} has no fit and predict methods.")
-        if settings.decision_threshold != LIKELIEST and not hasattr(classifier, "predict_proba"):
+        has_threshold = settings.decision_threshold != DEFAULT_THRESHOLD
+        if has_threshold and not hasattr(classifier, "predict_proba"):
             raise DigitlabError(
                 f"decision_threshold: {self.estimator} gives no probabilities to compare with it."
             )

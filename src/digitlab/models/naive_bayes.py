@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from digitlab.core.files import Array
-from digitlab.core.settings import Positive, Share
+from digitlab.core.settings import Positive, Proportion
 from digitlab.models.estimator import Examples, History, Learner, Monitor, Weights
 from digitlab.models.kernels.pixels import Pixels, as_floats, as_pixels
 from digitlab.models.kernels.vocabulary import in_turn, matrix
@@ -18,7 +18,7 @@ from digitlab.models.kernels.vocabulary import in_turn, matrix
 class NaiveBayes(Learner):
     """Bernoulli Naive Bayes on pixels that are on above `binarize`, with smoothing `alpha`."""
 
-    binarize: Share = 0.5
+    binarize: Proportion = 0.5
     alpha: Positive = 1.0
     uses_sample_weight = True
 

@@ -50,7 +50,8 @@ def _check_model(entry: ModelEntry, task: TaskEntry) -> None:
         raise DigitlabError(
             "binarize: the task's pixels are binarized already. Set its subset.threshold instead."
         )
+    classes = None if task.subset.digits == "all" else len(task.subset.digits)
     with require_tracked_code(entry):
-        model = model_for(entry.written, entry.written.get("seed", 0), None)
+        model = model_for(entry.written, entry.written.get("seed", 0), None, classes)
     with under_key("hidden: "):  # a lower bound: `train` checks again with the real data
         require_memory(model.least_memory(), "Use a smaller model.")

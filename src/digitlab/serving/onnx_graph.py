@@ -14,7 +14,7 @@ import numpy as np
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
 from digitlab.data.style import Style
-from digitlab.models.answers import LIKELIEST, DecisionRule, scores_of
+from digitlab.models.answers import DEFAULT_THRESHOLD, DecisionRule, class_scores
 from digitlab.models.estimator import Learner
 from digitlab.models.functions import log_softmax
 from digitlab.models.kernels import vocabulary
@@ -251,14 +251,14 @@ def _outputs(members: list[Learner], temperature: float, x: Array) -> tuple[Arra
     x = x if first.binarize is None else x > first.binarize
     x = prepare(x) if (prepare := first._preparation(first.image_shape_)) else x
     logits = [member._formula(member.weights_, first.image_shape_)(x) for member in members]
-    each = [log_softmax(scores_of(z, first.outputs_compete())) for z in logits]
+    each = [log_softmax(class_scores(z, first.outputs_compete())) for z in logits]
     log_of_sum = reduce(np.logaddexp, each)  # the softmax makes that sum a mean
     return np.exp(log_softmax(log_of_sum / temperature)), *logits
 
 
 def _chosen_class(graph: _OnnxBuilder, rule: DecisionRule) -> Any:
     """Add the nodes that choose each image's class, and return the name of their indices."""
-    if rule.threshold == LIKELIEST:
+    if rule.threshold == DEFAULT_THRESHOLD:
         return graph.ArgMax("probabilities", axis=1, keepdims=0)
     above = graph.Greater(graph.Gather("probabilities", rule.positive, axis=1), rule.threshold)
     return graph.Where(above, rule.positive, 1 - rule.positive)

@@ -11,7 +11,7 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.models.answers import winners
+from digitlab.models.answers import likeliest_indices
 from digitlab.models.estimator import Examples, Formula, History, Monitor, Weights
 from digitlab.models.kernels.pixels import take
 from digitlab.models.kernels.vocabulary import in_turn, row_by_row
@@ -136,11 +136,12 @@ class TrainingLoop:
         """The mean loss, the sum of |output - target| and the accuracy, with rows weighted."""
         losses, errors = self.row_losses(logits, examples.targets(self.settings.label_smoothing))
         weights = examples.sample_weight
+        is_right = likeliest_indices(logits) == examples.labels
         total = len(logits) if weights is None else weights.sum()
         return {
             "loss": weighted(losses[:, 0], weights).sum(dtype=float) / total,
             "error_sum": weighted(errors[:, 0], weights).sum(dtype=float),
-            "accuracy": weighted(winners(logits) == examples.labels, weights).sum() / total,
+            "accuracy": weighted(is_right, weights).sum() / total,
         }
 
     def _score_held_out(self) -> dict[str, float]:

@@ -10,7 +10,7 @@ from annotated_types import Ge, Le, MaxLen
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
-from digitlab.core.settings import Share
+from digitlab.core.settings import Proportion
 from digitlab.models.kernels.vocabulary import Shape
 from digitlab.models.neural.activations import ACTIVATIONS
 from digitlab.models.neural.layers import Activate, BatchNorm, Dense, Dropout, Layer
@@ -32,7 +32,7 @@ class MLP(Network):
     hidden: Annotated[tuple[Units, ...], MaxLen(100)] = (100,)
     activation: Literal[*ACTIVATIONS] = "relu"  # type: ignore[valid-type]
     batch_norm: bool = False
-    dropout: Share = 0.0
+    dropout: Proportion = 0.0
     init: Literal["random", "constant"] = "random"
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
 
-from digitlab.core.settings import Count, NonNegative, Positive, Seed, Share
+from digitlab.core.settings import Count, NonNegative, Positive, Proportion, Seed
 from digitlab.models.neural.losses import LOSSES
 from digitlab.models.neural.optimizers import OPTIMIZERS, SCHEDULES
 
@@ -17,7 +17,7 @@ class TrainingSettings:
     """How a network is trained: its loss, optimizer, stopping rules and data augmentation."""
 
     loss: Literal[*LOSSES] = "cross_entropy"  # type: ignore[valid-type]
-    label_smoothing: Share = 0.0
+    label_smoothing: Proportion = 0.0
     optimizer: Literal[*OPTIMIZERS] = "adam"  # type: ignore[valid-type]
     batch_size: Count = 128
     learning_rate: Positive = 0.004
