@@ -233,7 +233,7 @@ def test_pictures_are_read_and_exports_of_layers_say_why_not(estimator, mnist, t
     save_model(model, tmp_path, {"style": vars(mnist.style(np.arange(300)))})
     page = np.pad(np.hstack([mnist.images[1], mnist.images[2]]), 20)
     Image.fromarray(255 - page).resize((384, 272)).save(tmp_path / "04.png")
-    found = SavedModel(tmp_path).predict([tmp_path / "04.png"], Hints(), most_seen=1)
+    found = SavedModel(tmp_path).predict([tmp_path / "04.png"], Hints(), previewed=1)
     [(_, label, probability)] = found.answers
     assert label == "04" and found.seen[0].images.shape == (2, 28, 28)
     assert (probability == "") == (estimator == "svm.SVC")

@@ -10,14 +10,23 @@ import numpy as np
 from PIL import Image
 
 from digitlab.core.files import Array
-from digitlab.ocr.recognizer import CLASSES, Weights, scan
+from digitlab.ocr.recognizer import CLASSES, MARKS, Positions, Weights, scan
 from digitlab.ocr.strips import Band, cut_strip
 from digitlab.pictures.pieces import Box
 
+_IS_MARK = np.isin(CLASSES, list(MARKS))
 _LEAST_PRESENCE = 0.01  # a position at which a symbol is less probable is passed over
 # Two boxes are of one symbol if their centres are closer than both of these.
 _SAME_CENTRE_PIXELS = 3.5  # of the strip
 _SAME_CENTRE_WIDTHS = 0.35  # of the more probable one
+
+
+class Votes(NamedTuple):
+    """The positions of one look that may show a symbol. Each array has a row for each."""
+
+    probabilities: Array
+    boxes: Array  # centre x, centre y, width and height, in the picture's pixels
+    may_lead: Array  # whether the position may start a detection of its own
 
 
 class Detection(NamedTuple):
@@ -52,11 +61,33 @@ def detect(grey: Image.Image, looks: list[Band], weights: Weights) -> list[Detec
 
     A detection's probabilities are the mean over the looks, so it is sure only if they agree.
     """
-    per_look = [_promising_positions(grey, band, weights) for band in looks]
-    probabilities, boxes, may_lead = map(np.concatenate, zip(*per_look, strict=True))
-    look = np.repeat(np.arange(len(looks)), [len(each[0]) for each in per_look])
-    least_reach = _SAME_CENTRE_PIXELS / looks[0].zoom
+    scans = [scan(cut_strip(grey, band), weights) for band in looks]
+    detections = []
+    # A point may stand under a slanted digit, so marks and other symbols are sought apart.
+    for classes in _IS_MARK, ~_IS_MARK:
+        votes = [_votes(each, band, classes) for each, band in zip(scans, looks, strict=True)]
+        detections += _joined(votes, least_reach=_SAME_CENTRE_PIXELS / looks[0].zoom)
+    return sorted(detections, key=lambda detection: detection.x)
 
+
+def _votes(positions: Positions, band: Band, classes: Array) -> Votes:
+    """The positions of one look at which a symbol of these classes (a mask) may be centred."""
+    probabilities = positions.probabilities * classes
+    presence = probabilities[:, 1:].sum(axis=1)
+    probabilities[:, 0] = 1 - presence
+    # A symbol's probability fades to either side of it. Such a flank is no sign of another symbol.
+    beside = np.pad(presence, 1)
+    may_lead = (presence >= np.maximum(beside[:-2], beside[2:])) | (presence > 0.7)
+    kept = presence > _LEAST_PRESENCE
+    boxes = band.to_picture(positions.boxes[kept])
+    boxes[:, 2:] = boxes[:, 2:].clip(1)
+    return Votes(probabilities[kept], boxes, may_lead[kept])
+
+
+def _joined(votes: list[Votes], least_reach: float) -> list[Detection]:
+    """Join the votes of all looks by non-maximum suppression: the surest takes those near it."""
+    probabilities, boxes, may_lead = map(np.concatenate, zip(*votes, strict=True))
+    look = np.repeat(np.arange(len(votes)), [len(each.boxes) for each in votes])
     detections, free = [], np.ones(len(boxes), bool)
     for leader in np.argsort(probabilities[:, 0], stable=True):
         if not (free[leader] and may_lead[leader]):
@@ -66,25 +97,8 @@ def detect(grey: Image.Image, looks: list[Band], weights: Weights) -> list[Detec
         free[members] = False
         members = members[np.argsort(probabilities[members, 0], stable=True)]
         best = members[np.unique(look[members], return_index=True)[1]]  # one from each look
-        mean = probabilities[best].sum(axis=0) / len(looks)
-        mean[0] += 1 - len(best) / len(looks)
-        box = np.average(boxes[best], axis=0, weights=1 - probabilities[best, 0])
-        detections.append(Detection(mean, *box.tolist()))
-    return sorted(detections, key=lambda detection: detection.x)
-
-
-def _promising_positions(
-    grey: Image.Image, band: Band, weights: Weights
-) -> tuple[Array, Array, Array]:
-    """The probabilities and boxes of one look's positions, and which may start a detection.
-
-    A symbol's probability fades to either side of it. Such a flank is no sign of another symbol.
-    """
-    positions = scan(cut_strip(grey, band), weights)
-    presence = 1 - positions.probabilities[:, 0]
-    beside = np.pad(presence, 1)
-    is_peak = presence >= np.maximum(beside[:-2], beside[2:])
-    kept = presence > _LEAST_PRESENCE
-    boxes = band.to_picture(positions.boxes[kept])
-    boxes[:, 2:] = boxes[:, 2:].clip(1)
-    return positions.probabilities[kept], boxes, (is_peak | (presence > 0.7))[kept]
+        mean = probabilities[best].sum(axis=0) / len(votes)
+        mean[0] += 1 - len(best) / len(votes)  # a look without a vote saw no symbol
+        presence = 1 - probabilities[best, 0]
+        detections.append(Detection(mean, *(presence @ boxes[best] / presence.sum()).tolist()))
+    return detections

@@ -32,6 +32,7 @@ _NON_DIGIT_WEIGHT = 0.3  # what a ? counts for in that amount, against 1 for a d
 # A stroke that was not read is taken for dirt if it is smaller than either of these.
 _DIRT_FRACTION = 0.2  # of the writing's height
 _DIRT_PIXELS = 8
+_POINT = 0.45  # of the writing's height: a point or a comma is smaller
 _ROW = 2  # so many strokes in a row may be writing, however small they are beside the rest
 
 
@@ -101,16 +102,19 @@ def read_closely(page: Page, lines: list[FoundLine], weights: Weights) -> list[F
 
 
 def unread(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
-    """The strokes outside every symbol that are too large for dirt, or lie where a point would."""
+    """The strokes outside every symbol that are too large for dirt, and any missed points."""
     heights = [symbol.height for line in lines for symbol in line.tall_symbols]
-    least_size = max(_DIRT_PIXELS, _DIRT_FRACTION * float(np.median(heights or [0])))
-    places_of_points = _places_of_points(lines)
-    return [
-        stroke
-        for stroke in outside_symbols(strokes, lines)
-        if stroke.size >= least_size
-        or (len(stroke) > 2 and _reaches_into(stroke, places_of_points))
+    height = float(np.median(heights or [0]))
+    least_size = max(_DIRT_PIXELS, _DIRT_FRACTION * height)
+    large = [stroke for stroke in outside_symbols(strokes, lines) if stroke.size >= least_size]
+
+    marks = _boxes([symbol for line in lines for symbol in line.symbols if symbol.label in MARKS])
+    places = np.vstack([_boxes([]), *map(_places_of_points, lines)])
+    small = [stroke for stroke in strokes if len(stroke) > 2 and stroke.size < _POINT * height]
+    points = [
+        each for each in small if _reaches_into(each, places) and not _reaches_into(each, marks)
     ]
+    return list(dict.fromkeys(large + points))
 
 
 def outside_symbols(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
@@ -119,13 +123,13 @@ def outside_symbols(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]
     return [stroke for stroke in strokes if not _reaches_into(stroke, boxes)]
 
 
-def _places_of_points(lines: list[FoundLine]) -> Array:
-    """A box at the foot of the gap before each symbol, where a decimal point would stand."""
-    left, top, _, bottom = _boxes([symbol for line in lines for symbol in line.tall_symbols]).T
+def _places_of_points(line: FoundLine) -> Array:
+    """A box at the foot of the gap before each symbol, where a decimal point or comma would be."""
+    left, top, right, bottom = _boxes(line.tall_symbols).T
     height = bottom - top
-    return np.column_stack(
-        [left - 0.7 * height, bottom - 0.3 * height, left, bottom + 0.2 * height]
-    )
+    centre_before = np.r_[left[:1] - 0.7 * height[:1], (left + right)[:-1] / 2]
+    start, stop = np.maximum(centre_before, left - 1.5 * height), left + 0.25 * (right - left)
+    return np.column_stack([start, bottom - 0.2 * height, stop, bottom + 0.3 * height])
 
 
 def _reaches_into(stroke: Piece, boxes: Array) -> bool:
