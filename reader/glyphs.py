@@ -42,20 +42,20 @@ class Glyphs:
         return _warped(random, _drawn(random, pick(random, _forms()[digit])), strength=1)
 
     def non_digit(self, random: Generator) -> Array:
-        """A letter, a sign, a scribble, a filled shape or a fraction."""
+        """A letter, a sign, a scribble, a blot, a filled shape or a fraction."""
         kind = random.random()
-        if kind < 0.55:
+        if kind < 0.52:
             return _warped(random, _drawn(random, pick(random, _forms()["?"])), strength=1)
-        if kind < 0.62:  # a digit on its side has the strokes of real handwriting
-            on_its_side = self._from_mnist(random, pick(random, "2345"))[:, ::-1]
-            return _normalised(on_its_side)
-        if kind < 0.7:
-            return _normalised(_resampled(_curve(random.random((random.integers(9, 20), 2)))))
-        return (
-            _filled_shape(random)
-            if kind < 0.81
-            else self._fraction(random) * random.uniform(1, 1.4)
-        )
+        if kind < 0.58:  # a digit on its side has the strokes of real handwriting
+            return _normalised(self._from_mnist(random, pick(random, "2345"))[:, ::-1])
+        if kind < 0.65:
+            scribble = _curve(random.random((random.integers(9, 20), 2)))
+            return _normalised(_resampled(scribble))
+        if kind < 0.72:
+            return _warped(random, _disc(), strength=1)
+        if kind < 0.82:
+            return _filled_shape(random)
+        return self._fraction(random) * random.uniform(1, 1.4)
 
     def _from_mnist(self, random: Generator, digit: str) -> Array:
         row = int(random.choice(self._rows[digit]))
@@ -170,8 +170,14 @@ def _resampled(path: Array) -> Array:
     return np.column_stack([np.interp(wanted, travelled, along) for along in path.T])
 
 
+def _disc() -> Array:
+    """A round blot, which differs from a 0 only by having no hole."""
+    points = np.indices((41, 41)).reshape(2, -1).T / 40 - 0.5
+    return _normalised(points[(points * points).sum(axis=1) < 0.25])
+
+
 def _filled_shape(random: Generator) -> Array:
-    """A blot or a silhouette: a few overlapping ellipses and rectangles, often symmetric."""
+    """A silhouette: a few overlapping ellipses and rectangles, often symmetric."""
     x, y = np.indices((26, 26)).reshape(2, -1) / 25 - 0.5
     across = abs(x) if random.random() < 0.6 else x
     inside = np.zeros(len(x), bool)

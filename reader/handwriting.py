@@ -69,9 +69,10 @@ class Writer:
             glyph, size = glyphs.non_digit(random), size * random.uniform(0.75, 1.25)
         else:
             glyph = glyphs.digit(random, symbol)
-        if symbol == "0" and random.random() < 0.3:  # many people write their zeros small
+        # Many people write their zeros small. With a fat pen that would leave no hole.
+        if symbol == "0" and self.pen < 0.06 and random.random() < 0.35:
             size *= random.uniform(0.6, 0.9)
-        if symbol == "1" and random.random() < 0.15:  # and their ones tall, or short
+        if symbol == "1" and random.random() < 0.15:  # ones vary the most in height
             size *= random.uniform(0.7, 1.6)
         top = (1 - size) * random.uniform(0.3, 1) + random.normal(0, 0.6 * self.unevenness)
         return np.asarray(glyph * [size * self.width, size] + [0, top])

@@ -105,6 +105,12 @@ def test_mcnemar_and_wilson_are_scipys(first, second):
     assert found == pytest.approx(tuple(expected.proportion_ci(method="wilson")))
 
 
+def test_two_equal_results_of_several_seeds_are_tied():
+    truth, seeds = np.arange(40) % 2, np.tile(np.arange(40) % 2, (3, 1))
+    seeds[0, 0] = 1
+    assert verdict(on_rows(truth, seeds), on_rows(truth, seeds))["p"] == 1
+
+
 def test_the_corrected_t_test_and_interval_widen_students():
     first, second = 0.9 + 0.03 * np.random.default_rng(0).normal(size=(2, 10))
     pair = [on_folds(values, 1000, 9000) for values in (first, second)]

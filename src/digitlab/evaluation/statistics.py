@@ -103,7 +103,8 @@ def _degrees_of_freedom(variance: Any, satterthwaite_terms: Any) -> Any:
 
     There are so many rows that only the seeds' terms count. Without any, the result is infinite.
     """
-    return np.where(satterthwaite_terms > 0, ratio(variance**2, satterthwaite_terms), np.inf)
+    has_noise = (satterthwaite_terms > 0) & (variance > 0)  # two equal results differ by none
+    return np.where(has_noise, ratio(variance**2, satterthwaite_terms), np.inf)
 
 
 def wilson(fraction: float, rows: float) -> tuple[float, float]:

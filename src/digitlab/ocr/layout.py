@@ -26,9 +26,9 @@ _SIDE_MARGIN = 2.5  # of the writing's height: how far a band reaches beyond its
 _PATH_SPAN = 5  # a band's middle follows the mean centre of so many neighbours
 # Of a line's height: how small the parts of a broken symbol may be, and how far apart.
 _SMALLEST_PART, _WIDEST_BREAK = 0.35, 0.4
-# What a layout's amount read is multiplied by, against 1 for the lines of the strokes.
+# What a layout's score is multiplied by, against 1 for the lines of the strokes.
 _WHOLE_PICTURE_WEIGHT, _ONE_LINE_WEIGHT = 0.8, 1.2
-_NON_DIGIT_WEIGHT = 0.3  # what a ? counts for in that amount, against 1 for a digit
+_NON_DIGIT_WEIGHT = 0.3  # what a ? counts for in a score, against 1 for a digit
 # A stroke that was not read is taken for dirt if it is smaller than either of these.
 _DIRT_FRACTION = 0.2  # of the writing's height
 _DIRT_PIXELS = 8
@@ -50,10 +50,13 @@ class FoundLine(NamedTuple):
         return [symbol for symbol in self.symbols if symbol.label not in MARKS]
 
     @property
-    def amount_read(self) -> float:
-        """How much writing the line accounts for. Large and sure digits count the most."""
+    def score(self) -> float:
+        """The total size of the line's symbols, each weighted by how sure the network is of it.
+
+        The powers make a whole digit outweigh its pieces, and a sure digit a large, doubtful one.
+        """
         return sum(
-            symbol.height
+            symbol.height**1.5
             * symbol.probability**4
             * (_NON_DIGIT_WEIGHT if symbol.label == NOT_A_DIGIT else 1)
             for symbol in self.tall_symbols
@@ -79,7 +82,7 @@ def find_lines(page: Page, weights: Weights) -> list[FoundLine]:
     layouts.append((whole, _WHOLE_PICTURE_WEIGHT))
     if one_line := _as_one_line(page, stroke_lines):
         layouts.append((look_at([[one_line]]), _ONE_LINE_WEIGHT))
-    lines, _ = max(layouts, key=lambda each: each[1] * sum(line.amount_read for line in each[0]))
+    lines, _ = max(layouts, key=lambda each: each[1] * sum(line.score for line in each[0]))
 
     return lines + look_at(_lines_passed_over(strokes, lines))
 
@@ -172,9 +175,13 @@ def _as_one_line(page: Page, stroke_lines: list[list[Piece]]) -> Piece | None:
 
 
 def _without_repeats(lines: list[FoundLine]) -> list[FoundLine]:
-    """Drop each line of which most symbols are centred on those of a line that reads more."""
+    """Drop the lines that read the same writing as a better line.
+
+    Two lines read the same writing if most symbols of one are centred in boxes of the other. The
+    better line is the one with the higher `score`.
+    """
     kept, taken = [], _boxes([])
-    for line in sorted(lines, key=lambda line: -line.amount_read):
+    for line in sorted(lines, key=lambda line: -line.score):
         left, top, right, bottom = taken.T
         repeats = sum(
             ((left < each.x) & (each.x < right) & (top < each.y) & (each.y < bottom)).any()

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from digitlab.core.errors import DigitlabError
+from digitlab.data.style import has_dark_ink
 from digitlab.ocr.layout import FoundLine, find_lines, outside_symbols, read_closely, unread
 from digitlab.ocr.recognizer import NOT_A_DIGIT, load_weights
 from digitlab.ocr.transcript import PixelBox, ReadSymbol, Transcript
@@ -80,6 +81,9 @@ def read(picture: str | os.PathLike[str] | Image.Image | Any) -> Transcript:
 def read_page(picture: Image.Image) -> ReadPage:
     """Read a picture, in the pixels of the page at which it is searched."""
     found = _read_as(picture, dark=None)
+    if found.labels and not found.page.strokes and not has_dark_ink(np.asarray(found.page.grey)):
+        # Without strokes the rules could only guess, and took the picture's edge for the ink.
+        return _read_as(picture, dark=not found.page.has_dark_ink)
     if found.labels == [NOT_A_DIGIT]:
         # A sheet on a dark table may have been taken for one blot of light ink. Its writing is then
         # far smaller than that blot, unlike the rim of a real blot, which can pass for a 0.
