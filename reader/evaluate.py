@@ -20,6 +20,7 @@ _PROBABILITY_BINS = [0, 0.3, 0.6, 0.8, SURE, 0.97, 0.99]
 
 
 def kind_of(text: str) -> str:
+    """The name under which pictures of this text are scored together."""
     if NOT_A_DIGIT in text:
         return "with a non-digit"
     if any(mark in text for mark in MARKS):

@@ -34,7 +34,10 @@ def glyphs_of(part: str) -> Glyphs:
 
 
 def ribbon_part(seed: int, job: int, pictures: int = _PICTURES_PER_JOB) -> tuple[Array, Array]:
-    """Some strips end to end, and a row for each symbol: its class, and then its box in them."""
+    """Make one job's part of the ribbon, and return it with a table of its symbols.
+
+    A row of the table has a symbol's class, centre x, centre y, width and height.
+    """
     random = stream(seed, "examples", job)
     strips, symbols, length = [], [], 0
     for _ in range(pictures):
@@ -50,6 +53,7 @@ def ribbon_part(seed: int, job: int, pictures: int = _PICTURES_PER_JOB) -> tuple
 
 
 def _picture_and_band(random: Generator) -> tuple[MadeUpPicture, Band]:
+    """A made-up picture, and the band of it that the network is to see."""
     kind, glyphs = random.random(), glyphs_of("training")
     if kind < 0.025:  # a band that holds several whole lines is no line, and has nothing to read
         made = made_up_picture(random, glyphs, other_lines=1.1)

@@ -25,6 +25,7 @@ _ENLARGED = 84  # pixels: the side at which an MNIST image is thinned
 
 
 def pick(random: Generator, choices: Sequence[T]) -> T:
+    """One of the choices, each as likely as the others."""
     return choices[int(random.integers(len(choices)))]
 
 
@@ -37,6 +38,7 @@ class Glyphs:
         self._centre_lines: dict[int, Array] = {}
 
     def digit(self, random: Generator, digit: str) -> Array:
+        """A glyph of this digit, from MNIST or from a pen path."""
         if random.random() < _MNIST_FRACTION:
             return _warped(random, self._from_mnist(random, digit), strength=0.5)
         return _warped(random, _drawn(random, pick(random, _forms()[digit])), strength=1)
@@ -58,12 +60,14 @@ class Glyphs:
         return self._fraction(random) * random.uniform(1, 1.4)
 
     def _from_mnist(self, random: Generator, digit: str) -> Array:
+        """The centre line of a random MNIST image of this digit."""
         row = int(random.choice(self._rows[digit]))
         if row not in self._centre_lines:
             self._centre_lines[row] = _centre_line(self._images[row])
         return self._centre_lines[row]
 
     def _fraction(self, random: Generator) -> Array:
+        """A fraction such as 1/2: two small digits with a slash or a bar between them."""
         above = self.digit(random, pick(random, "1111113"))
         below = self.digit(random, pick(random, "2222234"))
         above, below = (each * random.uniform(0.35, 0.65) for each in (above, below))
@@ -75,9 +79,8 @@ class Glyphs:
         lean = random.uniform(0.08, 0.45)
         slash = np.array([[lean, random.uniform(0, 0.3)], [-lean, random.uniform(0.75, 1.05)]])
         above = above - [above_width + random.uniform(0, 0.15), random.uniform(0, 0.1)]
-        below = below + np.array(
-            [random.uniform(0, 0.15), random.uniform(0.95, 1.15) - below_height]
-        )
+        below_left, below_bottom = random.uniform(0, 0.15), random.uniform(0.95, 1.15)
+        below = below + np.array([below_left, below_bottom - below_height])
         return _normalised(np.vstack([above, _resampled(slash), below]))
 
 
@@ -97,9 +100,8 @@ def mark(random: Generator, symbol: str) -> Array:
 def slash(random: Generator) -> Array:
     """A slash, as in a date. It is taller than the digits beside it, and leans more than a 1."""
     height = random.uniform(1.3, 1.7)
-    return _resampled(np.array([[height * random.uniform(0.3, 0.6), 0], [0, height]])) - np.array(
-        [0, (height - 1) / 2]
-    )
+    path = np.array([[height * random.uniform(0.3, 0.6), 0], [0, height]])
+    return _resampled(path) - np.array([0, (height - 1) / 2])
 
 
 def _centre_line(image: Array) -> Array:
@@ -125,6 +127,7 @@ def _forms() -> dict[str, list[list[Stroke]]]:
 
 
 def _points(text: str) -> Array:
+    """The points of a text such as "0,0 50,100", in units of the symbol's height."""
     return np.array([point.split(",") for point in text.split()], float) / 100
 
 
@@ -191,7 +194,7 @@ def _filled_shape(random: Generator) -> Array:
 
 
 def _warped(random: Generator, glyph: Array, strength: float) -> Array:
-    """The glyph bent, stretched and turned a little."""
+    """The glyph bent, stretched and turned a little, by a random quadratic function of x and y."""
     x, y = glyph[:, 0] - glyph[:, 0].max() / 2, glyph[:, 1] - 0.5
     spreads = [0.1, 0.08, 0.13, 0.3, 0.1, 0.12, 0.17, 0.15, 0.15]
     a, b, c, d, e, f, g, h, i = (strength * random.normal(0, spreads)).tolist()
@@ -201,5 +204,6 @@ def _warped(random: Generator, glyph: Array, strength: float) -> Array:
 
 
 def _normalised(points: Array) -> Array:
+    """The points moved to start at 0, 0, and scaled to a height of 1 or else a width of 2."""
     points = points - points.min(axis=0)
     return np.asarray(points / max(points[:, 1].max(), 0.5 * points[:, 0].max()))

@@ -48,6 +48,7 @@ class Writer:
         )
 
     def write(self, random: Generator, glyphs: Glyphs, text: str) -> WrittenLine:
+        """Set a glyph for each symbol of the text. A / is written as a slash, and labelled ?."""
         placed: list[Array] = []
         for symbol in text:
             glyph = self._sized(random, glyphs, symbol)
@@ -55,11 +56,11 @@ class Writer:
                 gap = self.gap + random.normal(0, 0.04 + 0.2 * abs(self.gap))
                 glyph = _after(placed[-2:], glyph, gap + 2 * self.pen, symbol in MARKS)
             placed.append(glyph)
-        return WrittenLine(
-            text.replace("/", NOT_A_DIGIT), [self._leaning(glyph) for glyph in placed]
-        )
+        leaning = [self._leaning(glyph) for glyph in placed]
+        return WrittenLine(text.replace("/", NOT_A_DIGIT), leaning)
 
     def _sized(self, random: Generator, glyphs: Glyphs, symbol: str) -> Array:
+        """A glyph of the symbol, at the size and the level at which this hand might write it."""
         if symbol in MARKS:
             return mark(random, symbol)
         if symbol == "/":
@@ -78,12 +79,13 @@ class Writer:
         return np.asarray(glyph * [size * self.width, size] + [0, top])
 
     def _leaning(self, glyph: Array) -> Array:
+        """The glyph sheared by the hand's slant and by the slope of its lines."""
         x, y = glyph.T
         return np.column_stack([x - self.slant * (y - 0.5), y + self.slope * x])
 
 
 def random_text(random: Generator) -> str:
-    """Mostly a whole number. Some have a point, a comma, a minus sign or what is no digit."""
+    """A random text to write: mostly a whole number, sometimes with marks or with non-digits."""
     length = pick(random, [1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, 7])
     symbols = [pick(random, DIGITS) for _ in range(length)]
     if length > 2 and random.random() < 0.15:  # as in a round sum

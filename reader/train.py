@@ -55,7 +55,7 @@ class Recipe:
 
 
 def train(recipe: Recipe, ribbon: Array, symbols: Array, seed: int) -> list[Array]:
-    """Each layer's weights, with the biases in row 0."""
+    """Fit the network to the ribbon, and return each layer's weights with the biases in row 0."""
     first_values = recipe.stack().first_values(stream(seed, "init"))
     arrays = {name: matrix(values) for name, values in first_values.items()}
     m, v = ({name: matrix(0 * each) for name, each in first_values.items()} for _ in range(2))

@@ -47,7 +47,7 @@ class Detection(NamedTuple):
 
     @property
     def probability(self) -> float:
-        """That of `label`."""
+        """The probability that `label` is right."""
         return float(self.probabilities[CLASSES.index(self.label)])
 
     @property

@@ -198,7 +198,10 @@ def _boxes(symbols: list[Detection]) -> Array:
 
 
 def _band_around(boxes: Array, fill: float, page: Page) -> Band:
-    """The band along some boxes, in order from the left, whose height is `fill` of its own."""
+    """The band that follows some boxes, which are in order from the left.
+
+    The boxes take up the fraction `fill` of the band's height.
+    """
     left, top, right, bottom = boxes.T
     height = float(np.quantile(bottom - top, 0.75))
     centres = np.column_stack([left + right, top + bottom]) / 2

@@ -50,7 +50,7 @@ class ReadPage(NamedTuple):
 
     @property
     def probability(self) -> float:
-        """That every symbol is right, and that every doubtful place which seemed empty is empty."""
+        """The probability that every symbol is right, and that no other symbol was missed."""
         detections = [detection for line in self.lines for detection in line.detections]
         return self.unread_factor * math.prod(each.probability for each in detections)
 

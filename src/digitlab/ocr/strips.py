@@ -37,6 +37,7 @@ class Band(NamedTuple):
         return HEIGHT / self.height
 
     def middle(self, x: Array) -> Array:
+        """The y of the band's middle at each x."""
         return np.asarray(np.interp(x, *self.path.T))
 
     def to_picture(self, boxes: Array) -> Array:
@@ -53,7 +54,10 @@ class Band(NamedTuple):
 
 
 def cut_strip(grey: Image.Image, band: Band) -> Array:
-    """The band as a uint8 strip with light ink. `grey` has dark ink, and holds the band's ends."""
+    """Cut the band out of a picture with dark ink, as a uint8 strip with light ink.
+
+    The band may reach above or below the picture, but not beyond its sides.
+    """
     width = max(1, round((band.right - band.left) * band.zoom))
     tops = band.middle(band.left + (np.arange(width) + 0.5) / band.zoom) - band.height / 2
     top, bottom = max(0, tops.min()), min(grey.height, tops.max() + band.height)
@@ -72,7 +76,10 @@ def cut_strip(grey: Image.Image, band: Band) -> Array:
 
 
 def _ink(grey: Array, inside: Array) -> Array:
-    """About 0 on the paper and 1 in the pen's strokes, whatever the light and the pen."""
+    """Turn grey levels into ink: about 0 on the paper and 1 in the strokes, whatever the light.
+
+    `inside` marks the pixels that lie within the picture.
+    """
     lightest = np.sort(grey * inside, axis=0)[-math.ceil(HEIGHT / 8)]
     nearby = np.lib.stride_tricks.sliding_window_view(
         np.pad(lightest, _PAPER_REACH), 2 * _PAPER_REACH + 1

@@ -80,6 +80,7 @@ class SavedModel:
         return inputs._replace(truth=truth)
 
     def _read_dataset(self, path: Path, hints: Hints, notes: list[str]) -> Inputs:
+        """Read a dataset, and bring its images to the model's style if they have another."""
         reading = read_source(path, hints)
         data = reading.dataset
         folder = path if path.is_dir() else path.parent

@@ -24,6 +24,7 @@ Searched = tuple[str, Transcript]  # a picture's path, and what was found in it
 
 
 def write_preview(seen: list[Seen], path: Path) -> None:
+    """Draw the searched pictures with their boxes, and below them any images that a model got."""
     seen = seen[:PREVIEWED]
     # A dataset's blank images have a transcript too, but no file of their own to show.
     searched = [(s.input, s.transcript) for s in seen if s.transcript and Path(s.input).is_file()]
@@ -51,6 +52,7 @@ def _rows(pictures: list[Searched]) -> list[Any]:
 
 
 def _row(searched: list[Searched], columns: int) -> Any:
+    """A figure with these pictures side by side, and a box on each symbol found in them."""
     side = _WIDTH / columns
     pictures = [open_picture(Path(name), WORKING_SIDE) for name, _ in searched]
     height = side * min(1.2, max(picture.height / picture.width for picture in pictures))

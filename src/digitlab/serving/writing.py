@@ -111,12 +111,14 @@ def find_digits(picture: Image.Image, style: Style) -> Writing:
 
 
 def find_separate_symbols(picture: Image.Image, style: Style) -> Writing:
+    """Take each group of strokes that stands apart from the others for a symbol."""
     page = page_of(search(picture))
     lines = separate_symbols(page)
     return _writing_of(lines if sum(map(len, lines)) > 1 else None, page, picture, style)
 
 
 def find_one_symbol(picture: Image.Image, style: Style) -> Writing:
+    """Take all the picture's writing for one symbol."""
     return _writing_of(None, page_of(search(picture)), picture, style)
 
 
@@ -142,6 +144,7 @@ def _styled(symbol: Piece | None, style: Style) -> Array:
 
 
 def _printed(digit: str) -> Image.Image:
+    """A picture of the digit in Pillow's own font."""
     picture = Image.new("L", (60, 60), "white")
     ImageDraw.Draw(picture).text((30, 30), digit, font=ImageFont.load_default(48), anchor="mm")
     return picture
