@@ -115,8 +115,8 @@ COMMAND_LINE = [
     Command("`digitlab predict`, one picture", f"digitlab predict {CNN} ../photo.jpg"),
     Command("`digitlab predict`, 10,000 PNGs", f"digitlab predict {CNN} ../pictures"),
     Command("`digitlab predict`, the CSV", f"digitlab predict {CNN} ../digits.csv"),
-    Command("`digitlab read`, a photo of a number, compiling", "digitlab read ../number.jpg"),
-    Command("the same, with the kernels cached", "digitlab read ../number.jpg"),
+    Command("`digitlab read`, a photo of a number", "digitlab read ../number.jpg"),
+    Command("`digitlab read`, 10,000 PNGs", "digitlab read ../pictures || test $? = 1"),
     python("Python: `digitlab.read` of that photo", "digitlab.read('../number.jpg')"),
     Command("`digitlab export onnx`", f"digitlab export onnx {CNN} ../model.onnx"),
 ]

@@ -104,7 +104,10 @@ def random_text(random: Generator) -> str:
 
 
 def _after(before: list[Array], glyph: Array, gap: float, is_mark: bool) -> Array:
-    """The glyph moved to the right until it comes within `gap` of those before it."""
+    """Place a glyph to the right of the glyphs `before`, so that their outlines are `gap` apart.
+
+    Marks, such as a decimal point, always keep some distance from their neighbours.
+    """
     last = before[-1][:, 0]
     gap = max(gap, 0.14) if is_mark or np.ptp(before[-1][:, 1]) < 0.45 else gap
     right_edge = _edge(np.vstack(before))
@@ -117,7 +120,10 @@ def _after(before: list[Array], glyph: Array, gap: float, is_mark: bool) -> Arra
 
 
 def _edge(points: Array) -> Array:
-    """The largest x in each level band, or minus infinity where the band is empty."""
+    """The right-hand outline of some points: their largest x in each horizontal band.
+
+    An empty band has minus infinity.
+    """
     bands = np.clip((points[:, 1] + 0.1) / 1.2 * _BANDS, 0, _BANDS - 1).astype(int)
     edge = np.full(_BANDS, -np.inf)
     np.maximum.at(edge, bands, points[:, 0])

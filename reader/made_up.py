@@ -74,7 +74,11 @@ def made_up_picture(
 
 
 def _written_places(random: Generator, places: int, text: str | None) -> Array:
-    """Which places of a line get their symbol: all for a given text, and none for an empty one."""
+    """A mask of the places in a line that get their symbol, while the others stay empty.
+
+    A given `text` is written whole, and an empty one leaves the picture blank. If it is None, the
+    line is now and then left blank or with gaps.
+    """
     if text is not None:
         return np.full(places, bool(text))
     kind = random.random()

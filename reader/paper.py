@@ -21,9 +21,10 @@ def random_print(
     pen: float,
     has_writing: bool,
 ) -> Array:
-    """The ink of all but the writing, which is 1 where it is as dark as the pen.
+    """Draw random ruling, boxes, patterns and dirt, without the writing.
 
-    `boxes` are the symbols' places, `size` is their height and `pen` the radius of their strokes.
+    The result is 1 where it is as dark as the pen. `boxes` are the symbols' places, `size` is their
+    height and `pen` the radius of their strokes.
     """
     paper = Paper(random, shape, boxes, size)
     chances = {paper.cell_borders: 0.28, paper.ruling: 0.14, paper.grid: 0.07}

@@ -1,4 +1,7 @@
-"""What the network should answer at each position of the ribbon, and the loss of its answers."""
+"""What the network should answer at each position, and the loss of its answers.
+
+The positions lie along the "ribbon", in which all the made-up lines are joined end to end.
+"""
 
 import numpy as np
 
@@ -13,7 +16,11 @@ _BOX_WEIGHT = 0.5
 
 
 def targets_at(x: Array, symbols: Array) -> Array:
-    """A row for each position x. `symbols` has rows of class, centre x, centre y, width, height."""
+    """The target of each position x of the ribbon, as a row of `COLUMNS` numbers.
+
+    `symbols` has a row for each symbol, sorted by x: its class, centre x, centre y, width and
+    height. A position's target is the nearest symbol, whose probability fades to 0 with distance.
+    """
     after = np.searchsorted(symbols[:, 1], x).clip(1, len(symbols) - 1)
     before_x, after_x = symbols[after - 1, 1], symbols[after, 1]
     classes, centre_x, centre_y, width, height = symbols[after - (x - before_x < after_x - x)].T
@@ -32,7 +39,10 @@ def targets_at(x: Array, symbols: Array) -> Array:
 
 
 def loss_and_derivative(outputs: Array, targets: Array) -> tuple[Array, Array]:
-    """Each position's cross-entropy, and the derivative of that plus a Huber loss on its box."""
+    """Return each position's cross-entropy, and the derivative of the whole loss by the outputs.
+
+    The whole loss is that cross-entropy plus a Huber loss on the box.
+    """
     classes = len(CLASSES)
     loss = cross_entropy(outputs[:, :classes], targets[:, :classes])
     box_error = outputs[:, classes:] - targets[:, classes:-1]

@@ -1,4 +1,8 @@
-"""The stage that trains the reader's network and writes its weights: python -m reader.train"""
+"""The stage that trains the reader's network and writes its weights: python -m reader.train
+
+Its training data is the "ribbon" that the stage `examples` makes: all the made-up lines of writing,
+joined end to end in one image that is 32 pixels high.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -81,7 +85,11 @@ def train(recipe: Recipe, ribbon: Array, symbols: Array, seed: int) -> list[Arra
 def _batches(
     recipe: Recipe, ribbon: Array, symbols: Array, seed: int
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """The numbers of a few steps, their windows as unrolled images, and those windows' targets."""
+    """Yield the training data for a few steps at a time.
+
+    Each item holds the steps' numbers, their windows of the ribbon with one window in each row, and
+    the targets of those windows.
+    """
     random, starts = stream(seed, "windows"), np.empty(0, int)
     spacing = len(POSITIONS) * STRIDE
     while len(starts) < recipe.steps * recipe.batch_size:  # each epoch cuts at other places

@@ -1,7 +1,9 @@
 """From the network's answers at each position of a line to the line's symbols.
 
-Several neighbouring positions see the same symbol, and so do the positions of another look at the
-same line. Each of them gives a box, and those whose boxes share a centre are one detection.
+A "look" is one run of the network along a line, at one scale. Several neighbouring positions of a
+look see the same symbol, and so do the positions of other looks. Each of those positions casts a
+"vote", which is its class probabilities and a box. Votes whose boxes share a centre are merged into
+one detection.
 """
 
 from typing import NamedTuple
@@ -18,7 +20,7 @@ _IS_MARK = np.isin(CLASSES, list(MARKS))
 _LEAST_PRESENCE = 0.01  # a position at which a symbol is less probable is passed over
 # Two boxes are of one symbol if their centres are closer than both of these.
 _SAME_CENTRE_PIXELS = 3.5  # of the strip
-_SAME_CENTRE_WIDTHS = 0.35  # of the more probable one
+_SAME_CENTRE_WIDTHS = 0.35  # of the more probable box
 
 
 class Votes(NamedTuple):
@@ -71,11 +73,16 @@ def detect(grey: Image.Image, looks: list[Band], weights: Weights) -> list[Detec
 
 
 def _votes(positions: Positions, band: Band, classes: Array) -> Votes:
-    """The positions of one look at which a symbol of these classes (a mask) may be centred."""
+    """Keep the positions of one look at which a symbol may be centred.
+
+    `classes` is a mask of the classes that are sought. The probability of the other classes is
+    counted as "no symbol".
+    """
     probabilities = positions.probabilities * classes
     presence = probabilities[:, 1:].sum(axis=1)
     probabilities[:, 0] = 1 - presence
-    # A symbol's probability fades to either side of it. Such a flank is no sign of another symbol.
+    # A symbol's probability fades to either side of its centre. So that this fading is not taken
+    # for another symbol, only a local peak or a high value may start a detection.
     beside = np.pad(presence, 1)
     may_lead = (presence >= np.maximum(beside[:-2], beside[2:])) | (presence > 0.7)
     kept = presence > _LEAST_PRESENCE
@@ -85,7 +92,12 @@ def _votes(positions: Positions, band: Band, classes: Array) -> Votes:
 
 
 def _joined(votes: list[Votes], least_reach: float) -> list[Detection]:
-    """Join the votes of all looks by non-maximum suppression: the surest takes those near it."""
+    """Merge the votes of all looks into detections, by non-maximum suppression.
+
+    The surest vote that is still free becomes a leader. It takes all the free votes whose centres
+    are near its own, or within `least_reach` pixels. Their detection averages the surest of them
+    from each look.
+    """
     probabilities, boxes, may_lead = map(np.concatenate, zip(*votes, strict=True))
     look = np.repeat(np.arange(len(votes)), [len(each.boxes) for each in votes])
     detections, free = [], np.ones(len(boxes), bool)

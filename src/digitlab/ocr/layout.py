@@ -1,8 +1,9 @@
 """Finding a page's lines of writing and the symbols on them, with the network as the judge.
 
-Rules suggest bands where lines may run, and the network takes a first look along each. The boxes
-that it finds there show how large the writing is and where it runs. It then reads each line again
-at a few sizes that suit it best.
+Rules suggest bands of the picture where lines may run, and the network takes a first look along
+each band. The boxes that it finds there show how large the writing is and where it runs. The
+network then reads each line again, at a few scales that suit that size. A "stroke" is a connected
+piece of ink that the rules found, and a "symbol" is what the network found.
 """
 
 from typing import NamedTuple
@@ -19,11 +20,11 @@ from digitlab.pictures.pieces import Piece, boxes_of, joined
 from digitlab.pictures.strokes import Page
 
 _FIRST_FILL = 0.66  # the fraction of a band's height that its writing fills, in the first look
-_FILLS = 0.7, 0.6, 0.8  # and in the looks whose answers count
+_FILLS = 0.7, 0.6, 0.8  # the same fraction in each of the later looks, whose answers count
 _LONG_LINE = 30  # a line of more symbols is not read again if its first band fitted it, for speed
 _LEAST_FILL = 0.25  # the network was not trained on writing that fills less
 _SIDE_MARGIN = 2.5  # of the writing's height: how far a band reaches beyond its strokes
-_PATH_SPAN = 5  # a band's middle follows the mean centre of so many neighbours
+_PATH_SPAN = 5  # a band's middle follows a moving average of this many symbols' centres
 # Of a line's height: how small the parts of a broken symbol may be, and how far apart.
 _SMALLEST_PART, _WIDEST_BREAK = 0.35, 0.4
 # What a layout's score is multiplied by, against 1 for the lines of the strokes.
@@ -33,7 +34,7 @@ _NON_DIGIT_WEIGHT = 0.3  # what a ? counts for in a score, against 1 for a digit
 _DIRT_FRACTION = 0.2  # of the writing's height
 _DIRT_PIXELS = 8
 _POINT = 0.45  # of the writing's height: a point or a comma is smaller
-_ROW = 2  # so many strokes in a row may be writing, however small they are beside the rest
+_ROW = 2  # this many strokes in a row may be writing, however small they are beside the rest
 
 
 class FoundLine(NamedTuple):
@@ -64,7 +65,11 @@ class FoundLine(NamedTuple):
 
 
 def find_lines(page: Page, weights: Weights) -> list[FoundLine]:
-    """Take a first look at the page, and return its lines."""
+    """Take a first look at the page, and return its lines.
+
+    Up to three layouts are tried: the lines that the strokes form, the whole picture as one line,
+    and all the strokes as one line. The layout that the network reads best is kept.
+    """
 
     def look_along(band: Band) -> FoundLine:
         return FoundLine(band, detect(page.grey, [band], weights))
@@ -105,7 +110,11 @@ def read_closely(page: Page, lines: list[FoundLine], weights: Weights) -> list[F
 
 
 def unread(strokes: list[Piece], lines: list[FoundLine]) -> list[Piece]:
-    """The strokes outside every symbol that are too large for dirt, and any missed points."""
+    """The strokes that may be writing but are not in the text.
+
+    There are two kinds: a stroke outside every symbol that is too large to be dirt, and a small
+    stroke that lies where a decimal point would but was not read as one.
+    """
     heights = [symbol.height for line in lines for symbol in line.tall_symbols]
     height = float(np.median(heights or [0]))
     least_size = max(_DIRT_PIXELS, _DIRT_FRACTION * height)
@@ -136,7 +145,7 @@ def _places_of_points(line: FoundLine) -> Array:
 
 
 def _reaches_into(stroke: Piece, boxes: Array) -> bool:
-    """Whether the stroke's box overlaps any of these."""
+    """Whether the stroke's box overlaps any of the boxes."""
     left, top, right, bottom = boxes.T
     beside = (right <= stroke.left) | (left >= stroke.right)
     return not (beside | (bottom <= stroke.top) | (top >= stroke.bottom)).all()
@@ -157,9 +166,11 @@ def _shows(band: Band, stroke: Piece) -> bool:
 
 
 def _as_one_line(page: Page, stroke_lines: list[list[Piece]]) -> Piece | None:
-    """All the strokes together, if they may be the parts of one line of broken symbols.
+    """Join the page's strokes into one piece if they may be one line of broken symbols.
 
-    They may if each nearly reaches those above it, and together they are higher than any line.
+    A skipping pen breaks a digit into an upper and a lower part, which look like two lines. So the
+    strokes are joined if no large vertical gap separates them, and if together they are higher than
+    any of `stroke_lines`. Otherwise the result is None.
     """
     if not stroke_lines:
         return None

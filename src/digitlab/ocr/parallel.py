@@ -16,7 +16,11 @@ _CORES_TAKEN = Lock()
 
 
 def on_all_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Map the work over the items with a thread for each core, unless another call has them."""
+    """Map the work over the items, with a thread for each core.
+
+    While one call is using the cores, any other call runs on its own thread alone. So the lines of
+    a picture are not read in parallel while several pictures are.
+    """
     if len(items) < _FEW or not _CORES_TAKEN.acquire(blocking=False):
         return list(map(work, items))
     try:

@@ -20,7 +20,7 @@ from digitlab.readers.picture_file import as_viewed, full_size, open_picture
 
 # What the probability is multiplied by if any ink was left unread, as a `?` or outside the text.
 UNREAD_INK = 0.6
-_FEW_SPECKS = 2  # more, at the low resolution, may be small writing
+_FEW_SPECKS = 2  # more unread specks than this, at the low resolution, may be small writing
 
 
 class ReadPage(NamedTuple):
@@ -46,6 +46,7 @@ class ReadPage(NamedTuple):
 
     @property
     def unread_factor(self) -> float:
+        """What the answer's probability is multiplied by: less than 1 if any ink is unread."""
         return UNREAD_INK if self.unread or NOT_A_DIGIT in self.labels else 1
 
     @property
@@ -79,7 +80,10 @@ def read(picture: str | os.PathLike[str] | Image.Image | Any) -> Transcript:
 
 
 def read_page(picture: Image.Image) -> ReadPage:
-    """Read a picture, in the pixels of the page at which it is searched."""
+    """Read a picture, and read it again inverted if ink and paper seem to have been mixed up.
+
+    The result's coordinates are those of the reduced picture that was searched.
+    """
     found = _read_as(picture, dark=None)
     if found.labels and not found.page.strokes and not has_dark_ink(np.asarray(found.page.grey)):
         # Without strokes the rules could only guess, and took the picture's edge for the ink.
@@ -94,7 +98,10 @@ def read_page(picture: Image.Image) -> ReadPage:
 
 
 def _read_as(picture: Image.Image, dark: bool | None) -> ReadPage:
-    """Find the lines, at a higher resolution if there may be small writing, and read them."""
+    """Find and read the lines, at a higher resolution if there may be small writing.
+
+    `dark` says whether the ink is darker than the paper. If it is None, rules decide that.
+    """
     weights, pages = load_weights(), []
     for page in search(picture, dark):
         pages.append(page)
@@ -119,7 +126,10 @@ def in_pixels(box: Box, page: Page, size: tuple[int, int]) -> PixelBox:
 
 
 def _from_array(values: Any) -> Image.Image:
-    """Grey levels may be of 0..1, of 0..255 or of up to 16 bits, and colours of the first two."""
+    """Turn an array into a Pillow image.
+
+    Its values may run from 0 to 1 or from 0 to 255. A grey image may also have up to 16 bits.
+    """
     array = np.asarray(values)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[:, :, 0]

@@ -19,11 +19,11 @@ from digitlab.core.files import Array, read_arrays
 DIGITS, MARKS, NOT_A_DIGIT = "0123456789", ".,-", "?"
 CLASSES = ("", *DIGITS, *MARKS, NOT_A_DIGIT)  # the first stands for "no symbol is centred here"
 HEIGHT = 32  # of a strip, in pixels
-POOLINGS = 2  # the first so many convolutions are followed by 2x2 max pooling
+POOLINGS = 2  # how many of the first convolutions are followed by 2x2 max pooling
 STRIDE = 2**POOLINGS  # pixels from one position of the network to the next
-BOX_UNIT = 8  # the network gives boxes in units of so many pixels
+BOX_UNIT = 8  # pixels. The network gives boxes in this unit
 WEIGHTS = Path(__file__).with_name("weights.npz")
-_POSITIONS_AT_ONCE = 128  # so many stay in the processor's cache
+_POSITIONS_AT_ONCE = 128  # the activations of this many positions fit into the CPU's cache
 _CONTEXT = 4  # positions: how far the small convolutions see beyond the window
 
 Weights = list[tuple[Array, Array]]  # each layer's W and b
@@ -39,13 +39,19 @@ class Positions(NamedTuple):
 
 @cache
 def load_weights(file: Path = WEIGHTS) -> Weights:
-    """W is (kernel, kernel, channels, filters) in a convolution, else (inputs, units)."""
+    """Read the weights W and the biases b of each layer.
+
+    A convolution's W is (kernel, kernel, channels, filters). A dense layer's is (inputs, units).
+    """
     arrays = {name: values.astype(np.float32) for name, values in read_arrays(file).items()}
     return [(arrays[f"W{n}"], arrays[f"b{n}"]) for n in range(1, len(arrays) // 2 + 1)]
 
 
 def scan(strip: Array, weights: Weights) -> Positions:
-    """Run the network along a uint8 strip of any length."""
+    """Run the network along a uint8 strip of any length, and decode its outputs.
+
+    A long strip is run in overlapping parts, which gives the same answers and is faster.
+    """
     count = strip.shape[1] // STRIDE + 1
     margin = HEIGHT // 2 + _CONTEXT * STRIDE
     padded = np.pad(strip, [(0, 0), (margin, margin)]) / np.float32(255)
@@ -64,7 +70,11 @@ def scan(strip: Array, weights: Weights) -> Positions:
 
 
 def forward(strip: Array, weights: Weights) -> Array:
-    """The outputs for each whole 32x32 window of a strip of floats: logits, and then a box."""
+    """The network's forward pass on a strip of floats.
+
+    The result has a row for each position at which a whole 32x32 window fits into the strip. The
+    row holds a logit for each class, and then the four numbers of a box.
+    """
     *convolutions, (window_W, window_b), (hidden_W, hidden_b), (output_W, output_b) = weights
     x = strip[:, :, None]
     for number, (W, b) in enumerate(convolutions):
@@ -80,6 +90,6 @@ def forward(strip: Array, weights: Weights) -> Array:
 
 
 def _convolved(x: Array, W: Array) -> Array:
-    """The filters W at each place where they fit wholly into x, of (height, width, channels)."""
+    """Convolve x, of (height, width, channels), with the filters W, without padding."""
     patches = sliding_window_view(x, W.shape[:3])[:, :, 0]
     return np.tensordot(patches, W, axes=3)

@@ -12,10 +12,11 @@ from PIL import Image
 from digitlab.core.files import Array
 from digitlab.ocr.recognizer import HEIGHT
 
-# A strip is uint8. It is 0 beyond the picture's edge, which helps to tell a cell's border from a 1.
+# The grey levels of paper and ink in a strip. Paper is not 0, because 0 stands for "beyond the
+# picture's edge". Seeing the edge helps the network to tell a cell's border from a 1.
 _PAPER, _FULL_INK = 32, 255
 _FAINTEST_PEN = 0.1  # of the paper's light. Less contrast than this is not raised to full ink
-_DARKEST_PIXELS = 20  # so many may be darker than the pen, as a speck is
+_DARKEST_PIXELS = 20  # these are ignored when the pen's darkness is measured: they may be a speck
 _PAPER_REACH = 12  # pixels of the strip, to either side, over which the paper's light is measured
 
 
@@ -33,7 +34,7 @@ class Band(NamedTuple):
 
     @property
     def zoom(self) -> float:
-        """The strip's pixels for one of the picture's."""
+        """The factor by which the band is scaled to become a strip."""
         return HEIGHT / self.height
 
     def middle(self, x: Array) -> Array:
@@ -78,6 +79,7 @@ def cut_strip(grey: Image.Image, band: Band) -> Array:
 def _ink(grey: Array, inside: Array) -> Array:
     """Turn grey levels into ink: about 0 on the paper and 1 in the strokes, whatever the light.
 
+    The paper's level in each column is taken from the lightest pixels near that column. The mask
     `inside` marks the pixels that lie within the picture.
     """
     lightest = np.sort(grey * inside, axis=0)[-math.ceil(HEIGHT / 8)]

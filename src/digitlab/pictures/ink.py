@@ -54,9 +54,10 @@ def widest_reach(grey: Array) -> int:
 
 
 def bare_paper_of(grey: Array, reach: int, beyond: int | None = None) -> Array:
-    """The image without its dark strokes of up to twice `reach` in width. Shadows stay.
+    """Remove the dark strokes of up to twice `reach` in width, by a morphological closing.
 
-    Outside the picture its edge goes on, or there is paper of the grey level `beyond`.
+    Wider dark areas, such as shadows, stay. The picture is padded with the grey level `beyond`, or
+    by default with its own edge.
     """
     down, across = (min(reach, side) for side in grey.shape)  # reaching further changes nothing
     margins = [(2 * down, 2 * down), (2 * across, 2 * across)]
@@ -75,7 +76,10 @@ def _light_lacking(grey: Array, paper: Array) -> Array:
 
 
 def _paper_level_and_noise(amount: Array, grey: Array) -> tuple[float, float]:
-    """How much ink bare paper seems to have, and how much more its noise may give it."""
+    """Estimate how much ink the bare paper seems to have, and how much its noise may add.
+
+    Most pixels are paper, so both figures come from the low quantiles of `amount`.
+    """
     if is_sliver(grey):  # it has too little paper to measure
         return 0, 2 * _FAINTEST_INK
     step = 1 + max(grey.shape) // 100
@@ -95,7 +99,7 @@ def _grain(rows: Array) -> float:
 
 
 def _darkest(amount: Array) -> float:
-    """The amount of the darkest ink, specks aside."""
+    """The amount of the darkest ink. The very darkest pixels are ignored, as they may be specks."""
     sample = amount[::2, ::2].ravel()
     rank = max(0, len(sample) - 1 - max(amount.shape) // 6)
     return float(np.partition(sample, rank)[rank])
@@ -111,9 +115,11 @@ def _pen_reach(amount: Array) -> int:
 
 
 def _with_cut_strokes(amount: Array, grey: Array, floor: float) -> Array:
-    """Add the strokes along the edge of a tight crop, which were taken for a table or a shadow.
+    """Add to `amount` the strokes that lie along the edge of a tight crop.
 
-    Unlike those, they are as dark as the ink, and a good part of what they touch is known ink.
+    A dark area at the picture's edge is at first taken for a table or a shadow, and so has no ink.
+    It is a stroke after all if it is as dark as the pen, and if a good part of the connected area
+    that it belongs to is already known to be ink.
     """
     lightest = int(grey.max())
     if lightest - int(border(grey).min()) < 0.6 * (lightest - int(grey.min())):

@@ -20,7 +20,7 @@ def lines_of(strokes: list[Piece]) -> list[list[Piece]]:
     slope = _slope(np.array([(stroke.x, stroke.y) for stroke in strokes]), height)
 
     def level(some: list[Piece]) -> float:
-        """Their mean y, once the page is levelled."""
+        """The strokes' mean y, corrected for the slope of the lines."""
         return sum(stroke.y - slope * stroke.x for stroke in some) / len(some)
 
     lines: list[list[Piece]] = []
@@ -38,7 +38,7 @@ def lines_of(strokes: list[Piece]) -> list[list[Piece]]:
 
 
 def _slope(centres: Array, height: float) -> float:
-    """The slope of the lines: the median of that from a stroke to its neighbour on the right."""
+    """Estimate the lines' slope: the median slope from a stroke to its right-hand neighbour."""
     sample = centres[:: 1 + len(centres) // _SLOPE_SAMPLE]
     across, down = (centres[None, :, axis] - sample[:, None, axis] for axis in (0, 1))
     beside = (np.abs(down) < 0.5 * across) & (across > 0.3 * height)

@@ -47,7 +47,7 @@ class Piece:
 
     @cached_property
     def stroke(self) -> float:
-        """Roughly how wide its strokes are: its area over the number of its runs of ink."""
+        """Roughly how wide the piece's strokes are, from its area and the length of its outline."""
         image = self.image() > 0
         starts = np.sum(image[1:] > image[:-1]) + np.sum(image[:, 1:] > image[:, :-1])
         return float(1.3 * len(self) / (starts + image[0].sum() + image[:, 0].sum()))
@@ -59,7 +59,7 @@ class Piece:
 
     @property
     def darkness(self) -> float:
-        """The ink of its darkest pixels, but for the darkest twentieth."""
+        """The 95th percentile of the ink of the piece's pixels."""
         rank = len(self) * 19 // 20
         return float(np.partition(self.ink, rank)[rank])
 
@@ -95,7 +95,7 @@ class Piece:
 
 
 def joined(pieces: list[Piece]) -> Piece:
-    """One piece with the pixels of all."""
+    """Join the pieces into one that has all their pixels."""
     parts = zip(*((each.rows, each.columns, each.ink) for each in pieces), strict=True)
     return pieces[0] if len(pieces) == 1 else Piece(*map(np.concatenate, parts))
 

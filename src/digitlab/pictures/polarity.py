@@ -12,14 +12,17 @@ from digitlab.data.style import border
 from digitlab.pictures.ink import SMALL_SIDE, bare_paper_of, denoised, is_sliver, widest_reach
 from digitlab.pictures.pieces import numbered
 
-_SHARPER_COLOUR = 3  # a colour channel replaces grey only if its edges are so much sharper
-# How much taking a pixel for ink counts against a polarity. If it is lower, a sheet on a table
-# seems light ink. If it is higher, so do the holes of an 8.
+_SHARPER_COLOUR = 3  # a colour channel replaces grey only if its edges are this many times as sharp
+# The weight of the amount of ink in `_cost_of_dark_ink`. With a lower weight, a white sheet on a
+# dark table is taken for light ink. With a higher one, the holes of an 8 are.
 _INK_COST = 9
 
 
 def clearest_channel(picture: Image.Image) -> Image.Image:
-    """The picture in grey, or in a colour with far sharper edges: yellow ink shows only in blue."""
+    """Make the picture grey, or take one colour channel if that has far sharper edges.
+
+    Yellow ink on white paper, for example, shows only in the blue channel.
+    """
     if picture.mode == "F":
         return Image.fromarray(np.asarray(picture).round().clip(0, 255).astype(np.uint8))
     if picture.mode == "L":
@@ -60,7 +63,11 @@ def has_dark_strokes(picture: Image.Image) -> bool:
 
 
 def _fills_a_crop(mask: Array) -> bool:
-    """Whether the mask is one figure that reaches every edge, and so cuts the rest into pieces."""
+    """Whether the mask looks like one symbol in a tight crop.
+
+    Such a symbol is one connected figure that reaches all four edges of the picture, and so cuts
+    the paper into several pieces.
+    """
     reaches_all = all(edge.any() for edge in (mask[0], mask[-1], mask[:, 0], mask[:, -1]))
     if not reaches_all or border(mask).mean() > 0.62 or mask.mean() > 0.75:
         return False
@@ -70,7 +77,11 @@ def _fills_a_crop(mask: Array) -> bool:
 
 
 def _cost_of_dark_ink(grey: Array) -> float:
-    """How badly dark ink explains the picture: by the edges left in its paper, and by its ink."""
+    """Measure how badly the assumption of dark ink fits the picture. Lower is better.
+
+    The dark strokes are removed. If the assumption is right, the paper that remains has few edges,
+    and little ink was removed. The cost is a weighted sum of those two amounts.
+    """
     paper = bare_paper_of(grey, widest_reach(grey))
     ink, levels = paper - grey, paper.astype(np.int16)
     edges = sum(np.abs(np.diff(levels, axis=axis)).sum() for axis in (0, 1))

@@ -18,9 +18,7 @@ from digitlab.pictures.styling import bare_paper, styled
 from digitlab.pictures.symbols import whole_symbol
 
 WORKING_SIDE = 800  # a picture's shorter side needs no more pixels than this
-_NEARLY_ALL = (
-    0.9  # the fraction of some images that must have a style for all to count as having it
-)
+_NEARLY_ALL = 0.9  # if this fraction of some images has a style, all are taken to have it
 
 
 def are_photos(sample: Sequence[Image.Image]) -> bool:
@@ -69,7 +67,7 @@ def keep_styled(images: Array, style: Style) -> tuple[Array, Array]:
 
 
 def to_style(images: Array, style: Style) -> Array:
-    """A Dataset's images in this style. One without ink becomes bare paper."""
+    """Bring a dataset's images to this style. An image without ink becomes bare paper."""
     kept, plain = keep_styled(images, style)
     if kept.all():
         return plain
@@ -95,7 +93,7 @@ def prepare_picture(picture: Image.Image, style: Style) -> Array | None:
 
 
 def page_of(searched: Iterable[Page]) -> Page:
-    """The first of a picture's searches in which the writing is not small, or else the last."""
+    """Choose among a picture's resolutions: the lowest with large writing, or else the highest."""
     for page in searched:
         if page.has_large_writing:
             break

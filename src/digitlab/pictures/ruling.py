@@ -18,7 +18,7 @@ _LONGEST_BAR = 2.3  # times a digit's height: a level line that is longer is no 
 
 
 def without_ruling(ink: Ink) -> tuple[Ink, list[Piece]]:
-    """Return the ink that is left, and the frames of those boxes that hold writing."""
+    """Erase the printed lines. Return the ink that is left, and the boxes that hold writing."""
     amount, floor = ink.amount.copy(), ink.floor
     pieces = pieces_of(amount, amount > floor, 3)
     if not pieces:
@@ -36,7 +36,11 @@ def without_ruling(ink: Ink) -> tuple[Ink, list[Piece]]:
 
 
 def _erase_boxes_and_underlines(pieces: list[Piece], amount: Array, floor: float) -> list[Piece]:
-    """Erase them from `amount`, and return the boxes that hold writing."""
+    """Erase printed boxes and underlines from `amount`. Return the boxes that hold writing.
+
+    A piece with two horizontal and two vertical lines is a box. If it is narrow and no box on the
+    page holds writing, it is kept, because it may be a squarish 0.
+    """
     lines_in, boxes = {}, []
     for piece in pieces:
         level = straight_lines(piece, upright=False) if piece.size >= _SMALLEST_BOX else []
@@ -57,7 +61,11 @@ def _erase_boxes_and_underlines(pieces: list[Piece], amount: Array, floor: float
 
 
 def _page_ruling(all_ink: Piece, amount: Array, floor: float) -> list[StraightLine]:
-    """The lines that run through the whole picture or along its edge, and belong to no digit."""
+    """The printed lines that run through the whole picture or along its edge.
+
+    In a tight crop a digit's own strokes do that too. So each long line is compared with the
+    writing that would remain without the lines, by darkness, length and contact.
+    """
     shape, lines = amount.shape, _long_lines(all_ink, amount.shape)
     if not lines:
         return []
@@ -78,6 +86,7 @@ def _page_ruling(all_ink: Piece, amount: Array, floor: float) -> list[StraightLi
     written_pieces = np.unique(piece_numbers[writing.rows, writing.columns])
 
     def is_print(line: StraightLine) -> bool:
+        """Whether a long line is printed, and is not a stroke of a digit."""
         if line.darkness < _PALE * pen:
             return True
         if line.upright and line.inked < _UNBROKEN:

@@ -10,7 +10,7 @@ from digitlab.pictures.pieces import Piece
 
 _STEEPEST = 0.2  # the slope of a line against the picture's edges
 _COVER = 0.6  # the fraction of a piece's width or height that a line in it must cover
-_SLENDER = 10  # a line is at least so many times as long as it is thick
+_SLENDER = 10  # a line is at least this many times as long as it is thick
 _UP_AND_DOWN = np.array([[0, 1, 0]] * 3, bool)  # the neighbours of a pixel in an upright run
 
 
@@ -29,14 +29,18 @@ class StraightLine(NamedTuple):
 
 
 def straight_lines(piece: Piece, upright: bool, span: int | None = None) -> list[StraightLine]:
-    """The upright or level lines that cover most of `span`, by default the piece's own extent."""
+    """Find the vertical lines in a piece of ink if `upright`, or else the horizontal ones.
+
+    A line must cover most of `span` pixels, which is by default the piece's own height or width.
+    The line with the most votes is taken first. Its pixels' votes are then withdrawn, and so on.
+    """
     along, across = (piece.rows, piece.columns) if upright else (piece.columns, piece.rows)
     span = span or (piece.height if upright else piece.width)
     if span < 0.8 * _SLENDER * piece.stroke:
         return []
 
     # For each slope, a pixel votes for the place at which a line through it crosses the middle.
-    step = 1 + span // 60  # only every so many pixels along a line vote
+    step = 1 + span // 60  # for speed, only every step-th pixel along a line votes
     voters = np.flatnonzero(along % step == 0)
     slopes = np.linspace(-_STEEPEST, _STEEPEST, 2 * min(span // 10, 60) + 3)
     from_middle = along - float(along.min() + along.max()) / 2

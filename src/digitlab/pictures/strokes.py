@@ -14,8 +14,8 @@ from digitlab.pictures.polarity import clearest_channel, has_dark_strokes
 from digitlab.pictures.ruling import without_ruling
 
 _SMALL_WRITING = 28  # pixels of height. Smaller writing is searched again at a higher resolution
-_MOST_STROKES = 20_000  # more are a texture
-_MOST_SPECKS = 30  # more, on a page without larger strokes, may be writing that is too small
+_MOST_STROKES = 20_000  # a page with more strokes is taken for a texture
+_MOST_SPECKS = 30  # more specks, on a page without strokes, may be writing that is too small
 _SEARCHED_AREAS = 250_000, 4_000_000  # pixels
 _SPECK = 0.02  # of the picture's longer side, but between 4 and 10 pixels
 _PALEST_STROKE = 0.3  # of the pen's darkness
@@ -65,7 +65,7 @@ def search(picture: Image.Image, dark: bool | None = None) -> Iterator[Page]:
 
 
 def usual_height(strokes: list[Piece]) -> float:
-    """The median height, in which a stroke counts by its length."""
+    """About the median of the strokes' heights, with each stroke weighted by its length."""
     strokes = sorted(strokes, key=lambda stroke: stroke.height)
     lengths = np.cumsum([stroke.length for stroke in strokes])
     return strokes[int(np.searchsorted(lengths, 0.55 * lengths[-1]))].height
@@ -76,14 +76,16 @@ def _speck_size(shape: tuple[int, ...]) -> float:
 
 
 def _tall(pieces: list[Piece], shape: tuple[int, ...]) -> list[Piece]:
+    """The pieces that are higher than a speck, and are longer than they are thick."""
     least = _speck_size(shape)
     return [piece for piece in pieces if piece.height >= least and piece.size >= 2 * piece.stroke]
 
 
 def _dark_and_pale_pieces(ink: Ink) -> tuple[list[Piece], list[Piece]]:
-    """The pieces that are about as dark as the pen, and those that are paler but plain to see.
+    """Sort the ink into pieces about as dark as the pen, and pieces that are paler but visible.
 
-    The ink of the dark ones is scaled to 1, also where a stroke pales.
+    The ink of each dark piece is divided by the darkest ink near it, so that a stroke stays near 1
+    where the pen was pressed less.
     """
     amount, floor = ink
     shape, pieces = amount.shape, pieces_of(amount, amount > floor)
@@ -118,7 +120,11 @@ def _dark_and_pale_pieces(ink: Ink) -> tuple[list[Piece], list[Piece]]:
 def _sort_out(
     pieces: list[Piece], frames: list[Piece], shape: tuple[int, ...]
 ) -> tuple[list[Piece], list[Piece]]:
-    """The writing, and the ink to set aside. `frames` are a form's boxes that hold writing."""
+    """Split the pieces into the writing, and other ink that must be reported as unread.
+
+    `frames` are a form's boxes that hold writing. If there are any, ink outside them is not
+    writing. Rings around symbols and things at the picture's edge are in neither list.
+    """
     count = len(_tall(pieces, shape))
     if count > _MOST_STROKES or (not count and len(pieces) > _MOST_SPECKS):
         return [], [joined(pieces)]
@@ -150,7 +156,11 @@ def _rings(pieces: list[Piece]) -> set[Piece]:
 
 
 def _scenery(pieces: list[Piece], shape: tuple[int, ...]) -> set[Piece]:
-    """What cannot be writing, beside the pieces that can: a sheet's edge, a margin, a thumb."""
+    """The pieces that are not writing but scenery, such as a sheet's edge, a margin or a thumb.
+
+    The pieces that look most like writing (slender, curved and away from the edge) give the height
+    of the writing and the width of the pen. A piece far larger than those is scenery.
+    """
     slender = [p for p in pieces if p.height > 4 * p.stroke]
     curved = [p for p in slender if p.length > 1.35 * math.hypot(p.height, p.width)]
     inner = [p for p in slender if not p.touches_edge(shape) and p.height > 0.04 * max(shape)]
@@ -174,7 +184,7 @@ def _scenery(pieces: list[Piece], shape: tuple[int, ...]) -> set[Piece]:
         return (too_tall or too_wide) and not is_part_of_a_symbol(piece, at_edge)
 
     def is_part_of_a_symbol(piece: Piece, at_edge: bool) -> bool:
-        """The stem of a broken digit is far taller than the digit's other strokes."""
+        """Whether a piece lies right beside writing, as the tall stem of a broken digit does."""
         others = (writing if len(writing) < 3 else []) if at_edge else inner
         gap = 2.5 * pen_width
         close = (p for p in others if p is not piece and max(piece.box_gaps(p)) < gap)

@@ -12,12 +12,12 @@ from digitlab.data.dataset import as_type
 from digitlab.data.style import VISIBLE, Style, centre_of_mass, cropped, stroke_width
 from digitlab.pictures.pieces import Piece, padded, spread
 
-_RINGING = 0.04  # of full ink: the filter leaves such a halo, which binarizing would make solid
-_SIDE = 56  # the least that a digit is resized to, to change strokes by less than a pixel
+_RINGING = 0.04  # of full ink. Resizing leaves so faint a halo, which binarizing would make solid
+_SIDE = 56  # pixels. Strokes are changed at this size or more, which allows finer changes
 
 
 def styled(digit: Piece, style: Style) -> Array:
-    """The digit in the style, as uint8 (height, width)."""
+    """Give one symbol the style's size, position and stroke width, as uint8 (height, width)."""
     ink = _at_side(digit, max(_SIDE, style.box))
     restroked = _with_stroke_of(style, ink)
     if restroked.sum() < ink.sum():  # the width of a short, fat stroke is underestimated at first

@@ -30,7 +30,7 @@ def separate_symbols(page: Page) -> list[list[Piece]]:
 
 
 def symbol_in(page: Page, box: Box) -> Piece | None:
-    """The ink in a symbol's box, without what its neighbours reach into the box."""
+    """The ink in a symbol's box, without any parts of its neighbours. None if there is no ink."""
     left, top, right, bottom = box
     margin = 1 + _BOX_MARGIN * (bottom - top)
     first_row, first_column = (max(0, round(edge - margin)) for edge in (top, left))
@@ -56,6 +56,7 @@ def _without(strokes: list[Piece], taken: list[Piece]) -> list[Piece]:
 
 
 def _joined_if_close(line: list[Piece]) -> list[Piece]:
+    """Join neighbouring strokes of a line into one symbol where the gap between them is small."""
     symbols, gap = line[:1], _GAP_BETWEEN_SYMBOLS * usual_height(line)
     for stroke in line[1:]:
         if stroke.left - symbols[-1].right < gap:
@@ -66,7 +67,10 @@ def _joined_if_close(line: list[Piece]) -> list[Piece]:
 
 
 def _with_loose_strokes(symbol: Piece, strokes: list[Piece]) -> Piece:
-    """Add the strokes that belong to the symbol, and then those that belong to it through them."""
+    """Add to a symbol the small strokes that belong to it, such as the loose bar of a 5.
+
+    This is done twice, because a stroke may lie close only to another one that was just added.
+    """
     for _ in range(2):
         own = [stroke for stroke in strokes if _belongs(stroke, symbol)]
         symbol, strokes = joined([symbol, *own]), _without(strokes, own)

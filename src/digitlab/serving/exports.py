@@ -23,7 +23,11 @@ _LARGEST_MAT_VARIABLE = 2**31
 
 
 def theta(folder: Path, out: Path) -> None:
-    """One-vs-all weights as theta.csv: the intercepts, then a row per pixel; a column per class."""
+    """Write one-vs-all weights as theta.csv.
+
+    The file has a column for each class. Its first row holds the intercepts, and the other rows
+    hold the weights of one pixel each.
+    """
     model, is_ex3 = _one_vs_all(folder)
     layer = model.weights_[0]
     layer = np.hstack([-layer, layer]) if layer.shape[1] == 1 else layer

@@ -61,7 +61,10 @@ def probability_text(probability: float) -> str:
 
 
 def _doubts(transcript: Transcript) -> str:
-    """Sentences that say where the doubt lies, each after a space."""
+    """Sentences that name the doubtful digits and count the unread marks.
+
+    Each sentence starts with a space, so that the result can be appended to a note.
+    """
     sentences = ""
     doubtful = [
         f"{place} ({digit.label})"

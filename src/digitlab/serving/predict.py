@@ -106,7 +106,11 @@ class SavedModel:
         return Inputs(names, images, dict.fromkeys(blank, nothing), truth)
 
     def _read_pictures(self, files: list[Path], errors: list[str]) -> Inputs:
-        """A picture that has the model's style is taken as it is. Any other is searched."""
+        """Open picture files, and prepare their images for the model.
+
+        A picture that already looks like the model's training images is taken as it is. Any other
+        picture is searched for writing. A file that cannot be opened adds to `errors`.
+        """
         style, find_writing = self._known_style("to read pictures,"), self._find_writing
 
         def search(file: Path) -> Writing:
@@ -133,12 +137,15 @@ class SavedModel:
         return Inputs(list(map(str, opened)), np.array(wholes), writings)
 
     def _known_style(self, why: str) -> Style:
+        """The style of the model's training images. If it is unknown, `why` starts the error."""
         if not self._style:
             raise DigitlabError(f"{why} a model must say how its images look. Train it with DVC.")
         return self._style
 
     @cached_property
     def _find_writing(self) -> Finder:
+        """The function that finds a picture's symbols for this model."""
+
         def predict(images: Array) -> Array:
             return self._classify(self.model.input_spec_.converted(images))[0]
 

@@ -41,7 +41,7 @@ def write_preview(seen: list[Seen], path: Path) -> None:
 
 
 def _rows(pictures: list[Searched]) -> list[Any]:
-    """A figure for each row of pictures. The more digits they hold, the fewer share a row."""
+    """A figure for each row of the preview. Pictures with many digits get more of a row's width."""
     most_digits = max((len(transcript.digits) for _, transcript in pictures), default=0)
     if most_digits <= 8:
         columns = min(max(len(pictures), 2), 5)

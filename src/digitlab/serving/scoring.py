@@ -33,8 +33,9 @@ def true_labels(
 ) -> TrueLabels | None:
     """The labels of a folder's pictures, or None if they have none.
 
-    A model that `spells` can answer any row of its classes, so a folder 12/ is a label for it.
-    If the labels cannot be read, the reason is added to `notes`.
+    `spells` says whether the model can answer with several of its classes in a row. If it can, a
+    folder 12/ is a label that it knows. If the labels cannot be read, the reason is added to
+    `notes`.
     """
 
     def is_known(label: str) -> bool:

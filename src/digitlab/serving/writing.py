@@ -59,11 +59,14 @@ Finder = Callable[[Image.Image, Style], Writing]
 
 
 def finder_for(classes: list[str], style: Style, predict: Callable[[Array], Array]) -> Finder:
-    """Choose how to find the symbols for a model with these classes and this `predict`."""
+    """Choose how to find a picture's symbols for a model with these classes and this `predict`.
+
+    Only a model that recognises digits gets the packaged reader. To find out whether it does, it is
+    shown printed digits, because clothes and letters are often numbered 0 to 9 too.
+    """
     if max(map(len, classes)) > 1:  # a row of such labels could not be told from a single one
         return find_one_symbol
     if set(classes) <= set(DIGITS):
-        # Clothes and letters are often numbered 0 to 9 too, so the model is shown printed digits.
         printed = np.array([prepare_picture(_printed(digit), style) for digit in classes])
         if np.mean(predict(printed).astype(str) == classes) > 0.5:
             return find_digits
@@ -71,7 +74,11 @@ def finder_for(classes: list[str], style: Style, predict: Callable[[Array], Arra
 
 
 def find_digits(picture: Image.Image, style: Style) -> Writing:
-    """The reader's digits, and any ? among them. Its other symbols count as unread ink."""
+    """Find the digits with the packaged reader, and cut each one out for the model.
+
+    Ink that the reader calls `?` stays `?`. Points, commas and minus signs count as unread ink,
+    because the model has no class for them.
+    """
     found = read_page(picture)
     transcript = found.transcript(full_size(picture))
     lines_with_digits = {each.line for each in transcript.digits if each.label in DIGITS}
@@ -125,7 +132,7 @@ def find_one_symbol(picture: Image.Image, style: Style) -> Writing:
 def _writing_of(
     lines: list[list[Piece]] | None, page: Page, picture: Image.Image, style: Style
 ) -> Writing:
-    """The Writing of these lines of symbols or, for None, of the page as one symbol."""
+    """Prepare each symbol of `lines` for the model. If `lines` is None, the page is one symbol."""
     symbol, size = whole_symbol(page), full_size(picture)
     lines = lines or ([[symbol]] if symbol else [])
     digits = tuple(
