@@ -1,8 +1,14 @@
 """How the compiler stores matrices. All sizes, offsets and strides are in bytes.
 
-A *buffer* is a piece of memory, and a *view* says where in a buffer a matrix's cells are. Kernels
-work on a *panel* of 64 columns at a time, and within it on a *vector* of 16. So a row is padded to
-whole vectors. What the padding holds is arbitrary, and never reaches a result.
+A *buffer* is a piece of memory, and a *view* says where in a buffer a matrix's cells are. A *step*
+is one run of the compiled code on one batch.
+
+The compiled code works on a *panel* of 64 columns at a time. Within a panel it works on a *vector*
+of 16 floats at a time, so each row is padded to whole vectors. The padding may hold any values, and
+they never reach a result.
+
+A matrix is stored either row by row, or panel by panel. Panel by panel means that all the rows of
+the first 64 columns come first, then all the rows of the next 64, and so on.
 """
 
 import math
@@ -16,15 +22,22 @@ from digitlab.core.files import Array
 Shape = tuple[int, int]
 LANES = 16  # the floats in a vector, on every CPU
 PANEL = 64  # the columns of a panel
-FLOAT_SIZE = 4
-ENTRY_SIZE, COUNT_SIZE = 8, 4  # see SparseView
+FLOAT_SIZE = 4  # the bytes of a float32
+ENTRY_SIZE, COUNT_SIZE = 8, 4  # the bytes of one entry and of one count in a `SparseView`
 CACHE_LINE = 64
-# Left after a thread's own memory. A CPU reads ahead, and would take the next thread's cache lines.
+# The bytes left unused after each thread's own memory. A CPU prefetches beyond what it reads, and
+# without a gap it would take cache lines away from the next thread.
 THREAD_GAP = 4096
 
 
+def ceil_div(count: int, size: int) -> int:
+    """count / size, rounded up to a whole number."""
+    return -(-count // size)
+
+
 def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    """The smallest multiple of `multiple` that is at least `count`."""
+    return ceil_div(count, multiple) * multiple
 
 
 def aligned_zeros(size: int) -> Array:
@@ -33,17 +46,22 @@ def aligned_zeros(size: int) -> Array:
     It has spare room after its end, so that a kernel may read a whole panel there.
     """
     raw = np.zeros(size + 2 * FLOAT_SIZE * PANEL, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][:size]
+    start = -raw.ctypes.data % CACHE_LINE  # the distance to the next cache line
+    return raw[start : start + size]
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A piece of memory. A temporary one lasts for a part of a step, and gets its address later."""
+    """A piece of memory.
+
+    A temporary buffer lasts for only a part of a step. Its address is 0 until `allocate` in
+    `schedule/allocation.py` gives it one.
+    """
 
     size: int
     address: int = 0
     temporary: bool = True
-    per_thread: bool = False  # whether each thread has a copy of its own, one after the other
+    per_thread: bool = False  # whether each thread has its own copy. The copies are adjacent
 
 
 class BufferView(NamedTuple):
@@ -63,7 +81,9 @@ class BufferView(NamedTuple):
         """A temporary matrix that is stored row by row."""
         stride = round_up(columns * item_size, CACHE_LINE)
         if stride > 2 * CACHE_LINE:
-            stride |= CACHE_LINE  # an odd number of lines spreads a column over the whole cache
+            # Round up to an odd number of cache lines. With an even number, the cells of a column
+            # would fall into fewer sets of the cache, and evict each other.
+            stride |= CACHE_LINE
         return cls(Buffer(round_up(rows, LANES) * stride), (rows, columns), stride)
 
     @classmethod
@@ -75,15 +95,19 @@ class BufferView(NamedTuple):
 
     @property
     def has_whole_rows(self) -> bool:
-        """Whether each row lies in one piece."""
+        """Whether each row is contiguous in memory, and not split among separate panels."""
         return self.shape[1] <= PANEL or self.panel_stride == FLOAT_SIZE * PANEL
 
     def broadcast(self) -> "BufferView":
-        """The view, with a row stride of 0 if it has one row, so that any row reads that one."""
+        """This view, prepared for broadcasting over rows.
+
+        A view of one row gets a row stride of 0, so that every row number reads that same row. Any
+        other view is returned unchanged.
+        """
         return self if self.shape[0] > 1 else self._replace(row_stride=0)
 
     def columns(self, start: int, count: int) -> "BufferView":
-        """A view of `count` columns from `start` on. This view must have whole rows."""
+        """A view of `count` columns from `start` on. This view's rows must be contiguous."""
         offset = self.offset + FLOAT_SIZE * start
         return BufferView(self.buffer, (self.shape[0], count), self.row_stride, offset=offset)
 
@@ -91,8 +115,8 @@ class BufferView(NamedTuple):
 class SparseView(NamedTuple):
     """A matrix of which only the nonzero cells are listed, row by row."""
 
-    entries: BufferView  # each is a column's number as int32, and then its value as float32
-    counts: BufferView  # a single row, with the number of each row's entries as int32
+    entries: BufferView  # for each nonzero cell, its column as int32 and its value as float32
+    counts: BufferView  # a single row of int32, which says how many entries each row has
 
     @classmethod
     def new(cls, rows: int, columns: int) -> "SparseView":
@@ -127,7 +151,7 @@ class Panels:
         return panels
 
     def write(self, values: Array, top: int = 0, first_panel: int = 0) -> None:
-        """Copy values into the matrix, with their first cell in row `top` of this panel."""
+        """Copy `values` into the matrix, starting in row `top` and in panel `first_panel`."""
         for panel, left in enumerate(range(0, values.shape[1], PANEL), first_panel):
             part = values[:, left : left + PANEL]
             self.cells[panel, top : top + len(part), : part.shape[1]] = part
@@ -140,4 +164,5 @@ class Panels:
 
 def _panel_sizes(rows: int, columns: int) -> tuple[int, int, int]:
     """How many panels a matrix has, and their padded height and width."""
-    return -(-columns // PANEL), round_up(rows, LANES), min(PANEL, round_up(columns, LANES))
+    height, width = round_up(rows, LANES), min(PANEL, round_up(columns, LANES))
+    return ceil_div(columns, PANEL), height, width
