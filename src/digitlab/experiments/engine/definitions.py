@@ -1,7 +1,10 @@
 """Reads the stages of the project's dvc.yaml files, filled in for one setting of the params.
 
-The engine names every path relative to the project's folder, with forward slashes. A dvc.lock may
-spell the same path differently, because there it is relative to the stage's working directory.
+Such a setting is called a *point*. The files are read from the *snapshot*, which is a copy of the
+project that the sweep took when it started.
+
+The sweep engine names every path relative to the project's folder, with forward slashes. A dvc.lock
+may spell the same path differently, because there it is relative to the stage's working directory.
 """
 
 import os
@@ -46,15 +49,19 @@ class Stage:
 
     @cached_property
     def has_known_inputs(self) -> bool:
-        """Whether the command, the params and local files alone decide if the stage must run."""
+        """Whether the command, the params and local files alone decide if the stage must run.
+
+        That is not so for a stage that depends on a URL, is frozen, or runs every time.
+        """
         has_url = any(_is_url(dep) for dep in self.definition.get("deps", []))
         return not (has_url or self.is_frozen or self.always_runs)
 
     @cached_property
     def script(self) -> list[str] | None:
-        """The module and its arguments if the engine may run this stage, or None if DVC must.
+        """The stage's module and arguments, such as ["stages.train", "ex3_mlp"], or None.
 
-        The engine runs only the scripts that digitlab ships, which need no git, cache or remote.
+        The sweep engine runs a stage without DVC only if it is one of the scripts that digitlab
+        ships, since those need no git, cache or remote. For any other stage this is None.
         """
         command = str(self.definition["cmd"])
         is_shipped = re.fullmatch(rf"python -m stages\.({_SHIPPED_SCRIPTS})( [\w-]+)*", command)
@@ -69,13 +76,20 @@ class Stage:
 
     @property
     def always_runs(self) -> bool:
-        """Whether DVC runs the stage each time: it is `always_changed`, or has no deps or outs."""
+        """Whether DVC runs the stage every time, even if nothing has changed.
+
+        It does so if the stage is marked `always_changed`, or lists no deps, params or outputs.
+        """
         lists_nothing = not (self.definition.get("deps") or self.params or self.outs)
         return bool(self.definition.get("always_changed")) or lists_nothing
 
     @property
     def is_skippable(self) -> bool:
-        """Whether the stage only draws figures, and a later `dvc repro` would draw the same."""
+        """Whether a sweep may leave this stage for a later `dvc repro`, because it only draws.
+
+        All its outputs must lie in plots/. A frozen stage is not skipped, since `dvc repro` would
+        never run it. Nor is a user's stage with `persist` outputs, which may build on every run.
+        """
         only_draws = bool(self.outs) and all(is_within(out, _FIGURES) for out in self.outs)
         return only_draws and not (self.is_frozen or self.users_persistent_outs)
 
@@ -86,7 +100,10 @@ class Stage:
 
     @property
     def users_persistent_outs(self) -> list[str]:
-        """The `persist` outputs of a user's own stage, which may add to their old content."""
+        """The stage's `persist` outputs if the user wrote the stage, and [] if digitlab ships it.
+
+        A user's stage may add to the old content of such an output, so that content must be kept.
+        """
         return [] if self.script else self.persistent_outs
 
     def is_cached(self, out: str) -> bool:
@@ -133,7 +150,11 @@ class Pipelines:
         return stages
 
     def locked_foreach_outputs(self) -> Iterator[str]:
-        """Yield the outputs that dvc.lock has for `foreach` stages. A point may lack some."""
+        """Yield the path of each output that the main dvc.lock records for a `foreach` stage.
+
+        These stages loop over datasets, tasks or models. If a point removes one of those entries,
+        the lock still lists its outputs, and the caller uses this method to find them.
+        """
         lock = self.locks[MAIN_PIPELINE]
         for name in lock.stages:
             group = self._parsed[MAIN_PIPELINE]["stages"].get(name.partition("@")[0], {})
@@ -141,7 +162,10 @@ class Pipelines:
                 yield from lock.outs(name)
 
     def _stage(self, file: str, name: str, definition: StageDefinition, params: Params) -> Stage:
-        """Build a `Stage`, with its deps, outputs and params in the order that dvc.lock has."""
+        """Build the `Stage` called `name` from its `definition` in the dvc.yaml `file`.
+
+        Its deps, outputs and params are sorted as DVC sorts them in dvc.lock.
+        """
         folder = _project_path(os.path.dirname(file), definition.get("wdir", "."))  # noqa: PTH120
         flags = dvc_internals.output_flags(definition)
         for out in flags:
@@ -155,7 +179,8 @@ class Pipelines:
         values = {}
         for params_file, keys in sorted(dvc_internals.param_keys(inputs).items(), key=_lock_order):
             content = self._read_params(_project_path(folder, params_file), params)
-            values[params_file] = {key: _value_at(content, key) for key in sorted(keys or content)}
+            keys_read = keys or content  # a stage that lists no keys reads the whole file
+            values[params_file] = {key: _value_at(content, key) for key in sorted(keys_read)}
         return Stage(
             file,
             name,
@@ -193,7 +218,10 @@ def _project_path(folder: str, path: str) -> str:
 
 @cache
 def _lock_spelling(folder: str, dep: str) -> str:
-    """Spell a dep as dvc.lock does, which makes an absolute path into the project relative."""
+    """Return the path under which dvc.lock lists a dep of a stage that runs in `folder`.
+
+    DVC makes an absolute path relative if it leads into the project. Other paths stay as written.
+    """
     is_absolute_in_project = Path(dep).is_relative_to(Path.cwd())
     return Path(os.path.relpath(dep, folder)).as_posix() if is_absolute_in_project else dep
 

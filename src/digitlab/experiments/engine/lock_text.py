@@ -1,6 +1,6 @@
-"""Writes the text of a point's dvc.lock, in the layout that DVC gives it.
+"""Writes the text of dvc.lock for each experiment of a sweep, in the layout that DVC gives it.
 
-DVC's YAML writer is slow, but most of a lock is the same from point to point. So each small piece
+DVC's YAML writer is slow, but most of a lock is the same in every experiment. So each small piece
 is formatted once and remembered, and a lock is joined together from those pieces.
 """
 
@@ -26,7 +26,8 @@ def lock_text(old: Lock, new_entries: Mapping[str, LockEntry], dropped: Containe
 def entry_text(entry: LockEntry) -> str:
     """Return one stage's lock entry as YAML.
 
-    Each dep and output is a piece of its own, since a new entry shares most of them with others.
+    Each dep and each output is formatted as a separate piece. Most of them also occur in other
+    entries, so their text can be reused.
     """
     pieces = []
     for key, value in entry.items():
@@ -52,7 +53,10 @@ def _piece_text(piece: Any) -> str:
 
 
 def _without_shared_objects(value: Any) -> Any:
-    """Copy nested dicts and lists so that none occurs twice, for which YAML would use an anchor."""
+    """Copy nested dicts and lists, so that no object occurs twice in the result.
+
+    The YAML writer would write a repeated object as an anchor and an alias (`&id001`, `*id001`).
+    """
     if isinstance(value, dict):
         return {key: _without_shared_objects(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,7 +1,8 @@
-"""Makes the files that an experiment holds in place of the outputs of a stage the sweep skipped.
+"""Makes placeholder files for the outputs of a stage that a sweep has skipped.
 
-`dvc exp apply` fails unless every output is there. An older version of the output could be mistaken
-for this experiment's, so each placeholder is a note that says to run `dvc repro`.
+`dvc exp apply` fails unless the experiment has every output. An older version of the output would
+satisfy DVC, but the user could mistake it for this experiment's result. So the experiment gets a
+placeholder instead, which is a note that says to run `dvc repro`.
 """
 
 import io
@@ -16,7 +17,10 @@ NOT_MADE_YET = "Not made yet. Run `dvc repro`."
 
 @cache
 def placeholder(store: OutputStore, path: str) -> HashedPath:
-    """Put a placeholder for the output `path` into the cache. Without a suffix, it is a folder."""
+    """Put a placeholder for the output `path` into DVC's cache, and return it with its hash.
+
+    A path without a suffix is taken to be a folder, and the note becomes the only file in it.
+    """
     file = path if Path(path).suffix else f"{path}/not-made-yet.txt"
     return store.add_bytes(path, file, _placeholder_bytes(Path(file).suffix))
 

@@ -1,6 +1,8 @@
 """Hashes a sweep's *sources*, which are the inputs that no stage writes.
 
-There are three kinds: files that git tracks, `dvc add`ed data, and data at an absolute path.
+There are three kinds. Files that git tracks are read from the *snapshot*, which is a copy of the
+repository that the sweep took when it started. `dvc add`ed data is read from the user's workspace
+or from DVC's cache. Data at an absolute path is read where it lies.
 """
 
 import os
@@ -23,17 +25,18 @@ class _AddedData(NamedTuple):
 
 
 class Sources:
-    """Reads each source once and remembers it, so that all points see the same version."""
+    """Reads each source once and remembers it, so that all experiments see the same version."""
 
     def __init__(self, dvc: DvcRepository, snapshot: ProjectSnapshot, store: OutputStore) -> None:
         self._dvc, self._snapshot, self._store = dvc, snapshot, store
         dvc_files = [file for file in snapshot.tracked_files("*.dvc") if not dvc.ignores(file)]
         self._dvc_files = {file: snapshot.read_yaml(file) for file in dvc_files}
-        self._added: dict[str, _AddedData] = {}
+        self._added: dict[str, _AddedData] = {}  # all `dvc add`ed data, by its path in the project
         for file, content in self._dvc_files.items():
             for record in content.get("outs", []):
                 path = Path(file).parent / content.get("wdir", ".") / record["path"]
                 self._added[Path(os.path.normpath(path)).as_posix()] = _AddedData(file, record)
+        # What `read`, `from_workspace` and `read_complete` have found so far, by path.
         self._hashed: dict[str, HashedPath] = {}
         self._in_workspace: dict[str, HashedPath | None] = {}
         self._known_complete: set[str] = set()
@@ -41,7 +44,11 @@ class Sources:
         self.updated_dvc_files: dict[str, bytes] = {}
 
     def params_file(self) -> HashedPath:
-        """Hash the snapshot's params.yaml, which is that of the last `Pipelines.stages` call."""
+        """Hash the snapshot's params.yaml as it is now.
+
+        Unlike other sources, this file is not remembered, because `Pipelines.stages` overwrites it
+        with the params of each experiment in turn.
+        """
         return HashedPath.read(self._snapshot.project, paths.PARAMS.name)
 
     def read(self, path: str) -> HashedPath:
@@ -59,7 +66,8 @@ class Sources:
     def read_complete(self, path: str) -> HashedPath:
         """Hash a source, and raise an error if neither git nor DVC tracks some of its files."""
         source = self.read(path)
-        is_code = any(is_within(path, folder) for folder in CODE_FOLDERS)  # those are copied whole
+        # The snapshot has the folders of code in full, even the files that git does not track.
+        is_code = any(is_within(path, folder) for folder in CODE_FOLDERS)
         untracked = set()
         if not source.files:
             untracked = {path}
@@ -79,7 +87,10 @@ class Sources:
         return [version for version in versions if version]
 
     def from_workspace(self, path: str) -> HashedPath | None:
-        """Copy what the user's workspace has at `path` into the cache. Return None if nothing."""
+        """Copy the file or folder at `path` in the user's workspace into DVC's cache.
+
+        Return it with its hashes, or None if the workspace has nothing at that path.
+        """
         if path not in self._in_workspace:
             hashed = HashedPath.from_dvc(self._dvc, path) if Path(path).exists() else None
             self._in_workspace[path] = self._store.add(hashed) if hashed else None
@@ -104,7 +115,11 @@ class Sources:
         return self.from_workspace(path) or self._store.find(path, self._added[path].record)
 
     def _added_data(self, path: str) -> HashedPath:
-        """Return `dvc add`ed or imported data as it is now, and update its .dvc file to match."""
+        """Return the current version of the `dvc add`ed or imported data at `path`.
+
+        If the data no longer matches its .dvc file, a corrected text for that file is put into
+        `updated_dvc_files`. The user's own .dvc file is not changed.
+        """
         file, record = self._added[path]
         if self._dvc_files[file].get("deps") and not self._dvc_files[file].get("frozen"):
             raise DigitlabError(

@@ -1,4 +1,7 @@
-"""Orders the stages of one point as DVC would, and decides which of them the sweep has to run."""
+"""Orders the stages of one point as DVC would, and decides which of them the sweep has to run.
+
+A *point* is one setting of the params. A stage's *producers* are the stages that write its deps.
+"""
 
 from collections.abc import Iterable
 from itertools import count
@@ -33,14 +36,15 @@ class StageGraph:
         self.params, self.params_text = params, params_text
         self.number = next(_graph_numbers)  # the stages of earlier points get workers first
 
-        # Another dvc.yaml's stage counts only if the main pipeline needs its outputs.
         all_stages = pipelines.stages(params, params_text)
         writers = {out: stage for stage in all_stages for out in stage.outs}
         self.producers = _producers(all_stages, writers)
+        # A stage of another dvc.yaml is included only if the main dvc.yaml needs its outputs.
         self.stages = self._sorted(stage for stage in all_stages if stage.file == MAIN_PIPELINE)
 
         self.outputs = [out for stage in self.stages for out in stage.outs]
         deps = sorted({dep for stage in self.stages for dep in stage.deps})
+        # An old output is not obsolete while a current output or dep lies inside it.
         self.obsolete = [
             out
             for out in pipelines.locked_foreach_outputs()
@@ -78,7 +82,11 @@ class StageGraph:
         return group == "validate" and any(map(uses_custom, self.params.models.values()))
 
     def prerequisites(self, stage: Stage) -> list[Stage]:
-        """Return the stages that must finish before this one, because it may read their outputs."""
+        """Return the stages that must finish before `stage`, because it may read their outputs.
+
+        These are usually the stages upstream of it. The user's own code may read files that it does
+        not list as deps, so a stage that runs such code waits for all earlier stages.
+        """
         earlier = self.stages[: self.stages.index(stage)]
         if self.runs_users_code(stage):
             return earlier
@@ -86,7 +94,11 @@ class StageGraph:
         return [other for other in earlier if other in needed]
 
     def stages_of_tasks(self, tasks: list[str]) -> set[Stage]:
-        """Return the stages that lead to these tasks' models, or that follow from their rows."""
+        """Return the stages that have to do with any of these tasks.
+
+        They are the stages that write a task's rows (data/tasks/<task>) or its models, all stages
+        upstream of those, and all stages downstream of the rows, such as `score` and `evaluate`.
+        """
         downstream = self._stages_writing(paths.TASKS, tasks)
         upstream = self.upstream(downstream | self._stages_writing(paths.MODELS, tasks))
         for stage in self.stages:
@@ -95,10 +107,10 @@ class StageGraph:
         return upstream | downstream
 
     def required_stages(self, only: list[str], figures: bool) -> set[Stage]:
-        """Return the stages that the sweep runs if they are out of date. It skips the others.
+        """Return the stages that the sweep runs if they are out of date. It skips all the rest.
 
-        Without `figures`, it skips the stages that only draw. If `only` names tasks, it also skips
-        those that lead only to other tasks' models.
+        Stages that only draw are left out unless `figures` is set. If `only` names tasks, the
+        stages that are needed only for the models of other tasks are left out too.
         """
         stages = self.upstream(stage for stage in self.stages if figures or not stage.is_skippable)
         if not only:
@@ -109,9 +121,10 @@ class StageGraph:
 
     def _sorted(self, targets: Iterable[Stage]) -> list[Stage]:
         """Order the targets as `dvc repro` does: as in dvc.yaml, but each after its producers."""
-        ordered: dict[Stage, None] = {}
+        ordered: dict[Stage, None] = {}  # an ordered set
 
         def visit(stage: Stage, dependents: list[Stage]) -> None:
+            """Add `stage` after its producers. `dependents` is the chain that led to it."""
             if stage in dependents:
                 cycle = dependents[dependents.index(stage) :]
                 names = ", ".join(member.address for member in cycle)
@@ -126,7 +139,10 @@ class StageGraph:
         return list(ordered)
 
     def _source_part(self, sources: Sources, dep: str) -> HashedPath:
-        """Hash the files of a dep that no stage writes. That may be all of them, some or none."""
+        """Hash those files of the dep that no stage writes, such as code and raw data.
+
+        The result has no files if the dep is a stage's output, or lies inside one.
+        """
         if dep == _PARAMS:
             return sources.params_file()
         if Path(dep).is_absolute():
@@ -134,7 +150,8 @@ class StageGraph:
         written = [out for out in (*self.outputs, *self.obsolete) if overlap(out, dep)]
         if any(is_within(dep, out) for out in written):
             return HashedPath(dep, {})
-        # A task's folder of models is no source, but is empty if the task has no model yet.
+        # If no stage writes into the dep, git or DVC must track all of it. The exception is a
+        # task's folder of models, which no stage writes into as long as the task has no model.
         if not written and not is_within(dep, paths.MODELS.as_posix()):
             return sources.read_complete(dep)
         files = {
@@ -145,7 +162,11 @@ class StageGraph:
         return HashedPath(dep, files)
 
     def _refuse_absolute_output(self, dep: str) -> None:
-        """Raise an error if an absolute dep is a stage's output: it would not be this point's."""
+        """Raise an error if `dep`, which is an absolute path, overlaps a stage's output.
+
+        A point runs in a copy of the project. The absolute path would lead to the output in the
+        user's workspace, and not to the version that this point has made.
+        """
         if any(overlap(dep, Path(out).absolute().as_posix()) for out in self.outputs):
             raise DigitlabError(
                 f"a stage writes {dep}, and an experiment has its own copy of that. "
@@ -163,7 +184,10 @@ class StageGraph:
 
 
 def _producers(stages: list[Stage], writers: dict[str, Stage]) -> dict[Stage, list[Stage]]:
-    """Map each stage to those that write its deps. `writers` has the stage of each output."""
+    """Map each stage to the stages that write its deps.
+
+    `writers` maps the path of each output to the stage that writes it.
+    """
     deps = {dep for stage in stages for dep in stage.deps}
     by_dep = {dep: [writers[out] for out in writers if overlap(dep, out)] for dep in deps}
     return {stage: [writer for dep in stage.deps for writer in by_dep[dep]] for stage in stages}

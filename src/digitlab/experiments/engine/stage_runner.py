@@ -1,8 +1,13 @@
-"""Gets the outputs of each stage of a point: from dvc.lock, from DVC's run cache, or by running it.
+"""Gets the outputs of each stage: from dvc.lock, from DVC's run cache, or by running the stage.
 
-A worker runs digitlab's own scripts directly. Any other stage is run by the real DVC, in a new copy
-of the snapshot that has everything that `dvc exp run` would have made by then. Points that give a
-stage the same inputs share one run of it.
+A *point* is one setting of the params in a sweep. Points that give a stage the same inputs share
+one run of that stage. The *snapshot* is a copy of the project, taken when the sweep started.
+
+A worker process runs digitlab's own stage scripts directly. Any other stage is run by the real DVC,
+in a new copy of the snapshot that is given the outputs of all earlier stages.
+
+The sweep may *skip* a stage that it does not need, such as one that only draws figures. A skipped
+stage gets placeholder files as its outputs, and is left for a later `dvc repro`.
 """
 
 import asyncio
@@ -67,14 +72,15 @@ class StageRunner:
         self.store = OutputStore(dvc.cache, snapshot.scratch)
         self.sources = Sources(dvc, snapshot, self.store)
         self.pipelines = Pipelines(dvc, snapshot)
-        # Both are keyed by a stage's inputs, so that points with the same inputs share a result.
+        # These two dicts are keyed by a stage's inputs, so points with equal inputs share a result.
         self._looked_up: dict[str, list[HashedPath] | None] = {}
         self._runs: dict[str, asyncio.Task[StageResult]] = {}
 
     async def results(self, graph: StageGraph, only: list[str], figures: bool) -> StageResults:
         """Return the result of every stage of a point. Independent stages run side by side.
 
-        `only` and `figures` choose which stages may be skipped: see `StageGraph.required_stages`.
+        Stages that only draw may be skipped unless `figures` is set. If `only` lists tasks, the
+        stages that serve only other tasks may be skipped too.
         """
         required = graph.required_stages(only, figures)
         pending: dict[Stage, asyncio.Task[StageResult]] = {}
@@ -88,6 +94,7 @@ class StageRunner:
 
         for stage in graph.stages:
             pending[stage] = asyncio.create_task(result_of(stage))
+        # Let every stage end, even if one has failed. `task.result()` then raises the first error.
         await asyncio.gather(*pending.values(), return_exceptions=True)
         return {stage: task.result() for stage, task in pending.items()}
 
@@ -107,13 +114,18 @@ class StageRunner:
     async def _find_run_or_skip(
         self, request: _StageRequest, required: bool, only: list[str]
     ) -> StageResult:
-        """Reuse an earlier run of the stage if there is one. If not, run it if it is `required`."""
+        """Return a stage's result from an earlier run with the same inputs, or else run the stage.
+
+        A stage that is not `required` is skipped instead of run. So is a stage that reads the
+        outputs of a skipped stage. `only` lists the tasks that the sweep's --only option names.
+        """
         stage, graph = request.stage, request.graph
         if any(request.earlier[producer].was_skipped for producer in graph.producers[stage]):
-            if not (required and stage.script and stage in graph.stages_of_tasks(only)):
+            can_run_in_part = required and stage.script and stage in graph.stages_of_tasks(only)
+            if not can_run_in_part:
                 return self._skipped(stage)
-            # The stage joins all tasks' scores, but `--only` has left some tasks out. It is run on
-            # the others, and still marked as skipped so that `dvc repro` will run it again.
+            # This stage joins the scores of all tasks, but --only has left some tasks unscored. Run
+            # it on the scored tasks, and still mark it as skipped so that `dvc repro` reruns it.
             partial = request._replace(params_text=_params_without_skipped_tasks(request))
             return self._skipped(stage, await self._run_script(partial))
 
@@ -131,7 +143,10 @@ class StageRunner:
         return await self._runs[shared_key]
 
     def _look_up(self, stage: Stage, key: str) -> list[HashedPath] | None:
-        """Return the outputs that dvc.lock or the run cache has for this `run_key`, or None."""
+        """Return the outputs of an earlier run of the stage with the same inputs, or None.
+
+        `key` is the run cache's hash of those inputs. dvc.lock is tried first, then the run cache.
+        """
         if key not in self._looked_up:
             locked = self.pipelines.locked_entry(stage)
             entry = locked if run_key(locked) == key else self.store.cached_run(key)
@@ -142,10 +157,11 @@ class StageRunner:
         """Return the outputs that a lock entry names, or None if the cache lacks any of them."""
         records = {record["path"]: record for record in entry.get("outs", [])}
         outs = []
-        for path, spelling in stage.outs.items():
+        for path, path_in_lock in stage.outs.items():
             if not stage.is_cached(path):
-                self.sources.from_workspace(path)  # this puts the workspace's version in the cache
-            out = self.store.find(path, records.get(spelling, {}))
+                # DVC does not cache this output. Cache the workspace's version, which may match.
+                self.sources.from_workspace(path)
+            out = self.store.find(path, records.get(path_in_lock, {}))
             if out is None:
                 return None
             outs.append(out)
@@ -167,7 +183,8 @@ class StageRunner:
         stage, graph = request.stage, request.graph
         assert stage.script
         inputs = [*self._inputs(request), *self._from_workspace(stage.persistent_outs)]
-        if paths.EX3.as_posix() in stage.outs:  # MNIST is the one input that dvc.yaml does not list
+        # The stage `rebuild_ex3` reads MNIST, although dvc.yaml does not list MNIST as its dep.
+        if paths.EX3.as_posix() in stage.outs:
             inputs.append(self.sources.read(paths.MNIST.as_posix()))
         files = {
             paths.PARAMS.name: request.params_text,
@@ -179,7 +196,8 @@ class StageRunner:
             copy.remove(stage.outs)
             copy.set_inputs(inputs)
             copy.write(files)
-            # `validate` checks that each dataset exists, but only `ingest` is given the real files.
+            # The stage `validate` checks that each dataset's path exists. The datasets are not its
+            # deps and so were not copied in, but an empty folder passes that check.
             copy.make_missing_folders(dataset.path for dataset in graph.params.datasets.values())
             try:
                 await worker.run_script(stage.name, stage.script)
@@ -209,21 +227,26 @@ class StageRunner:
                 return StageResult(outs, lock.stages.get(stage.name, {}))
 
     def _inputs(self, request: _StageRequest) -> list[HashedPath]:
-        """Return the files to put in place for a stage, which are usually just its deps.
+        """Return the files to copy into the folder where a stage will run.
 
-        The user's own code may read more, so it gets all that it would find under `dvc exp run`.
+        These are usually just the stage's deps. But the user's own code may read files that it does
+        not declare, so such a stage also gets all `dvc add`ed data and all earlier stages' outputs.
         """
         if not request.graph.runs_users_code(request.stage):
             return request.deps
         return [*self.sources.all_added_data(), *request.deps, *request.earlier_outputs]
 
     def _from_workspace(self, outs: Iterable[str]) -> list[HashedPath]:
-        """Return those of these outputs that exist in the user's workspace, as they are there."""
+        """Return the user's current version of each of these outputs. Missing ones are left out."""
         versions = (self.sources.from_workspace(out) for out in outs)
         return [version for version in versions if version]
 
     def _store_outputs(self, request: _StageRequest, copy: WorkingCopy) -> list[HashedPath]:
-        """Put the outputs that a stage has just written in `copy` into DVC's cache."""
+        """Put the outputs that a stage has just written in `copy` into DVC's cache.
+
+        Raise an error if an output is missing, or if a dep outside the repository has changed since
+        the sweep hashed it.
+        """
         for dep in request.deps:
             if not self._snapshot.contains(dep.path):
                 self.sources.require_unchanged(dep)
@@ -233,11 +256,13 @@ class StageRunner:
         return [self.store.add(HashedPath.read(copy.project, out)) for out in request.stage.outs]
 
     def _skipped(self, stage: Stage, outs: list[HashedPath] | None = None) -> StageResult:
-        """Return the result of a skipped stage, with placeholders as outputs unless given `outs`.
+        """Return the result of a skipped stage. Its outputs are `outs`, or else placeholders.
 
-        Its lock entry has a note in place of the command, so `dvc repro` will run the stage.
+        The stage's lock entry has a note in place of the command. DVC sees that as a changed
+        command, so `dvc repro` will run the stage.
         """
-        # DVC hands a persistent output back to its stage, so the user's must keep its content.
+        # A user's stage may add to the old content of a `persist` output when it next runs. Such an
+        # output therefore keeps its content, and gets no placeholder.
         kept = {out.path: out for out in self._from_workspace(stage.users_persistent_outs)}
         outs = outs or [kept.get(path) or placeholder(self.store, path) for path in stage.outs]
         records = stage.lock_entry([], outs).get("outs", [])
@@ -245,16 +270,20 @@ class StageRunner:
 
 
 def _hashed_dep(path: str, graph: StageGraph, outputs: list[HashedPath]) -> HashedPath:
-    """Put a dep together from its sources and from the earlier stages' `outputs`.
+    """Return the files of the dep `path`, with their hashes.
 
-    It may be a source, an output, a part of an output, or a folder that holds several of each.
+    The files can come from two places: the earlier stages' `outputs`, and `graph.sources`, which
+    has the files that no stage writes. A dep that is a folder may have files from both.
     """
     overlapping = [out for out in outputs if overlap(out.path, path)]
     return HashedPath.merged(path, [graph.sources[path], *overlapping])
 
 
 def _lock_of_outputs(results: StageResults) -> bytes:
-    """Return a dvc.lock with only these stages' outputs, which is all that our scripts look up."""
+    """Return the text of a minimal dvc.lock, which lists only the outputs of these stages.
+
+    The stages `split` and `score` read dvc.lock, but only to look up the hashes of earlier outputs.
+    """
     stages = {
         stage.address: {"outs": result.entry.get("outs", [])} for stage, result in results.items()
     }
@@ -262,7 +291,11 @@ def _lock_of_outputs(results: StageResults) -> bytes:
 
 
 def _params_without_skipped_tasks(request: _StageRequest) -> bytes:
-    """Return a params.yaml without the tasks that have a skipped stage, or those tasks' models."""
+    """Return the text of a params.yaml that leaves out each task with a skipped stage.
+
+    The models of those tasks are left out too. If the `headline` model is among them, the last
+    remaining model becomes the headline. The text is JSON, which is valid YAML.
+    """
     graph, params = request.graph, request.graph.params
     skipped = {stage for stage, result in request.earlier.items() if result.was_skipped}
     tasks = {

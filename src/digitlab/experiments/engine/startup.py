@@ -1,6 +1,7 @@
 """Sets up the sweep engine for one command, and clears it away afterwards.
 
-The worker processes are started before the slow imports here, so that both run at the same time.
+The engine runs DVC stages in worker processes. This module starts the workers before it does its
+own slow imports, so that the workers can do their imports at the same time.
 """
 
 import asyncio
@@ -30,7 +31,11 @@ _BYTES_PER_WORKER = 10**9
 
 @contextmanager
 def open_runner() -> Iterator["SweepRunner"]:
-    """Take a snapshot of the project, start the workers, and yield a runner for points."""
+    """Yield a `SweepRunner`, which runs settings of the params as DVC experiments.
+
+    This first copies the project into a temporary folder (the snapshot) and starts the workers.
+    When the `with` block ends, the workers are stopped and the folder is deleted.
+    """
     require_project()
     if advice := git_identity_advice():
         raise DigitlabError(advice)
@@ -57,7 +62,8 @@ def open_runner() -> Iterator["SweepRunner"]:
 def _worker_count() -> int:
     """Return how many stages may run at once: one for each core, as far as memory allows.
 
-    With a cluster, its threads count instead, because the workers only send it fits and wait.
+    If DIGITLAB_SCHEDULER names a cluster, the models are fitted there, and a worker only waits for
+    the results. The cluster's threads are then counted instead of this machine's cores.
     """
     count = usable_cores()
     if address := os.environ.get("DIGITLAB_SCHEDULER"):
@@ -71,11 +77,12 @@ def _worker_count() -> int:
 def _scratch_folder(parent: Path) -> Iterator[Path]:
     """Yield a new folder in `parent`, and delete it afterwards.
 
-    A running sweep holds a lock in its folder. Folders without one were left by sweeps that were
-    killed, and are deleted first.
+    Each running sweep holds a file lock in its own folder. A folder whose lock is free was
+    therefore left by a sweep that was killed. Such folders are deleted first.
     """
     parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(parent.with_suffix(".lock")):  # so that no folder is seen before it is locked
+    # This outer lock keeps another sweep from deleting our new folder before we have locked it.
+    with FileLock(parent.with_suffix(".lock")):
         for other in parent.iterdir():
             with suppress(Timeout, OSError):
                 with FileLock(other / "lock", blocking=False):

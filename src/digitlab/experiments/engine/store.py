@@ -1,7 +1,8 @@
 """Puts a sweep's outputs into DVC's cache, finds them there, and makes sure that they stay there.
 
 `dvc gc` may empty the cache during a sweep. So the sweep keeps a hard link to each cached file that
-it uses, reads through that link, and puts back whatever an experiment has lost.
+it uses, in a temporary folder called the *store*. It reads each file through that link, and uses
+the link to put the file back if the cache has lost it.
 """
 
 import json
@@ -30,11 +31,15 @@ class OutputStore:
         self._locations: dict[str, Path] = {}  # where each file can be read, by its hash
 
     def find(self, path: str, record: dict[str, Any]) -> HashedPath | None:
-        """Return the file or folder that a record of dvc.lock names, if all of it is cached."""
+        """Look up the output `path` in the cache, by the hash in its `record` from dvc.lock.
+
+        Return None if the record has no hash, or if the cache lacks any of the output's files.
+        """
         try:
             file = self._cached_file(record["md5"])._replace(executable="isexec" in record)
             if not file.md5.endswith(".dir"):
                 return HashedPath(path, {path: file})
+            # For a folder, DVC caches a JSON list of the names and hashes of its files.
             listing = json.loads(file.location.read_bytes())
             files = {f"{path}/{row['relpath']}": self._cached_file(row["md5"]) for row in listing}
             return HashedPath(path, files)
@@ -53,7 +58,11 @@ class OutputStore:
         return added
 
     def add_bytes(self, path: str, file: str, data: bytes) -> HashedPath:
-        """Cache `data` as `file`, which is the output `path` or the only file in that folder."""
+        """Put an output with a single file, whose content is `data`, into the cache.
+
+        `path` is the output. `file` equals `path` if the output is a file. If the output is a
+        folder, `file` is the path of the only file in it.
+        """
         return self.add(HashedPath(path, {file: HashedFile.read(self._temporary_file(data))}))
 
     def restore(self, outputs: Iterable[HashedPath]) -> None:
@@ -80,12 +89,15 @@ class OutputStore:
         self._cache.move_in_run(self._temporary_file(text.encode()), entry)
 
     def _cached_file(self, md5: str) -> HashedFile:
-        """Return the cached file with this hash, and keep a link to it. Raise if there is none."""
+        """Return the cached file with this hash, or raise FileNotFoundError if there is none.
+
+        On a file's first use, a hard link to it is made in the store.
+        """
         if md5 not in self._locations:
             if not self._cache.holds(md5):
                 raise FileNotFoundError(md5)
             self._locations[md5] = self._cache.path_of(md5)
-            with suppress(OSError):  # the cache may be on another disk
+            with suppress(OSError):  # a link fails across disks. Then read from the cache itself
                 os.link(self._locations[md5], self._folder / md5)
                 self._locations[md5] = self._folder / md5
         location = self._locations[md5]
@@ -109,7 +121,7 @@ class OutputStore:
         return self._cached_file(md5)
 
     def _link_into_cache(self, md5: str) -> None:
-        """Give DVC's cache the store's file with this hash, if the cache lacks it."""
+        """If DVC's cache lacks the file with this hash, link or copy it there from the store."""
         if not self._cache.path_of(md5).exists():
             link = self._folder / f"{md5}.link"
             try:

@@ -1,4 +1,8 @@
-"""Runs a sweep's points, which are settings of the params, and records each as a DVC experiment."""
+"""Runs the points of a sweep, and records each point as a DVC experiment.
+
+A *point* is one setting of the params. All points run on the same *snapshot*, which is a copy of
+the project that the sweep took when it started.
+"""
 
 import asyncio
 import re
@@ -44,7 +48,7 @@ class FinishedPoint(NamedTuple):
     commit: str = ""
     done_before: bool = False  # an earlier sweep had recorded the same experiment
     failure: str | None = None
-    skipped_tasks: tuple[str, ...] = ()  # out of date, but not among the point's `only`
+    skipped_tasks: tuple[str, ...] = ()  # out-of-date tasks that `Point.only` left untrained
 
 
 class SweepRunner:
@@ -69,25 +73,32 @@ class SweepRunner:
         self._stages = StageRunner(dvc, snapshot, workers)
         # More points are begun than there are workers, so that a free worker finds a stage ready.
         self._points_in_progress = asyncio.Semaphore(2 * workers.size)
-        self._outputs: dict[str, HashedPath] = {}  # those of all the points so far, by hash
+        self._outputs: dict[str, HashedPath] = {}  # the outputs of all points so far, by hash
 
         self.params: WrittenParams = snapshot.read_yaml(paths.PARAMS.name)
-        set_params(snapshot.project / paths.PARAMS, [])  # reformat it, as `dvc exp run -S` does
+        # Applying no overrides changes no value, but reformats the file as `dvc exp run -S` does.
+        set_params(snapshot.project / paths.PARAMS, [])
         self._params_text = (snapshot.project / paths.PARAMS).read_bytes()
+        # An experiment's ref is refs/exps/<2 hex digits>/<38 more>/<name>. lstrip leaves the name.
         listing = git("for-each-ref", "--format=%(refname:lstrip=4) %(objectname)", snapshot.refs)
         self._commits = dict(line.split() for line in listing.splitlines())  # by experiment name
 
     def check(self, points: Iterable[Point]) -> None:
-        """Hash the data of all these points now, so that a fault in it shows before any runs."""
+        """Raise an error now, before any point runs, if a point's data is missing or untracked.
+
+        Building a point's graph of stages hashes its data, which reveals such faults. Points with
+        the same `datasets` read the same data, so only one of them is checked.
+        """
         one_per_datasets = {repr(point.params.datasets): point for point in points}
         for point in one_per_datasets.values():
             self._graph(point)
 
     def run(self, points: Iterable[Point], at_once: int | None = None) -> Iterator[FinishedPoint]:
-        """Run the points side by side, and yield what came of each, in their order.
+        """Run the points side by side, and yield their results in the order of `points`.
 
-        With `at_once`, no more than so many are taken from `points` before the first of them has
-        been yielded. That lets a search choose later points from the scores of earlier ones.
+        If `at_once` is given, at most that many points are pending at a time. The next point is
+        taken from `points` only after the oldest result has been yielded. A search can therefore
+        choose its later points from the scores of earlier ones.
         """
         pending: deque[asyncio.Task[FinishedPoint]] = deque()
 
@@ -102,10 +113,11 @@ class SweepRunner:
             yield self._loop.run(oldest_pending())
 
     def restore_outputs(self) -> None:
-        """Put back into the cache any recorded point's outputs that a `dvc gc` has removed."""
+        """Put the outputs of all recorded points back into DVC's cache, if `dvc gc` removed any."""
         self._stages.store.restore(self._outputs.values())
 
     def _graph(self, point: Point) -> StageGraph:
+        """Return the stages of dvc.yaml, filled in with this point's params."""
         params_text = rewrite_params(self._params_text, point.params)
         return StageGraph(self._stages.pipelines, self._stages.sources, point.params, params_text)
 
@@ -139,7 +151,10 @@ class SweepRunner:
         return FinishedPoint(point, name, self._commits[name], skipped_tasks=tuple(tasks))
 
     def _is_done(self, name: str, graph: StageGraph) -> bool:
-        """Return whether the experiment exists, and `dvc gc` has removed none of its outputs."""
+        """Return whether the experiment `name` exists, and DVC's cache still has all its outputs.
+
+        The outputs that are found are remembered, so that `restore_outputs` covers them too.
+        """
         if name not in self._commits:
             return False
         pipelines = {stage.file for stage in graph.stages}
@@ -156,6 +171,7 @@ class SweepRunner:
 
     def _commit(self, name: str, point: Point, graph: StageGraph, results: StageResults) -> str:
         """Record the point's results as the experiment `name`, and return its commit's hash."""
+        # Git gets params.yaml, DVC's own files, and the outputs that are marked `cache: false`.
         files = self._stages.dvc_files(graph, results)
         for stage, result in results.items():
             for out in result.outs:
@@ -164,7 +180,7 @@ class SweepRunner:
 
         outputs = [out for result in results.values() for out in result.outs]
         new_outputs = {out.md5: out for out in outputs if out.md5 not in self._outputs}
-        self._stages.store.restore(new_outputs.values())
+        self._stages.store.restore(new_outputs.values())  # in case `dvc gc` has run meanwhile
         self._outputs |= new_outputs
 
         message = "\n".join([f"digitlab: {point.label}", "", *point.notes, ""])

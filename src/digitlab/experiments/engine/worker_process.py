@@ -36,7 +36,8 @@ from digitlab.project.programs import exit_message, failure_message
 
 # Windows has no fork, and macOS's libraries may not survive one.
 _CAN_FORK = sys.platform == "linux"
-# Nearly every sweep needs these. Any other module is imported twice: by a fork, and then here.
+# Nearly every sweep needs these modules, so the worker imports them at its start. It imports any
+# other module only after a stage's fork has needed it.
 _PRELOADED_MODULES = (
     "digitlab.project.validation",
     "digitlab.evaluation.tables",
@@ -46,16 +47,19 @@ _PRELOADED_MODULES = (
 # These are safe to import before a fork. The user's own code and other libraries may not be.
 _FORK_SAFE = {"digitlab", "numpy", "scipy", "sklearn", "skops", "joblib", "llvmlite", "pydantic"}
 _TRACEBACK_LINES_SHOWN = 12
+_STDIN, _STDOUT, _STDERR = 0, 1, 2  # file descriptors
+_SECONDS_BETWEEN_CORE_UPDATES = 0.05
 _allowed_cores = multiprocessing.RawValue("i", 1)  # in shared memory, so that a fork sees changes
 
 
 def serve(scratch: str) -> None:
     """Run jobs until the sweep ends this process. `scratch` is the sweep's temporary folder."""
-    # Keep stdin and stdout for the sweep's messages. Stages read nothing, and print to stderr.
-    requests = os.fdopen(os.dup(0))
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    # The pipes to and from the sweep move to new descriptors, where no stage can disturb them.
+    # A stage then finds its stdin empty, and whatever it prints goes to stderr.
+    requests = os.fdopen(os.dup(_STDIN))
+    replies = os.fdopen(os.dup(_STDOUT), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
+    os.dup2(_STDERR, _STDOUT)
     jobs: SimpleQueue[dict[str, Any]] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, jobs, scratch), daemon=True).start()
 
@@ -65,8 +69,8 @@ def serve(scratch: str) -> None:
 
     if _CAN_FORK:
         _preload(_PRELOADED_MODULES)
-        checked(SplitSettings, {"folds": 2})  # pydantic sets itself up on its first use
-    reply(None)
+        checked(SplitSettings, {"folds": 2})  # pydantic's first use is slow, so do it only once
+    reply(failure=None)  # this tells the sweep that the worker is ready
     while True:
         job = jobs.get()
         if _CAN_FORK and job["is_script"]:
@@ -79,20 +83,22 @@ def serve(scratch: str) -> None:
 
 def _preload(modules: Iterable[str]) -> None:
     """Import these modules into the worker, so that later forks need not import them."""
-    # A module that reads params.yaml on import must see each point's own. Without the file it fails
-    # here, and so is imported anew by each fork.
+    # Each experiment has its own params.yaml, so a module that reads the file on import must not be
+    # preloaded. Deleting this worker's copy of the file makes such an import fail here.
     paths.PARAMS.unlink(missing_ok=True)
     for name in modules:
         with suppress(Exception):  # if a module is broken, the stage that needs it will say so
             import_module(name)
-    gc.freeze()  # or each fork's garbage collector would touch, and so copy, all the modules
+    # A fork copies each page of memory that it writes to, and the garbage collector writes to every
+    # object that it visits. Freezing keeps it away from the objects that exist now.
+    gc.freeze()
 
 
 def _listen(requests: TextIO, jobs: SimpleQueue[dict[str, Any]], scratch: str) -> None:
     """Queue the jobs that the sweep sends, and keep the number of allowed cores up to date.
 
-    The input ends only if the sweep was killed. The worker then ends its stage, deletes the sweep's
-    temporary folder and exits.
+    A sweep that ends normally kills its workers. So if `requests` runs out, the sweep itself was
+    killed. The worker then ends its stage, deletes the sweep's folder `scratch` and exits.
     """
     try:
         for line in requests:
@@ -127,7 +133,7 @@ def _run_in_new_python(
 def _run_in_fork(name: str, script: list[str]) -> str | None:
     """Run the script of the stage `name` in a fork of this worker. Return why it failed, or None.
 
-    Afterwards the worker imports the libraries that the script needed, for the forks to come.
+    Afterwards the worker imports the libraries that the script needed, so later forks have them.
     """
     receiver, sender = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(target=_fork_main, args=(script, sender))
@@ -136,7 +142,7 @@ def _run_in_fork(name: str, script: list[str]) -> str | None:
     with receiver:
         try:
             failure, imported = receiver.recv()
-        except EOFError:
+        except EOFError:  # the fork died before it could answer
             child.join()
             return exit_message(name, child.exitcode or 0)
     child.join()
@@ -145,7 +151,11 @@ def _run_in_fork(name: str, script: list[str]) -> str | None:
 
 
 def _fork_main(script: list[str], worker: Connection) -> None:
-    """Run a script, and send the worker any failure and the fork-safe modules that it loaded."""
+    """Run a stage's script inside a fork, and send the outcome to the worker through a pipe.
+
+    The outcome is a pair: the message of the failure or None, and the names of the modules that the
+    script imported and that the worker can safely import before its next fork.
+    """
     loaded_before = set(sys.modules)
     os.environ["DIGITLAB_WORKERS"] = str(_allowed_cores.value)
     threading.Thread(target=_follow_allowed_cores, daemon=True).start()
@@ -156,9 +166,13 @@ def _fork_main(script: list[str], worker: Connection) -> None:
 
 
 def _follow_allowed_cores() -> None:
-    """Keep DIGITLAB_WORKERS up to date, so that a long fit gets the cores of idle workers."""
+    """Keep copying the number of cores that the sweep allows into DIGITLAB_WORKERS.
+
+    The training code takes its number of threads from that environment variable. A long fit can
+    therefore take over the cores of workers that have become idle.
+    """
     while True:
-        time.sleep(0.05)
+        time.sleep(_SECONDS_BETWEEN_CORE_UPDATES)
         os.environ["DIGITLAB_WORKERS"] = str(_allowed_cores.value)
 
 
@@ -170,7 +184,7 @@ def _run_as_main(script: list[str]) -> str | None:
     except SystemExit as stop:
         return str(stop.code).removeprefix("error: ") if stop.code else None
     except Exception:  # a bug in the project's code, so show where it is
-        lines = traceback.format_exc().splitlines()[1:][-_TRACEBACK_LINES_SHOWN:]
-        message = "\n".join([f"{' '.join(script)} failed:", *lines])
+        _heading, *lines = traceback.format_exc().splitlines()
+        message = "\n".join([f"{' '.join(script)} failed:", *lines[-_TRACEBACK_LINES_SHOWN:]])
         return message.replace(f"{Path.cwd()}{os.sep}", "")
     return None

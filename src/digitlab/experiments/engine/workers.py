@@ -1,6 +1,8 @@
-"""The pool of worker processes that run a sweep's stages side by side.
+"""The pool of worker processes that run a sweep's DVC stages side by side.
 
-This is the sweep's side of it. `worker_process.py` has the code that runs inside a worker.
+This module runs in the sweep's main process. It sends each worker its jobs as lines of JSON on the
+worker's stdin, and reads one line of reply for each job: null, or the message of a failure.
+`worker_process.py` has the code that runs inside a worker.
 """
 
 import asyncio
@@ -22,10 +24,11 @@ _WORKER_PROGRAM = (
     "import sys, stages; from digitlab.experiments.engine.worker_process import serve; "
     "serve(sys.argv[1])"
 )
-# A worker that has finished a stage is lent again only after this many seconds. By then the same
-# point's next stage has asked for it, and so comes before the stages of later points.
+# A worker that has finished a stage is lent again only after this many seconds. The pause lets the
+# same experiment's next stage join the queue, where it goes ahead of later experiments' stages.
 _HANDOVER_SECONDS = 0.003
-# Without these, glibc returns each fit's arrays to the system, and the next fit pays page faults.
+# These variables make glibc keep freed memory for reuse. Otherwise it would return each fit's
+# arrays to the system, and the next fit would be slowed by page faults.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 _SECONDS_BETWEEN_PROGRESS_LINES = 20
 
@@ -46,7 +49,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
-                start_new_session=True,  # Ctrl-C is for the sweep, which then ends its workers
+                start_new_session=True,  # so that Ctrl-C reaches only the sweep, not its workers
             )
 
     @property
@@ -64,7 +67,7 @@ class Worker:
         await self._run_job(stage, script, self.working_copy, {}, is_script=True)
 
     async def run_dvc(self, stage: str, copy: WorkingCopy) -> None:
-        """Run `dvc repro` for one stage alone, in `copy`."""
+        """Run `dvc repro` in `copy` for this stage alone, without the stages that it depends on."""
         command = ["dvc", "repro", "--single-item", stage]
         variables = {"DVC_SITE_CACHE_DIR": str(copy.parent / "dvc")}
         await self._run_job(stage, command, copy, variables, is_script=False)
@@ -88,7 +91,12 @@ class Worker:
         variables: dict[str, str],
         is_script: bool,
     ) -> None:
-        """Have the worker run `python -m <command>` in `copy`, and wait until it has finished."""
+        """Have the worker run `python -m <command>` in `copy`, and wait until it has finished.
+
+        `stage` names the job in error messages, and `variables` are added to its environment.
+        `is_script` says that the command is one of digitlab's own stage scripts, which the worker
+        may run in a fork of itself instead of in a new Python.
+        """
         job = {
             "name": stage,
             "command": command,
@@ -100,6 +108,7 @@ class Worker:
         await self._wait_for_reply(stage)
 
     def _send(self, request: object) -> None:
+        """Write a job, or a number of cores, to the worker's stdin as one line of JSON."""
         assert self._process.stdin
         with suppress(OSError):  # the worker has died, which `_wait_for_reply` reports
             self._process.stdin.write(f"{json.dumps(request)}\n".encode())
@@ -134,37 +143,40 @@ class Worker:
 class WorkerPool:
     """Lends out up to `size` workers at a time, and divides the cores among the busy ones.
 
-    The first worker starts at once, and a second with `set_size`. Others start when needed.
+    The constructor starts the first worker, and `set_size` starts a second. Any further workers are
+    started only when they are needed.
     """
 
     def __init__(self, snapshot: ProjectSnapshot) -> None:
         self._snapshot = snapshot
         self._idle = [Worker(snapshot)]
         self._busy: list[Worker] = []
-        self._queue: list[tuple[int, asyncio.Future[None]]] = []  # (priority, the borrower's turn)
+        # For each waiting call of `borrow`: its priority, and a future that ends its wait.
+        self._queue: list[tuple[int, asyncio.Future[None]]] = []
         self.size = self._free_slots = 1
 
     def set_size(self, size: int) -> None:
         """Set how many workers may be busy at once. Call this before the first `borrow`."""
         self.size = self._free_slots = size
-        if size > 1:  # it does its imports while the sweep checks its arguments
+        if size > 1:  # a second worker can do its imports while the sweep checks its arguments
             self._idle.insert(0, Worker(self._snapshot))
 
     @asynccontextmanager
     async def borrow(self, priority: int) -> AsyncIterator[Worker]:
         """Wait for a free worker, and lend it for the `with` block.
 
-        The lowest `priority` is served first, so that earlier points finish before later ones.
+        The caller with the lowest `priority` is served first. The sweep passes each experiment's
+        serial number, so that earlier experiments finish before later ones.
         """
         loop = asyncio.get_running_loop()
         turn = loop.create_future()
         self._queue.append((priority, turn))
-        loop.call_soon(self._share_out)
+        loop.call_soon(self._assign_slots_and_cores)
         await turn
         try:
             worker = self._idle.pop() if self._idle else Worker(self._snapshot)
             self._busy.append(worker)
-            self._share_out()
+            self._assign_slots_and_cores()
             try:
                 await worker.wait_until_ready()
                 yield worker
@@ -174,7 +186,7 @@ class WorkerPool:
                     self._idle.append(worker)
         finally:
             self._free_slots += 1
-            loop.call_later(_HANDOVER_SECONDS, self._share_out)
+            loop.call_later(_HANDOVER_SECONDS, self._assign_slots_and_cores)
 
     def stop(self) -> None:
         """Kill all the workers."""
@@ -182,8 +194,12 @@ class WorkerPool:
         for worker in self._idle + self._busy:
             worker.stop()
 
-    def _share_out(self) -> None:
-        """Give the free slots to the first in the queue, and the cores to the busy workers."""
+    def _assign_slots_and_cores(self) -> None:
+        """Wake one waiting `borrow` call for each free slot, and divide the cores anew.
+
+        The pool has `size` slots, and each borrowed worker takes one. The calls with the lowest
+        priority number are woken first. Each busy worker then gets an equal part of the cores.
+        """
         self._queue.sort(key=itemgetter(0))
         while self._queue and self._free_slots > 0:
             self._free_slots -= 1

@@ -1,4 +1,8 @@
-"""Makes the copies of a sweep's snapshot that stages run in, and puts each stage's inputs there."""
+"""Makes the copies of a sweep's snapshot that stages run in, and puts each stage's inputs there.
+
+The *snapshot* is a copy of the user's repository that the sweep took when it started. It has the
+files that git tracks, but no data that DVC tracks.
+"""
 
 import os
 import shutil
@@ -16,8 +20,9 @@ from digitlab.project.programs import git
 class WorkingCopy:
     """A copy of the snapshot in which one stage runs at a time.
 
-    `root` is the copy of the repository, and `project` the project's folder in it, which all paths
-    are relative to. `parent` holds `root`, and has room for logs and other temporary files.
+    `root` is the copy of the repository. `project` is the project's folder inside `root`, and the
+    methods take paths relative to it. `parent` is the folder around `root`, where logs and other
+    temporary files can go.
     """
 
     def __init__(self, snapshot: ProjectSnapshot) -> None:
@@ -28,10 +33,15 @@ class WorkingCopy:
         self._inputs: dict[str, str] = {}  # the hash of each file that `set_inputs` has copied in
 
     def set_inputs(self, inputs: Iterable[HashedPath]) -> None:
-        """Copy in a stage's inputs, and remove the previous stage's that this one does not have."""
+        """Copy a stage's input files into this working copy.
+
+        Files that were copied in for the previous stage are removed, unless this stage needs them
+        too.
+        """
         wanted: dict[str, HashedFile] = {}
         for content in inputs:
-            if self._snapshot.contains(content.path):  # data outside is read where it lies
+            # Data outside the repository is not copied. The stage reads it where it lies.
+            if self._snapshot.contains(content.path):
                 wanted |= content.files
                 if not content.files:
                     (self.project / content.path).mkdir(parents=True, exist_ok=True)
@@ -77,6 +87,7 @@ def temporary_repository(snapshot: ProjectSnapshot) -> Iterator[WorkingCopy]:
     copy = WorkingCopy(snapshot)
     try:
         git_folder = copy.root / ".git"
+        # The copy already has the files, so only git's own folder is cloned, and HEAD is indexed.
         git("clone", "--quiet", "--bare", "--shared", str(snapshot.original), str(git_folder))
         git("config", "core.bare", "false", folder=copy.root)
         git("read-tree", "HEAD", folder=copy.root)
