@@ -1,6 +1,8 @@
-"""Opens a past revision's held-out predictions and images straight from DVC's cache.
+"""Opens a revision's held-out predictions and images straight from DVC's cache.
 
-Git holds only the scores. `diff`, `predictions()` and some significance tests need the single rows.
+A *revision* is a DVC experiment, a git commit or the workspace. Git holds only its scores. But
+`digitlab diff`, `digitlab.predictions` and some significance tests need the prediction for each
+image, which only DVC's cache has.
 """
 
 import os
@@ -56,7 +58,11 @@ class _CachedFolder:
 
 
 def _cached_folder(revision: Revision, output: Path, subfolder: str) -> Path:
-    """Return `output / subfolder` as it is in this revision, without copying any file."""
+    """Return a stand-in for the folder `output / subfolder`, as that folder is in this revision.
+
+    `output` is a stage's output folder. DVC's cache stores its files under their hashes, so the
+    stand-in maps each file's name to its path in the cache. No file is copied.
+    """
     dvc_cache = _dvc_cache_of(Path.cwd())
 
     def path_of(md5: str) -> Path:
@@ -68,6 +74,7 @@ def _cached_folder(revision: Revision, output: Path, subfolder: str) -> Path:
             )
         return path
 
+    # Under a folder's own hash, DVC caches a JSON list of the names and hashes of its files.
     listing = read_json(path_of(revision.lineage.hash_of(output)))
     files = {}
     for row in listing:

@@ -17,7 +17,8 @@ from digitlab.experiments.revisions import Revision
 from digitlab.reporting.text import short
 
 COLUMNS = ["change", "file", "row", "label", "before", "after"]
-_MOST_DRAWN = 25  # fixed images, and as many broken ones
+_MOST_DRAWN = 25  # the figure shows up to this many fixed images, and as many broken ones
+_LONGEST_MODEL_NAME, _LONGEST_LABEL = 24, 5  # in characters. The figure cuts longer ones short
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,9 @@ class ChangedImages:
         from digitlab.reporting.sheets import changes_sheet
 
         fixed, broken = self._captioned_sample("fixed"), self._captioned_sample("broken")
+        model = short(self.model, _LONGEST_MODEL_NAME)
         title = (
-            f"{short(self.model, 24)}: {len(fixed)} of {self.count('fixed'):,} fixed (left), "
+            f"{model}: {len(fixed)} of {self.count('fixed'):,} fixed (left), "
             f"{len(broken)} of {self.count('broken'):,} broken (right); answers before → after"
         )
         return changes_sheet(title, fixed, broken)
@@ -63,13 +65,18 @@ class ChangedImages:
         positions = np.linspace(0, len(changed) - 1, min(len(changed), _MOST_DRAWN))
         sample = []
         for entry in changed.iloc[positions.round().astype(int)].itertuples():
-            caption = f"{short(entry.before, 5)} → {short(entry.after, 5)}\nrow {entry.row}"
+            before, after = short(entry.before, _LONGEST_LABEL), short(entry.after, _LONGEST_LABEL)
+            caption = f"{before} → {after}\nrow {entry.row}"
             sample.append((self.subset.seen(np.array(entry.subset_row)), caption))
         return sample
 
 
 def changed_models(old: Revision, new: Revision) -> list[str]:
-    """Return the models that both revisions have, except those with the same hash in both."""
+    """Return the models that are in both revisions' params, and whose predictions may differ.
+
+    A model is left out if its trained files have the same hash in both revisions. If a revision has
+    no current results for a model, the model is included, unless `old` and `new` are the same.
+    """
     in_both = [model for model in new.params.models if model in old.params.models]
     if not in_both:
         raise DigitlabError(f"{old.name} and {new.name} have no model in common.")
@@ -109,11 +116,16 @@ def changed_images(model: str, old: Revision, new: Revision) -> ChangedImages:
 
 
 def _image(subset: Subset, row: int) -> Any:
+    """Return one image with its pixels scaled to 0..1, so that any two datasets can be compared."""
     return unit_scale(subset.data.images[row])
 
 
 def _majority_answers(predictions: Any) -> Any:
-    """Keep one prediction for each image: the label that most of its seeds and repeats gave."""
+    """Reduce a DataFrame of predictions to one row for each image.
+
+    With several seeds or repeated splits, an image is predicted several times. The row that is kept
+    has the label that was predicted most often.
+    """
     votes = predictions.groupby(["subset_row", "predicted"]).row.transform("size")
     ordered = predictions.assign(votes=votes).sort_values("votes", ascending=False, kind="stable")
     return ordered.drop_duplicates("subset_row").astype({"file": str, "label": object})

@@ -1,7 +1,9 @@
 """`digitlab compare`: sets each model's results in several revisions side by side, and tests them.
 
-Each model gets a `ModelComparison`, which is one table. Each distinct setting of that model is a
-`ComparedSetting`, which is one row. The `comparison_*` modules print and draw them.
+A *revision* is a DVC experiment, a git commit or the workspace. Each model gets one table, a
+`ModelComparison`. Each distinct setting of the model's params is one row, a `ComparedSetting`. A
+row holds one *run* for each seed, with that seed's scores on every fold. The `comparison_*` modules
+print and draw the tables.
 """
 
 import json
@@ -34,7 +36,7 @@ class ComparedSetting:
     seed_params: list[dict[str, Any]]  # the keys about seeds, for each of the revisions
     inputs: dict[str, str]  # the hash of the code and the raw data, by path
     task: Record  # the stored results of the task, in the first revision
-    model: Record  # the model's part of those
+    model: Record  # the model's own entry in `task`
     runs: list[Run]  # one for each seed
     warnings: list[str]
     verdict: str = "unpaired"
@@ -45,7 +47,11 @@ class ComparedSetting:
 
     @classmethod
     def of(cls, revision: Revision, name: str) -> "ComparedSetting":
-        """Build the row for the model `name` from its stored results in one revision."""
+        """Build the row for the model `name` from its stored results in one revision.
+
+        The params that set seeds are kept apart from the rest, so that revisions which differ only
+        in their seeds can later be merged into one row.
+        """
         task, model = revision.results[name]
         inputs = {source.path: source.md5 for source in revision.source_deps(name)}
         params = dict(flattened(model["params"]))
@@ -81,13 +87,18 @@ class ComparedSetting:
     def pairing_key(self, metric: str) -> str:
         """Return a key that two settings share if a paired test can compare them by this metric.
 
-        That takes the same scored rows and, for some metrics, the same positive class.
+        A paired test needs both settings to have been scored on the same images. For precision,
+        recall and F1, they must also treat the same class as the positive one.
         """
         positive = None if metric in _SYMMETRIC_METRICS else self.task["positive"]
         return str((self.task["scored_rows"], positive))
 
     def has_same_scores(self, metric: str, other: "ComparedSetting") -> bool:
-        """Return whether each fit has exactly the same score, and any stored mistakes, in both."""
+        """Return whether this setting and `other` have identical results by this metric.
+
+        Every seed must have the same score on every fold. Results from a single split also record
+        which images were misclassified, and those must be the same too.
+        """
 
         def outcomes(runs: list[Run]) -> object:
             return [(run.mistakes, [fold.get(metric) for fold in run.folds]) for run in runs]
@@ -95,7 +106,10 @@ class ComparedSetting:
         return outcomes(self.runs) == outcomes(other.runs)
 
     def evidence(self, metric: str) -> Evidence | None:
-        """Return what a significance test of this metric needs, or None. `untestable` says why."""
+        """Return the data that a significance test of this metric needs.
+
+        If that data is not available, return None and put the reason into `self.untestable`.
+        """
         if metric not in self._evidence:
             try:
                 self._evidence[metric] = self._gather_evidence(metric)
@@ -105,7 +119,10 @@ class ComparedSetting:
         return self._evidence[metric]
 
     def held_out_evidence(self, metric: str) -> Evidence | None:
-        """Return `evidence`, or None for scores on training rows: they say nothing of new data."""
+        """Return the data for a significance test, but only if the scores are on held-out rows.
+
+        Scores on the training rows say nothing about new data, so they give None.
+        """
         return None if self.task["scored_on"] == "training" else self.evidence(metric)
 
     def interval(self, metric: str) -> tuple[float, float] | None:
@@ -114,17 +131,18 @@ class ComparedSetting:
         return interval(evidence) if evidence else None
 
     def try_to_merge(self, other: "ComparedSetting") -> bool:
-        """Merge in another revision's result for the same params, and return whether that worked.
+        """Merge `other`, a result for the same params, into this row. Return whether that worked.
 
-        It works if the result is already here, or is from another seed on the same code and data.
+        If this row already has all the runs of `other`, there is nothing to add, and the answer is
+        True. Otherwise `other` is merged only if it used other seeds on the same code and data.
         """
         new_runs = [run for run in other.runs if run not in self.runs]
         if not new_runs:
             return True
         if other.inputs != self.inputs or other.seed_params[0] in self.seed_params:
             return False
-        if len(other.runs) == len(self.runs) + len(new_runs):
-            # The other revision has all these runs too, so it alone names the row.
+        other_has_all_our_runs = len(other.runs) == len(self.runs) + len(new_runs)
+        if other_has_all_our_runs:  # then the row needs to list only the other revision
             self.revisions, self.seed_params = [], []
         self.revisions += other.revisions
         self.seed_params += other.seed_params
@@ -133,7 +151,12 @@ class ComparedSetting:
         return True
 
     def _gather_evidence(self, metric: str) -> Evidence:
-        """Collect the scores that a test of this metric needs, or raise an error saying why not."""
+        """Collect the data that a significance test of this metric needs, or raise an error.
+
+        With several folds, the test needs only each fold's score. On a single split, it works image
+        by image. Precision, recall and F1 then need the class that each misclassified image was
+        given (`run.answers`), and AUC and log loss need each image's predicted probabilities.
+        """
         folds = [fold for run in self.runs for fold in run.folds]
         on_one_split = bool(self.runs[0].mistakes)  # with several folds, no mistakes are stored
         needs_answers = on_one_split and metric not in _SYMMETRIC_METRICS
@@ -151,7 +174,11 @@ class ComparedSetting:
         return Evidence.of(self.task, self.runs, metric, effects)
 
     def _row_effects_from_cache(self, run: Run, metric: str) -> Array:
-        """Compute each image's effect on a run's AUC or log loss, from DVC's cached predictions."""
+        """For each scored image, return how much lower a run's AUC or log loss would be without it.
+
+        This needs the run's predictions, which are not in git. They are read from DVC's cache, for
+        the revision that the run came from.
+        """
         runs_by_revision = {
             revision: runs_of(revision.results[self.model_name].model)
             for revision in self.revisions
@@ -173,6 +200,7 @@ class ModelComparison:
 
     @classmethod
     def of(cls, model: str, metric: str, settings: list[ComparedSetting]) -> "ModelComparison":
+        """Build a model's table from its rows, and find the params in which the rows differ."""
         if len({setting.task["scored_rows"] for setting in settings}) > 1:
             _add_split_seed_to_params(settings)
         keys = dict.fromkeys(key for setting in settings for key in setting.params)
@@ -184,7 +212,11 @@ class ModelComparison:
 
 
 def compare(revisions: list[Revision], sort: str | None, metric: str) -> list[ModelComparison]:
-    """Compare each model that differs among the revisions or, if none differs, every model."""
+    """Return a table, with verdicts by `metric`, for each model that differs among the revisions.
+
+    A model differs if it has more than one distinct result, or if the first revision lacks it. If
+    no model differs, every model gets a table. `sort` names the column that orders the rows.
+    """
     models = dict.fromkeys(model for revision in revisions for model in revision.results)
     comparisons = [
         ModelComparison.of(model, metric, _distinct_settings(model, revisions)) for model in models
@@ -217,7 +249,11 @@ def sort_settings(comparisons: list[ModelComparison], sort: str) -> None:
 
 
 def columns_named(sort: str, keys: list[str]) -> list[str]:
-    """Return the scores and dotted `keys` that --sort may mean. "l2" matches "models.ova.l2"."""
+    """Return the columns that the value of --sort may mean, or raise an error if there are none.
+
+    A column is a score, "experiment", or one of the params' dotted `keys`. The end of a key is
+    enough to match it: "l2" matches "models.ova.l2".
+    """
     columns = [*SCORES, "experiment", *keys]
     matches = [key for key in columns if key == sort or key.endswith(f".{sort}")]
     if not matches:
@@ -244,7 +280,10 @@ def natural_order(value: Any) -> tuple[int, Any]:
 
 
 def _distinct_settings(model: str, revisions: list[Revision]) -> list[ComparedSetting]:
-    """Return a model's rows. Equal results, and those that differ only in seed, share one."""
+    """Return the rows of a model's table, with one row for each distinct setting.
+
+    Revisions share a row if their results are equal, or if they differ only in their seeds.
+    """
     by_params: dict[str, list[ComparedSetting]] = {}
     for revision in revisions:
         if model in revision.results:
@@ -257,7 +296,10 @@ def _distinct_settings(model: str, revisions: list[Revision]) -> list[ComparedSe
 
 
 def _differs(key: str, settings: list[ComparedSetting]) -> bool:
-    """Return whether a param has several values. A dataset's counts only where that is used."""
+    """Return whether the param `key` has different values among these settings.
+
+    For a key under `datasets`, the settings that do not use that dataset are ignored.
+    """
     section, _, rest = key.partition(".")
     if section == "datasets":
         dataset = rest.partition(".")[0]
@@ -266,20 +308,26 @@ def _differs(key: str, settings: list[ComparedSetting]) -> bool:
 
 
 def _add_split_seed_to_params(settings: list[ComparedSetting]) -> None:
-    """Make the seed that chose the scored rows a param, since it may be why those rows differ."""
+    """Add the seed that split the data to each setting's `params`, so that the table can show it.
+
+    Seeds are normally left out of the table. This is called when the settings were scored on
+    different rows, and the split's seed may be the reason.
+    """
     seed_keys = []  # for each setting, the task's own seed if it has one, or else the top-level one
     for setting in settings:
         task_seeds = [key for key in setting.seed_params[0] if key.startswith("tasks.")]
         seed_keys.append(task_seeds[0] if task_seeds else "seed")
-    column = max(seed_keys)  # "tasks.<name>.seed" if any setting has that
+    # All rows share one column. "tasks.<name>.seed" sorts after "seed", so it wins if it occurs.
+    column = max(seed_keys)
     for setting, key in zip(settings, seed_keys, strict=True):
         setting.params[column] = setting.seed_params[0][key]
 
 
 def _set_verdicts(comparison: ModelComparison) -> None:
-    """Test each setting against the best one that was scored on the same rows.
+    """Give each setting a verdict, by testing it against the best one scored on the same rows.
 
-    Which is the best is known only afterwards, so Holm's correction counts all pairs.
+    The best setting was picked by looking at the scores, so any pair might have ended up being
+    compared. Holm's correction for multiple tests therefore counts all pairs.
     """
     paired: dict[str, dict[Evidence, ComparedSetting]] = {}
     for setting in comparison.ranked():
@@ -296,7 +344,7 @@ def _set_verdicts(comparison: ModelComparison) -> None:
 
 
 def _sort_key(setting: ComparedSetting, column: str) -> Any:
-    """Return a row's sort key for a column. By a score, the best row comes first."""
+    """Return a row's key for sorting by `column`. For a score, the best row sorts first."""
     if column in SCORES:
         score = setting.scores[column]
         return float("inf") if score is None else -advantage(column, score)

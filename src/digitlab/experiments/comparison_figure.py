@@ -1,6 +1,7 @@
-"""Draws a comparison's score against the params that differ, for `--plot` and the HTML page.
+"""Draws a model's score against the params that differ, for `compare --plot` and the HTML page.
 
-A grid of two params becomes a heat map. Otherwise each param gets a figure of its own.
+A *comparison* holds several *settings* of one model's params, each with its scores. If the settings
+form a grid over two params, they are drawn as a heat map. Otherwise each param gets its own figure.
 """
 
 from typing import Any, NamedTuple
@@ -16,11 +17,19 @@ from digitlab.experiments.comparison_tables import column_names
 from digitlab.reporting.canvas import COLOURS, DPI, log_scale, new_figure
 from digitlab.reporting.text import short, show
 
-_MARGINS = 0.95, 0.2, 0.9, 0.35
-_MOST_TICKS = 12
+# Sizes are in inches. Figures are narrow if there are more than two, to fit side by side.
+_WIDTH, _NARROW_WIDTH, _HEIGHT = 5.4, 3.9, 3.8
+_MARGINS = 0.95, 0.2, 0.9, 0.35  # left, right, bottom and top
+_LONGEST_MODEL_NAME, _LONGEST_TICK_LABEL = 24, 16  # in characters
+_MOST_TICKS = 12  # with more values than this, Matplotlib chooses the ticks of a numeric axis
+_MOST_CATEGORY_LABELS = 20
+_MOST_LEVEL_LETTERS = 30  # tick labels that need more room than this many letters are slanted
+_LOG_SCALE_RATIO = 20
+_JITTER = 0.35  # the furthest that a point may move from its tick. Ticks are 1 apart
 _LETTER_WIDTH = 0.08  # inches
 _CROWDED = 30  # with this many settings, error bars are faint and single seeds are left out
 _MOST_CELLS = 10  # along a side of a heat map
+_DARK_CELL = 0.6  # above this fraction of the colour scale, a cell's text is white
 
 
 class _ParamValues(NamedTuple):
@@ -46,15 +55,16 @@ def score_figures(comparison: ModelComparison, score: str) -> list[Any]:
     }
     if not params:
         params = {"experiment": _ParamValues.of([setting.label for setting in settings])}
-    title = f"{short(comparison.model, 24)}: {_scored_on(comparison)} {score}"
+    title = f"{short(comparison.model, _LONGEST_MODEL_NAME)}: {_scored_on(comparison)} {score}"
     if _is_grid(list(params.values())):
-        figure, [axes] = new_figure(5.4, 3.8, 1, _MARGINS)
+        figure, [axes] = new_figure(_WIDTH, _HEIGHT, margins=_MARGINS)
         _draw_heat_map(axes, comparison, score, params)
         axes.set(title=title)
         return [figure]
     figures = []
     for name, values in params.items():
-        figure, [axes] = new_figure(3.9 if len(params) > 2 else 5.4, 3.8, 1, _MARGINS)
+        width = _NARROW_WIDTH if len(params) > 2 else _WIDTH
+        figure, [axes] = new_figure(width, _HEIGHT, margins=_MARGINS)
         _draw_against_param(axes, comparison, score, values)
         axes.set(title=title, xlabel=name, ylabel=f"{score}, with its 95% interval")
         figure.legend(
@@ -76,7 +86,11 @@ def _training_scores(comparison: ModelComparison, score: str) -> Array:
 
 
 def _is_grid(params: list[_ParamValues]) -> bool:
-    """Return whether there are two params, with most pairs of their values there and none twice."""
+    """Return whether the settings form a grid that can be drawn as a heat map.
+
+    There must be exactly two params, each with few values. More than half of the grid's cells must
+    have a setting, and no cell may have two.
+    """
     if len(params) != 2:
         return False
     down, across = params
@@ -89,7 +103,7 @@ def _is_grid(params: list[_ParamValues]) -> bool:
 
 def _tick_labels(values: list[Any]) -> list[str]:
     texts = [f"{value:.4g}" if isinstance(value, float) else show(value) for value in values]
-    return [short(text, 16) for text in texts]
+    return [short(text, _LONGEST_TICK_LABEL) for text in texts]
 
 
 def _draw_against_param(
@@ -97,6 +111,7 @@ def _draw_against_param(
 ) -> None:
     """Draw each setting's score at its value of one param, on a numeric or a categorical axis."""
     values = param.distinct
+    # Settings with the same value would hide each other, so they are spread sideways (jittered).
     shares_values = len(values) < len(comparison.settings)
     needs_jitter = shares_values and len(values) <= _MOST_CELLS
     is_numeric = not needs_jitter and all(type(value) in (int, float) for value in values)
@@ -113,11 +128,14 @@ def _draw_against_param(
 
 
 def _jittered(indices: list[int]) -> Array:
-    """Return x positions that spread the settings with the same value around that value's tick."""
+    """Return an x position for each setting, given the index of the tick that it belongs to.
+
+    Settings that belong to the same tick are spread evenly around it, so that they do not overlap.
+    """
     x = np.array(indices, float)
     for tick in set(indices):
         at_tick = np.equal(indices, tick)
-        offsets = np.linspace(-0.35, 0.35, at_tick.sum() + 2)[1:-1]
+        offsets = np.linspace(-_JITTER, _JITTER, at_tick.sum() + 2)[1:-1]
         x[at_tick] += stream(0, "offsets").permutation(offsets)  # shuffled, to suggest no trend
     return x
 
@@ -125,7 +143,11 @@ def _jittered(indices: list[int]) -> Array:
 def _draw_scores(
     axes: Any, comparison: ModelComparison, score: str, x: Array, joined: bool
 ) -> None:
-    """Draw the settings' scores at `x`, with intervals, training scores and single seeds."""
+    """Draw each setting's score at its position in `x`, with its confidence interval.
+
+    The best score is highlighted. Scores on the training rows and the scores of single seeds are
+    added where they exist. If `joined` is set, a line connects the settings.
+    """
     settings = comparison.settings
     is_crowded = len(settings) >= _CROWDED
     intervals = [setting.interval(score) or (np.nan, np.nan) for setting in settings]
@@ -140,7 +162,8 @@ def _draw_scores(
     if not np.isnan(training).all():
         label = "training rows"
         axes.plot(x[order], training[order], marker="s", color=COLOURS[2], label=label, **style)
-    best = np.nan_to_num(advantage(score, 1) * held_out, nan=-np.inf).argmax()
+    sign = advantage(score, 1)  # -1 for a loss, where lower is better
+    best = np.nan_to_num(sign * held_out, nan=-np.inf).argmax()
     axes.plot(x[best], held_out[best], "o", color=COLOURS[1], label="best")
 
     single_seeds = [
@@ -155,9 +178,9 @@ def _draw_scores(
 
 def _format_categorical_axis(axes: Any, values: list[Any]) -> None:
     """Label the x positions 0, 1, 2 and so on with the values. Long labels are slanted."""
-    step = 1 + len(values) // 20
+    step = 1 + len(values) // _MOST_CATEGORY_LABELS
     labels = _tick_labels(values)[::step]
-    are_long = len(labels) * max(map(len, labels)) > 30
+    are_long = len(labels) * max(map(len, labels)) > _MOST_LEVEL_LETTERS
     slant = {"rotation": 25, "ha": "right", "size": 7} if are_long else {}
     axes.set_xticks(np.arange(0, len(values), step), labels, **slant)
     axes.margins(x=0.1)
@@ -166,10 +189,11 @@ def _format_categorical_axis(axes: Any, values: list[Any]) -> None:
 def _format_numeric_axis(axes: Any, values: list[float]) -> None:
     """Choose the scale and the ticks of the x axis for these sorted values.
 
-    The scale is logarithmic if they span more than a factor of 20. A 0 then stands at the left.
+    The scale is logarithmic if no value is negative and the positive values span more than a factor
+    of 20. A log scale cannot show 0, so if 0 is among the values, the axis starts out linear.
     """
     positive = [value for value in values if value > 0]
-    if values[0] >= 0 and positive and 20 * positive[0] < positive[-1]:
+    if values[0] >= 0 and positive and _LOG_SCALE_RATIO * positive[0] < positive[-1]:
         log_scale(axes, "x")
         if values[0] == 0:
             axes.set_xscale("symlog", linthresh=positive[0], linscale=0.7)
@@ -192,16 +216,25 @@ def _format_numeric_axis(axes: Any, values: list[float]) -> None:
     axes.set_xticks(list(ticks), list(ticks.values()))
 
 
+def _font_size(cells: int) -> float:
+    """Return a font size, in points, at which text fits a heat map that is `cells` cells wide."""
+    return min(9, 48 / cells)
+
+
 def _draw_heat_map(
     axes: Any, comparison: ModelComparison, score: str, params: dict[str, _ParamValues]
 ) -> None:
-    """Draw the score for each pair of values of two params, with its numbers in each cell."""
+    """Draw a heat map of the score, with one of the two `params` on each axis.
+
+    Each cell shows its score. Where they exist, it also shows the standard deviation over the seeds
+    and the score on the training rows.
+    """
     (y_name, (y_values, rows)), (x_name, (x_values, columns)) = params.items()
     grid = np.full((len(y_values), len(x_values)), np.nan)
     grid[rows, columns] = [setting.scores[score] for setting in comparison.settings]
     image = axes.imshow(grid, cmap="Blues", aspect="auto")
 
-    font_size = min(9, 48 / max(grid.shape))
+    font_size = _font_size(max(grid.shape))
     training_scores = _training_scores(comparison, score)
     cells = zip(rows, columns, comparison.settings, training_scores, strict=True)
     for row, column, setting, training_score in cells:
@@ -210,9 +243,9 @@ def _draw_heat_map(
             lines.append(f"±{spread:.4f}")
         if not np.isnan(training_score):
             lines.append(f"train {training_score:.3f}")
-        colour = "white" if image.norm(grid[row, column]) > 0.6 else "black"
+        colour = "white" if image.norm(grid[row, column]) > _DARK_CELL else "black"
         label = "\n".join(lines)
         axes.text(column, row, label, ha="center", va="center", color=colour, size=font_size)
-    axes.set_xticks(range(len(x_values)), _tick_labels(x_values), size=min(9, 48 / len(x_values)))
+    axes.set_xticks(range(len(x_values)), _tick_labels(x_values), size=_font_size(len(x_values)))
     axes.set_yticks(range(len(y_values)), _tick_labels(y_values))
     axes.set(xlabel=x_name, ylabel=y_name)

@@ -1,6 +1,8 @@
 """`digitlab compare --format html`: a comparison as one HTML page that needs no other file.
 
-This module gathers the content, and reporting/templates/comparison.html lays it out.
+A *comparison* is the table for one model. Each of its rows is a *setting* of the model's params,
+with results from one or more *revisions* (experiments, commits or the workspace). This module
+gathers the page's content, and reporting/templates/comparison.html lays it out.
 """
 
 import csv
@@ -21,7 +23,7 @@ from digitlab.reporting.charts import curves_together
 _MOST_CURVES = 8
 # The columns of metrics/curves/training.csv that are drawn, and their titles.
 _CURVE_TITLES = {"loss": "training loss", "validation_accuracy": "validation accuracy"}
-_MOST_LISTED = 100  # fixed images, and as many broken ones
+_MOST_LISTED = 100  # the page lists up to this many fixed images, and as many broken ones
 
 
 def as_html(
@@ -29,7 +31,8 @@ def as_html(
 ) -> str:
     """Return the page, with `findings` as warnings at the top and then a section for each model.
 
-    The plots show `score`. Changed images are those that differ from the revision `first`.
+    The plots show the metric `score`. Each section also shows the images that the revision `first`
+    got wrong and the best other setting got right, and the other way round.
     """
     with file_reader() as read:
         sections = [_section(comparison, first, score, read) for comparison in comparisons]
@@ -40,6 +43,7 @@ def _section(comparison: ModelComparison, first: Revision, score: str, read: Fil
     """Return all that the template shows about one model."""
     metric, ranked = comparison.metric, comparison.ranked()
     best = next((setting for setting in ranked if setting.verdict == "best"), ranked[0])
+    # These are the settings that can be tested against the best, as they scored the same images.
     paired = [row for row in ranked if row.pairing_key(metric) == best.pairing_key(metric)]
     return {
         "model": comparison.model,
@@ -55,7 +59,8 @@ def _section(comparison: ModelComparison, first: Revision, score: str, read: Fil
 
 def _score_plots(comparison: ModelComparison, score: str) -> dict[str, bytes]:
     """Return PNGs, by title, of the score against the params that differ."""
-    # The page always shows a score on the training rows too, and only some scores have one.
+    # The page should always compare training rows with held-out rows. Only accuracy and log loss
+    # are stored for the training rows, so with any other score, accuracy is plotted as well.
     scores = [score] if score in ON_TRAINING_ROWS else [score, "accuracy"]
     return {
         f"{name} plot {number}": png([figure])
@@ -92,7 +97,11 @@ def _training_history(setting: ComparedSetting, model: str, read: FileReader) ->
 
 
 def _summary(comparison: ModelComparison, paired: list[ComparedSetting]) -> str:
-    """Return a sentence on the winner among `paired`, which are ranked and share their rows."""
+    """Return two sentences that name the best setting and say how many others tie with it.
+
+    `paired` has the settings that were scored on the same rows, the best first. The result is empty
+    if no significance test was made among them.
+    """
     best = paired[0]
     if best.verdict != "best":
         return ""
@@ -117,17 +126,24 @@ def _name_with_params(
 
 
 def _with_verdict_first(rows: list[list[str]], metric: str) -> list[list[str]]:
-    """Move the metric and the verdict to the left, where a narrow screen shows them."""
-    position = dict.fromkeys(HEADLINE, 4) | {"experiment": 0, metric: 1, "verdict": 2}
+    """Reorder a table's columns so that a narrow screen shows the metric and the verdict.
+
+    `rows[0]` is the header. The experiment's name stays first, and the other main scores go last.
+    """
+    leading = {"experiment": 0, metric: 1, "verdict": 2}
+    middle, last = 3, 4
+    position = dict.fromkeys(HEADLINE, last) | leading
     header = rows[0]
-    order = sorted(range(len(header)), key=lambda column: position.get(header[column], 3))
+    order = sorted(range(len(header)), key=lambda column: position.get(header[column], middle))
     return [[row[column] for column in order] for row in rows]
 
 
 def _changes(model: str, ranked: list[ComparedSetting], first: Revision) -> dict[str, Any] | None:
-    """Return the images that changed from the revision `first` to the best other setting.
+    """Return the summary, figure and table of the images that a new setting fixed or broke.
 
-    If `first` is not among the `ranked` settings, the runner-up takes its place.
+    `ranked` has the settings, the best first. The old setting is that of the revision `first`, or
+    the second best if `first` is not among them. The new setting is the best of the rest. With
+    fewer than two settings, the result is None.
     """
     if len(ranked) < 2:
         return None
@@ -135,7 +151,7 @@ def _changes(model: str, ranked: list[ComparedSetting], first: Revision) -> dict
     new = next(setting for setting in ranked if setting is not old)
     try:
         changes = changed_images(model, old.revisions[0], new.revisions[0])
-    except DigitlabError as error:  # the rest of the page needs only git, not DVC's cache
+    except DigitlabError as error:  # DVC's cache may lack the predictions. Show the page anyway
         return {"summary": f"Not shown: {error}", "figures": {}, "rows": []}
     figures = {"fixed and broken images": png([changes.figure()])} if len(changes.table) else {}
     rows = changes.rows(_MOST_LISTED) if figures else []

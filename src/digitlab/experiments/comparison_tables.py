@@ -1,6 +1,8 @@
 """Formats the result of `digitlab compare` as plain text, Markdown, CSV or JSON.
 
-It also writes the notes under each table, which the HTML page shares.
+A *comparison* is the table for one model. Each of its rows is a *setting* of the model's params,
+with results from one or more *revisions* (experiments, commits or the workspace). This module also
+writes the notes under each table, which the HTML page shows too.
 """
 
 import json
@@ -77,6 +79,7 @@ def column_names(comparison: ModelComparison) -> list[str]:
     A param keeps its whole dotted key if another one would get the same heading.
     """
     keys = comparison.differing_keys
+    # Drop everything up to the last dot that no digit follows, so a list index keeps its key.
     short_names = [re.sub(r"^.*\.(?=\D)", "", key) for key in keys]
     return [
         name if short_names.count(name) == 1 else key
@@ -85,7 +88,11 @@ def column_names(comparison: ModelComparison) -> list[str]:
 
 
 def table_rows(comparison: ModelComparison, scores: Sequence[str] | None = None) -> list[list[str]]:
-    """Return a model's table as rows of cells, the header first. `scores` chooses the scores."""
+    """Return a model's table as rows of cells, with the header as the first row.
+
+    `scores` names the scores that get a column. By default these are precision, recall, F1,
+    accuracy and the comparison's own metric.
+    """
     metric, settings = comparison.metric, comparison.settings
     scores = scores or list(dict.fromkeys([*HEADLINE, metric]))
     changed_kinds = [kind for kind in _INPUT_KINDS if _changed_inputs(comparison, kind)]
@@ -131,7 +138,10 @@ def notes_on(comparison: ModelComparison) -> Iterator[str]:
 
 
 def stale_notes(revisions: list[Revision]) -> Iterator[str]:
-    """Yield a note for each set of models whose scores are out of date, naming the revisions."""
+    """Yield notes that say which models' scores are out of date in which revisions.
+
+    Revisions with the same out-of-date models share one note.
+    """
     for models, names in _names_by(revisions, lambda revision: [", ".join(revision.stale)]).items():
         if models:
             yield (
@@ -150,10 +160,11 @@ def wrapped(note: str, indent: str = "") -> list[str]:
 def _text_table(comparison: ModelComparison) -> list[str]:
     """Return the lines of a model's table in plain text, made to fit the width.
 
-    A table that is too wide first loses all scores but the metric, and then has its params moved to
-    a line under each row.
+    If the full table is too wide, only the score that the verdicts are about is kept. If the table
+    is still too wide, the params move out of their columns to a line under each row.
     """
-    for scores in (None, [comparison.metric]):
+    all_scores, only_the_metric = None, [comparison.metric]
+    for scores in (all_scores, only_the_metric):
         rows = table_rows(comparison, scores)
         rows = [[text.short(name, _LONGEST_NAME), *cells] for name, *cells in rows]
         lines = text.plain_table(rows).splitlines()
@@ -182,7 +193,7 @@ def _records(comparisons: list[ModelComparison]) -> Iterator[Record]:
     for comparison in comparisons:
         for setting in comparison.settings:
             scores = flat_scores(setting.runs, setting.interval("accuracy"))
-            del scores["accuracy_spread"]  # the field `spread` has that of the chosen metric
+            del scores["accuracy_spread"]  # the field `spread` below replaces it, for any metric
             yield {
                 "experiment": setting.name,
                 "model": comparison.model,
@@ -215,9 +226,11 @@ def _inputs_hash(setting: ComparedSetting, kind: str) -> str:
 
 
 def _changed_inputs(comparison: ModelComparison, kind: str) -> list[str]:
-    """Return the paths of the "code" or the "data" that differs among the settings.
+    """Return the paths whose content differs among the settings. `kind` is "code" or "data".
 
-    A dataset that only some settings use does not count, because their params show that.
+    If no code differs in content, the paths of code that only some settings use are returned
+    instead. That is not done for data, because the table's params already show which datasets a
+    setting uses.
     """
     all_inputs = [_inputs(setting, kind) for setting in comparison.settings]
     paths = sorted({path for inputs in all_inputs for path in inputs})
@@ -229,7 +242,11 @@ def _changed_inputs(comparison: ModelComparison, kind: str) -> list[str]:
 
 
 def _notes_on_sealed_rows(settings: list[ComparedSetting]) -> Iterator[str]:
-    """Warn if validation results hold back different test rows, or those were already scored."""
+    """Yield warnings about the sealed rows, which are test rows that are kept out of tuning.
+
+    Only settings that were scored on validation rows have sealed rows. There is a warning if those
+    settings seal different rows, and another if `digitlab promote` has already scored the rows.
+    """
     validated = [setting for setting in settings if setting.task["scored_on"] == "validation"]
     sealed_sets = {sealed_rows_of(setting.task) for setting in validated}
     if len(sealed_sets) > 1:
@@ -259,7 +276,11 @@ def _notes_on_verdicts(settings: list[ComparedSetting], metric: str) -> Iterator
 
 
 def _notes_on_untested(settings: list[ComparedSetting], metric: str) -> Iterator[str]:
-    """Say which settings could not be tested against each other, or not at all, and why."""
+    """Say which settings could not be tested against each other, or not at all, and why.
+
+    Two settings are *paired*, and can be tested against each other, if they were scored on the same
+    rows and, where the metric depends on it, have the same positive class.
+    """
     groups = _names_by(settings, lambda setting: [setting.pairing_key(metric)]).values()
     if len(groups) > 1:
         paired_names = "; ".join(listed(names) for names in groups if len(names) > 1)
@@ -275,7 +296,10 @@ def _notes_on_untested(settings: list[ComparedSetting], metric: str) -> Iterator
 def _names_by(
     items: Iterable[_Named], keys_of: Callable[[_Named], list[str]]
 ) -> dict[str, list[str]]:
-    """Group the items' names by key. `keys_of` lists the keys under which an item belongs."""
+    """Group the names of settings or revisions, and return {key: names}.
+
+    `keys_of(item)` returns a list of keys, and the item's name is put under each of them.
+    """
     names: dict[str, list[str]] = {}
     for item in items:
         for key in keys_of(item):

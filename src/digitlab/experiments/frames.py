@@ -1,4 +1,7 @@
-"""`digitlab.results` and `digitlab.predictions`: a project's results as pandas DataFrames."""
+"""`digitlab.results` and `digitlab.predictions`: a project's results as pandas DataFrames.
+
+They can be read from any *revision*, which is a DVC experiment, a git commit or the workspace.
+"""
 
 import re
 import warnings
@@ -41,27 +44,30 @@ def results(*revisions: str) -> Any:
                 _column_name(key, row): _hashable(value)
                 for key, value in _dotted_params(model["params"])
             }
-            params.pop("model.seeds", None)  # `seeds` says how many were really fitted
+            params.pop("model.seeds", None)  # the column `seeds` has the number really fitted
             rows.append(row | params)
     return pd.DataFrame(rows)
 
 
 def _dotted_params(params: Record) -> Iterator[tuple[str, Any]]:
-    """Yield (dotted key, value) for a model's stored params.
+    """Yield (dotted key, value) for each of the params that are stored with a model's scores.
 
-    The task's own dataset stays under `datasets`. Those of also_train and also_test go to `other`.
+    The first entry under `datasets` is the task's own dataset, and it keeps its keys. Any further
+    datasets come from also_train or also_test. Their keys start with `other` instead, so that they
+    get different columns from the task's own dataset.
     """
     task_dataset, *extra_datasets = params["datasets"].items()
     yield from flattened(params | {"datasets": dict([task_dataset]), "other": dict(extra_datasets)})
 
 
 def _column_name(key: str, taken: dict[str, Any]) -> str:
-    """Name a param's column without its entry's name, so that one column serves all models.
+    """Return the column for a param's dotted key, without the name of its model, task or dataset.
 
-    tasks.ex3.split.folds becomes task.split.folds, and models.ex3_mlp.hidden becomes just hidden.
-    A model's param keeps the prefix `model.` only if its bare name is among the `taken` columns.
+    All models can then share the column. For example, tasks.ex3.split.folds becomes
+    task.split.folds, and models.ex3_mlp.hidden becomes just hidden. A model's param gets the prefix
+    `model.` only where its bare name would clash with `seed` or with a column in `taken`.
     """
-    match = re.match(r"(\w+)s\.[^.]+\.(.+)", key)
+    match = re.match(r"(\w+)s\.[^.]+\.(.+)", key)  # <section>s.<entry>.<name>
     if not match:
         return key
     section, name = match.groups()
@@ -89,7 +95,11 @@ def _project_folder() -> Path:
 
 
 def held_out_predictions(revision: Revision, model: str) -> tuple[Any, Subset]:
-    """Return a DataFrame of a model's predictions, and the images that its `subset_row` indexes."""
+    """Return a DataFrame of a model's held-out predictions, and the images that they are for.
+
+    The DataFrame has a row for each prediction. Its columns `file` and `row` say where the image
+    lies in the raw data, and `subset_row` is the image's index in the returned `Subset`.
+    """
     outcome, subset = cached_outcome(revision, model)
     rows, origins = outcome.row, subset.data.origins
     labels = subset.data.labels[rows]

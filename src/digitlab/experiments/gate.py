@@ -1,7 +1,8 @@
 """The CI gate, `digitlab compare --fail-if-worse`: is any model worse than in a base revision?
 
-The gate passes only on evidence. If scores are stale or cannot be compared, it says that it cannot
-tell, with an exit status of its own.
+A *revision* is a commit, a DVC experiment or the workspace. The exit status is 1 if a model is
+significantly worse. It is 2 if the gate cannot tell, for example because scores are out of date or
+were measured on different rows. In all other cases the gate passes, with status 0.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,7 +39,7 @@ class Judgement:
         return UNKNOWN if self.unknown else PASSED
 
 
-class _Question(NamedTuple):
+class _PlannedTest(NamedTuple):
     """One significance test to make: is a model worse in `new` than in `old`, by one metric?"""
 
     model: str
@@ -53,7 +54,11 @@ class _Question(NamedTuple):
 
 
 def judge(revisions: list[Revision], metric: str | None = None) -> Judgement:
-    """Run the whole gate: `judge_results`, and the check that no revision's scores are stale."""
+    """Run the whole gate on these revisions, the first of which is the base.
+
+    This tests whether any model's scores have worsened, and also checks that each revision's scores
+    are up to date with its params, code and data.
+    """
     judgement = judge_results(revisions, metric)
     stale = [reason for revision in revisions for reason in _why_out_of_date(revision)]
     judgement.unknown = stale + judgement.unknown
@@ -61,13 +66,14 @@ def judge(revisions: list[Revision], metric: str | None = None) -> Judgement:
 
 
 def judge_results(revisions: list[Revision], metric: str | None = None) -> Judgement:
-    """Test each model of the first revision against itself in each later one.
+    """Test whether each model of the first revision has become worse in any later revision.
 
-    Without a metric, it is judged by accuracy, precision, recall, F1 and each class's recall.
+    If `metric` is None, the models are tested on accuracy, precision, recall and F1, and are also
+    checked for classes whose recall has fallen by half or more.
     """
     base, *later = revisions
     judgement = Judgement()
-    questions: list[_Question] = []
+    planned_tests: list[_PlannedTest] = []
     for model in base.results:
         old = ComparedSetting.of(base, model)
         old.verdict = "base"
@@ -79,14 +85,14 @@ def judge_results(revisions: list[Revision], metric: str | None = None) -> Judge
                 judgement.unknown.append(f"{revision.name} has no model {model}.")
         judgement.comparisons.append(ModelComparison.of(model, metric or "accuracy", [old, *newer]))
         for new in newer:
-            questions += _questions(judgement, model, old, new, metric)
+            planned_tests += _plan_tests(judgement, model, old, new, metric)
 
-    tests = _run_tests(questions)
+    tests = _run_tests(planned_tests)
     for comparison in judgement.comparisons:
-        asked = [question for question in questions if question.model == comparison.model]
-        _record_answers(judgement, comparison, {question: tests[question] for question in asked})
+        selected = [planned for planned in planned_tests if planned.model == comparison.model]
+        _record_verdicts(judgement, comparison, {planned: tests[planned] for planned in selected})
         if not metric:
-            for old, new in dict.fromkeys((question.old, question.new) for question in asked):
+            for old, new in dict.fromkeys((planned.old, planned.new) for planned in selected):
                 _record_collapsed_classes(judgement, comparison.model, old, new)
     # Show only the models that changed or, if none did, all of them.
     changed = [comparison for comparison in judgement.comparisons if _has_changed(comparison)]
@@ -94,12 +100,13 @@ def judge_results(revisions: list[Revision], metric: str | None = None) -> Judge
     return judgement
 
 
-def _questions(
+def _plan_tests(
     judgement: Judgement, model: str, old: ComparedSetting, new: ComparedSetting, metric: str | None
-) -> Iterator[_Question]:
-    """Yield the tests to make between two results of a model, one for each metric.
+) -> Iterator[_PlannedTest]:
+    """Yield the significance tests to make between two results of a model, one for each metric.
 
-    If the results cannot be tested, the reason is added to `judgement` instead.
+    If `metric` is None, the metrics are accuracy, F1, recall and precision. No test is needed if
+    the scores are identical. If the results cannot be tested, the reason is added to `judgement`.
     """
     metrics: Sequence[str] = [metric] if metric else HEADLINE[::-1]  # accuracy comes first
     if any(new.pairing_key(name) != old.pairing_key(name) for name in metrics):
@@ -113,60 +120,64 @@ def _questions(
     for name in metrics:
         before, after = old.held_out_evidence(name), new.held_out_evidence(name)
         if before and after:
-            yield _Question(model, old, new, before, after)
-        elif name == metrics[0]:
+            yield _PlannedTest(model, old, new, before, after)
+        elif name == metrics[0]:  # without a test of the main metric, the gate cannot tell
             cause = old.untestable.get(name) or new.untestable.get(name) or ""
             judgement.unknown.append(
                 f"{model} has no held-out {name} to test in {new.name}. {cause}"
             )
             return
         elif is_large_fall(name, old.scores[name], new.scores[name]):
+            # Any other metric may go untested, as long as it has not fallen far.
             judgement.unknown.append(
                 f"{_describe_fall(model, name, old, new)}. One of them was stored without what a "
                 f"test of {name} needs: run `dvc repro` there."
             )
 
 
-def _run_tests(questions: list[_Question]) -> dict[_Question, Record]:
-    """Make the significance test of each question.
+def _run_tests(planned_tests: list[_PlannedTest]) -> dict[_PlannedTest, Record]:
+    """Make the planned significance tests, and return the result of each.
 
-    Holm's correction runs over the models, separately for each metric. Correcting over the metrics
-    too would be too strict, as they mostly move together.
+    The p-values get Holm's correction for testing several models, separately for each metric.
+    Correcting for the number of metrics too would be too strict, as the metrics mostly move
+    together.
     """
-    tests: dict[_Question, Record] = {}
-    for metric in {question.metric for question in questions}:
-        asked = [question for question in questions if question.metric == metric]
-        by_pair = compare_all((question.after, question.before) for question in asked)
-        tests |= {question: by_pair[question.after, question.before] for question in asked}
+    tests: dict[_PlannedTest, Record] = {}
+    for metric in {planned.metric for planned in planned_tests}:
+        selected = [planned for planned in planned_tests if planned.metric == metric]
+        by_pair = compare_all((planned.after, planned.before) for planned in selected)
+        tests |= {planned: by_pair[planned.after, planned.before] for planned in selected}
     return tests
 
 
-def _record_answers(
-    judgement: Judgement, comparison: ModelComparison, tests: dict[_Question, Record]
+def _record_verdicts(
+    judgement: Judgement, comparison: ModelComparison, tests: dict[_PlannedTest, Record]
 ) -> None:
-    """Add each fall that a model's tests show to `judgement`, and fill in the model's table.
+    """Turn the results of one model's `tests` into verdicts, and record them.
 
-    The table has room for the verdicts of one metric, and shows that on which the model did worst.
+    Each "worse" or "unclear" verdict adds a sentence to `judgement`. The model's table,
+    `comparison`, can show the verdicts of only one metric, so it gets the metric with the worst
+    verdict.
     """
     verdicts = {}
-    for question, test in tests.items():
-        verdicts[question] = verdict(question.after, question.before, test)
-        fall = _describe_fall(comparison.model, question.metric, question.old, question.new)
-        if verdicts[question] == "worse":
+    for planned, test in tests.items():
+        verdicts[planned] = verdict(planned.after, planned.before, test)
+        fall = _describe_fall(comparison.model, planned.metric, planned.old, planned.new)
+        if verdicts[planned] == "worse":
             judgement.worse.append(f"{fall} {text.basis(test)}.")
-        elif verdicts[question] == "unclear":
+        elif verdicts[planned] == "unclear":
             judgement.unknown.append(
                 f"{fall} {text.basis(test)}. That is a large fall, but these results "
-                f"cannot prove it. {_remedy_for_unclear(question.after)}"
+                f"cannot prove it. {_remedy_for_unclear(planned.after)}"
             )
     if verdicts:
-        worst = min(verdicts, key=lambda question: _VERDICTS_WORST_FIRST.index(verdicts[question]))
+        worst = min(verdicts, key=lambda planned: _VERDICTS_WORST_FIRST.index(verdicts[planned]))
         comparison.metric = worst.metric
-    for question, test in tests.items():
-        if question.metric == comparison.metric:
-            question.new.against = question.old.name
-            question.new.test = test
-            question.new.verdict = verdicts[question]
+    for planned, test in tests.items():
+        if planned.metric == comparison.metric:
+            planned.new.against = planned.old.name
+            planned.new.test = test
+            planned.new.verdict = verdicts[planned]
 
 
 def _record_collapsed_classes(
@@ -190,8 +201,9 @@ def _has_changed(comparison: ModelComparison) -> bool:
 
 
 def _describe_fall(model: str, metric: str, old: ComparedSetting, new: ComparedSetting) -> str:
-    """Say how a score has worsened: accuracy falls, but log loss rises."""
-    verb = "falls" if advantage(metric, 1) > 0 else "rises"
+    """Describe a worsened score, as in "mlp's accuracy falls from 0.9900 to 0.9700 in HEAD"."""
+    higher_is_better = advantage(metric, 1) > 0
+    verb = "falls" if higher_is_better else "rises"
     before, after = old.scores[metric], new.scores[metric]
     return f"{model}'s {metric} {verb} from {before:.4f} to {after:.4f} in {new.name}"
 
@@ -203,7 +215,10 @@ def _remedy_for_unclear(evidence: Evidence) -> str:
 
 
 def _why_out_of_date(revision: Revision) -> Iterator[str]:
-    """Yield a sentence for each way in which scores are older than their params, code or data."""
+    """Yield a sentence for each reason why the revision's scores are out of date.
+
+    The scores may be missing, or the params, the code or the data may have changed since.
+    """
     if revision.stale:
         models = listed(revision.stale)
         yield f"{revision.name} has stale or missing scores for {models}. Run `dvc repro` there."

@@ -1,7 +1,8 @@
-"""Counts how often `promote` has scored the same sealed test rows, so that the user can be warned.
+"""Counts how often `digitlab promote` has scored the same sealed rows, in order to warn the user.
 
-Each such scoring is a *look*. A choice made after a look is partly fitted to those rows. Each look
-is stored as a git ref, so the count survives `git reset` and `dvc exp remove`.
+*Sealed* rows are test rows that are kept out of tuning, and each scoring of them is a *look*. A
+setting that is chosen after a look is partly fitted to those rows, so its score there is too good.
+Each look is stored as a git ref, so the count survives `git reset` and `dvc exp remove`.
 """
 
 from digitlab.evaluation.scores import Record
@@ -13,7 +14,8 @@ _REFS = "refs/digitlab/looks"
 def sealed_rows_of(task: Record) -> str:
     """Return the hash that identifies the sealed rows in a task's stored results.
 
-    Version 0.1 stored none. There the scored rows' hash serves, as the two sets go together.
+    Results from digitlab 0.1 lack that hash, so the hash of the rows that were scored is used
+    instead. One split chooses both sets of rows, so either hash identifies the split.
     """
     return str(task.get("sealed_rows", task["scored_rows"]))
 

@@ -56,7 +56,10 @@ def with_overrides(params: WrittenParams, overrides: Iterable[str]) -> WrittenPa
 
 
 def _require_entry(config: DictConfig, key: str) -> None:
-    """Raise an error if a key such as models.NAME.epochs names an entry that the params lack."""
+    """Raise an error if a key such as models.NAME.epochs has a NAME that the params lack.
+
+    Otherwise a misspelt name would create a new model, task or dataset.
+    """
     section, *names = key.split(".")
     entries = config.get(section)
     if len(names) > 1 and OmegaConf.is_dict(entries) and names[0] not in entries:
@@ -73,7 +76,10 @@ def format_value(value: Any) -> str:
 
 
 def overrides_between(old: WrittenParams, new: WrittenParams, prefix: str = "") -> Iterator[str]:
-    """Yield the overrides that turn the params `old` into `new`. Each key starts with `prefix`."""
+    """Yield the overrides that turn the params `old` into `new`.
+
+    `prefix` is put before each key. The recursion uses it for the path to a nested dict.
+    """
     yield from (f"~{prefix}{key}" for key in old if key not in new)
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):
@@ -83,7 +89,7 @@ def overrides_between(old: WrittenParams, new: WrittenParams, prefix: str = "") 
 
 
 def affected_models(params: Params, keys: Iterable[str]) -> list[str]:
-    """Return the models whose results can change if the params with these dotted keys do."""
+    """Return the models whose results may change when the params with these dotted keys change."""
     changed_entries = {".".join(key.split(".")[:2]) for key in keys}  # such as "tasks.ex3"
 
     def entries_read_by(model: str) -> set[str]:

@@ -1,6 +1,7 @@
 """Writes new values into the text of params.yaml, so that only those values' lines change.
 
-A sweep makes each point's params.yaml this way, and `promote` edits the user's file with it.
+A sweep makes each experiment's params.yaml this way, and `digitlab promote` edits the user's file.
+A *node* is a value as ruamel.yaml loads it, with its comments and its layout attached.
 """
 
 import io
@@ -21,7 +22,7 @@ from digitlab.project.pipeline.yaml_parser import parse_yaml
 
 
 class _NullWriter(RoundTripRepresenter):
-    """Writes None as `null`, for files that do so. ruamel.yaml would leave the value empty."""
+    """Makes ruamel.yaml write None as `null`. By default it would leave the value empty."""
 
 
 _NullWriter.add_representer(
@@ -31,11 +32,16 @@ _NullWriter.add_representer(
 
 @cache
 def _load(text: bytes) -> tuple[YAML, Any, Any]:
-    """Return a writer in the file's style, the document with its comments, and its plain values."""
+    """Parse the text of params.yaml, and return three things.
+
+    They are a YAML writer that keeps the file's style, the file's top node with all its comments,
+    and the same content as plain dicts and lists.
+    """
     yaml = YAML()
     yaml.preserve_quotes = True
     yaml.width = 4096  # never wrap a line
-    if re.search(rb"^[^#\n]*: +null\b", text, re.MULTILINE):
+    spells_out_null = re.search(rb"^[^#\n]*: +null\b", text, re.MULTILINE)
+    if spells_out_null:
         yaml.Representer = _NullWriter
     return yaml, yaml.load(text), parse_yaml(text, paths.PARAMS)
 
@@ -45,6 +51,7 @@ def rewrite_params(text: bytes, params: WrittenParams) -> bytes:
     yaml, document, old_params = _load(text)
     output = io.BytesIO()
     yaml.dump(_updated(document, old_params, dict(params)), output)
+    # The text can read back differently if a changed key comes from another entry through `<<`.
     if parse_yaml(output.getvalue(), paths.PARAMS) != dict(params):
         raise DigitlabError(
             f"{paths.PARAMS} shares this key through an anchor. Write that entry out in full."
@@ -58,31 +65,37 @@ def _updated(node: Any, old: Any, new: Any) -> Any:
     `node` and `old` are None for a key that is new.
     """
     if isinstance(new, list):
-        items = CommentedSeq(_updated(None, None, item) for item in new)
+        items = CommentedSeq(_updated(node=None, old=None, new=item) for item in new)
         if isinstance(node, CommentedSeq) and node and node.fa.flow_style():  # in [brackets]
             items.fa.set_flow_style()
         return items
     if not isinstance(new, dict):
         return new
     if not isinstance(old, dict):
-        return {key: _updated(None, None, value) for key, value in new.items()}
+        return {key: _updated(node=None, old=None, new=value) for key, value in new.items()}
     return _updated_mapping(node, old, new)
 
 
 def _updated_mapping(node: Any, old: dict[Any, Any], new: dict[Any, Any]) -> Any:
-    """Return a copy of a YAML mapping in which only the keys that differ in `new` are changed."""
-    # The original must stay as it is, for the next point and for any alias of it.
+    """Return a copy of the YAML mapping `node`, with its values changed from `old` to `new`.
+
+    A key whose value stays the same keeps its node, and so its comments and layout.
+    """
+    # The original node must not change: it is cached for later calls, and an alias elsewhere in the
+    # file may refer to it. So work on a copy, which does not take over the original's anchor.
     node = copy(node)
     setattr(node, Anchor.attrib, Anchor())
     removed_keys = old.keys() - new.keys()
-    # Deleting a key also changes the comments, so then those are copied too.
+    # `node.ca` holds the comments. Deleting a key changes them, so in that case they are copied.
     setattr(node, Comment.attrib, deepcopy(node.ca) if removed_keys else node.ca)
     for key in removed_keys:
         del node[key]
     for key, value in new.items():
         if key not in old or repr(old[key]) != repr(value):
             node[key] = _updated(node.get(key), old.get(key), value)
-    if list(node) != list(new) and not node.merge:  # the order of models decides that of tables
+    # The order of keys matters, because reports list the models in the order of params.yaml.
+    # A mapping that takes in other keys through `<<` is not reordered.
+    if list(node) != list(new) and not node.merge:
         for key in new:
             node.move_to_end(key)
     return node

@@ -1,6 +1,10 @@
-"""`digitlab promote`: writes an experiment's settings into params.yaml, with a final score.
+"""`digitlab promote`: writes an experiment's settings into params.yaml, and gives a final score.
 
-That score is on the *sealed* rows: the test rows, which `split.validation` kept out of the tuning.
+The settings are *overrides*, which are KEY=VALUE texts as `dvc exp run -S` takes them. A sweep
+notes each experiment's overrides in its commit message.
+
+The final score is measured on the *sealed* rows. These are a task's test rows, which take no part
+in tuning as long as `split.validation` is on.
 """
 
 from collections.abc import Iterator
@@ -47,16 +51,17 @@ def promote(name: str) -> Iterator[str]:
     [revision] = read_revisions([name])
     commit, params = commit_of(name), revision.params
     overrides = _notes_in(commit, OVERRIDE_NOTE)
-    if not overrides:  # the experiment is from `dvc exp run`, which notes none
+    if not overrides:  # `dvc exp run` notes no overrides, so compare with the parent commit
         overrides = list(overrides_between(_params_in(f"{commit}^"), params))
     models = _promoted_models(revision, overrides)
     tasks = tasks_of(params, models)
     unsealed = {task: why for task in tasks if (why := _why_not_sealed(commit, params, task))}
+    # Validation was on only for the tuning, so that setting is not promoted.
     overrides = [text for text in overrides if not key_of(text).endswith(".split.validation")]
 
     _require_unchanged_sources(revision, models)
     with open_runner() as runner:
-        checked_params(runner.params, overrides, name)
+        checked_params(runner.params, overrides, name)  # fail early if params.yaml cannot take them
         sealed = [model for model in models if params.models[model].task not in unsealed]
         scores = list(_score_sealed_rows(runner, revision, sealed, overrides)) if sealed else []
 
@@ -74,7 +79,11 @@ def promote(name: str) -> Iterator[str]:
 
 
 def _promoted_models(revision: Revision, overrides: list[str]) -> list[str]:
-    """Return the models that the overrides name or, if they name none, all that they affect."""
+    """Return the models that are being promoted, which are those that the overrides change.
+
+    If some overrides have keys under `models`, only those overrides count. Otherwise the result is
+    every model that a changed task, dataset or seed affects.
+    """
     name, params = revision.name, revision.params
     keys = [key_of(override) for override in overrides]
     model_keys = [key for key in keys if key.startswith("models")]
@@ -87,6 +96,7 @@ def _promoted_models(revision: Revision, overrides: list[str]) -> list[str]:
 
 
 def _params_in(commit: str) -> WrittenParams:
+    """Read params.yaml as it is in a commit."""
     return dict(parse_yaml(git("show", f"{commit}:./{paths.PARAMS}"), paths.PARAMS))
 
 
@@ -109,9 +119,10 @@ def _why_not_sealed(commit: str, params: Params, task: str) -> str | None:
 def _write_params(
     name: str, overrides: list[str], tasks: list[str]
 ) -> tuple[WrittenParams, Params]:
-    """Write the overrides into params.yaml, with validation off for `tasks`.
+    """Write the overrides into params.yaml, and turn `split.validation` off for `tasks`.
 
-    Return the params before and after. The file is read again, in case it was edited meanwhile.
+    Return the params before and after the change. `name` is the experiment's, for error messages.
+    The file is read afresh, because the user may have edited it while the final scoring ran.
     """
     text = paths.PARAMS.read_bytes()
     before = parse_yaml(text, paths.PARAMS)
@@ -142,7 +153,9 @@ def _score_sealed_rows(
 ) -> Iterator[str]:
     """Score the models on their sealed rows in a new experiment, and yield the lines to print.
 
-    A single holdout scores exactly those rows. K folds would mostly score rows used for tuning.
+    Each task is switched to a single train/test split without validation, whose test rows are
+    exactly the sealed rows. K-fold cross-validation would not do, because it scores every row,
+    including the rows that were used for tuning.
     """
     name, params = revision.name, revision.params
     tasks = tasks_of(params, models)
@@ -151,11 +164,12 @@ def _score_sealed_rows(
         method = "official" if params.tasks[task].split.method == "official" else "holdout"
         test_splits.append(f"tasks.{task}.split={{method:{method},repeats:1,validation:false}}")
     notes = [OVERRIDE_NOTE + override for override in overrides]
-    point = Point("sealed", name, Params(with_overrides(params, test_splits)), notes, tasks)
+    point = Point("sealed", name, Params(with_overrides(params, test_splits)), notes, only=tasks)
     [finished] = with_progress(runner.run([point]), 1, "promote")
     if finished.failure:
         raise DigitlabError(finished.failure)
 
+    # Keep count of how often these rows have been scored, since repeated use biases the score.
     sealed_sets = {sealed_rows_of(revision.results[model].task) for model in models}
     for sealed_rows in sealed_sets:
         record_look(sealed_rows, finished.name, finished.commit)

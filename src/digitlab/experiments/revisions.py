@@ -1,6 +1,7 @@
 """Reads the params and stored scores of a *revision*: an experiment, a commit or the workspace.
 
-`compare`, `diff`, `promote` and the DataFrames all start from here. It needs git, but not DVC.
+The commands `compare`, `diff` and `promote` all start from here, and so do the DataFrames of
+`digitlab.results`. The scores are committed files, so reading them needs git but not DVC.
 """
 
 import json
@@ -34,7 +35,7 @@ class StoredResults(NamedTuple):
     """One model's results, as metrics/tasks/<task>.json holds them."""
 
     task: Record  # what is stored about the rows that it was scored on, such as their classes
-    model: Record  # the model's own part of that, with its scores and params
+    model: Record  # the model's own entry in `task`, with its scores and params
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Revision:
     params: Params
     lineage: Lineage
     results: dict[str, StoredResults]  # by model, or by model@dataset for a dataset of also_test
-    stale: list[str]  # the models whose scores are missing, or belong to other params or models
+    stale: list[str]  # the models whose scores are missing or out of date
 
     def source_deps(self, model: str) -> list[SourceDep]:
         """Return the code and the raw data that a model's scores were made from."""
@@ -81,7 +82,11 @@ def commit_of(name: str) -> str:
 
 @contextmanager
 def file_reader() -> Iterator[FileReader]:
-    """Yield a function that reads files from commits, with one git process for all of them."""
+    """Yield a function `read(commit, file)`, which returns the file's bytes in that commit.
+
+    If `commit` is None, the file is read from the workspace. A missing file gives b"". One git
+    process serves all the calls, which is faster than starting git for each file.
+    """
     command = ["git", "cat-file", "--batch"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
@@ -91,7 +96,8 @@ def file_reader() -> Iterator[FileReader]:
                 return file.read_bytes() if file.exists() else b""
             process.stdin.write(f"{commit}:./{file.as_posix()}\n".encode())
             process.stdin.flush()
-            size = process.stdout.readline().split()[-1]  # or the word "missing"
+            # Git's first line ends with the file's size, or with the word "missing".
+            size = process.stdout.readline().split()[-1]
             if not size.isdigit():
                 return b""
             return process.stdout.read(int(size) + 1)[:-1]  # git adds a newline
@@ -100,6 +106,7 @@ def file_reader() -> Iterator[FileReader]:
 
 
 def _experiments_of_head() -> dict[str, str]:
+    """Map the name of each experiment that is based on HEAD to its commit."""
     return _experiments_under(experiment_refs(git("rev-parse", "HEAD").strip()))
 
 
@@ -109,14 +116,18 @@ def _experiments_under(refs: str) -> dict[str, str]:
     experiments = {}
     for line in listing.splitlines():
         ref, commit = line.split()
-        # DVC keeps its queue under refs/exps too, but not below the hash of a commit.
+        # An experiment's ref is refs/exps/<2 hex digits>/<rest of the base commit's hash>/<name>.
+        # DVC also keeps its queue under refs/exps, but those refs do not have this form.
         if match := re.fullmatch(r"refs/exps/[^/]{2}/[^/]+/(.+)", ref):
             experiments[match[1]] = commit
     return experiments
 
 
 def _commit_of(name: str, experiments: dict[str, str]) -> str:
-    """Look a name up among `experiments`, and then among git's branches, tags and commits."""
+    """Return the commit that `name` stands for.
+
+    The name is looked up in `experiments` first, and then among git's branches, tags and commits.
+    """
     arguments = "--verify", "--end-of-options", f"{name}^{{commit}}"
     commit = experiments.get(name) or git("rev-parse", *arguments, check=False).strip()
     if not commit:
@@ -128,7 +139,11 @@ def _commit_of(name: str, experiments: dict[str, str]) -> str:
 def _read_revision(
     name: str, commit: str | None, read: Callable[[Path], bytes], parse_json: Callable[[bytes], Any]
 ) -> Revision:
-    """Build a revision from its files, which `read` returns, and set its stale scores aside."""
+    """Build a `Revision` from its params.yaml, its dvc.lock and its files of scores.
+
+    `read` returns the bytes of a file in this revision, and `parse_json` is a caching `json.loads`.
+    A model whose scores are missing or out of date is listed in `stale` instead of `results`.
+    """
     results, stale = {}, []
     with under_key(f"{name}: "):
         lock = Lock.parse(read(paths.LOCK))

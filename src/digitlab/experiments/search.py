@@ -1,6 +1,9 @@
 """`digitlab sweep --trials N`: searches ranges of params for the best validation score.
 
 Optuna proposes each trial from the scores so far, and the sweep engine runs it as an experiment.
+
+An *override* sets one param, as in `models.ex3_mlp.epochs=5`. A trial has one override for each
+range, and the params that result are called a *point*.
 """
 
 import math
@@ -26,8 +29,12 @@ from digitlab.project.pipeline.params import Params
 _TRIALS_AT_ONCE = 4
 _RANDOM_TRIALS = 6  # drawn at random before Optuna starts to use the scores
 _SIGNIFICANT_DIGITS = 3
+_FLOAT64_DIGITS = 17  # this many significant digits write any float exactly
+_LARGEST_END = 1e300  # of an interval, so that its width cannot overflow
+_MARGIN = 1e-6  # a drawn value stays this fraction of a linear interval away from both ends
 _WORST_SCORES = {"log_loss": -math.log(MIN_PROBABILITY)}  # for any other metric it is 0
-_LAYER_SIZES = ".hidden", ".channels"  # these are lists, and a range for one means a single layer
+# These keys take a list with a size for each layer. A number drawn for one means a single layer.
+_LAYER_SIZES = ".hidden", ".channels"
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,8 @@ class _SearchRange:
         if interval.tags - {"log"}:
             raise DigitlabError(f"{argument}: the only tag is log.")
         is_log = "log" in interval.tags
-        if not -1e300 < interval.start < interval.end < 1e300 or (is_log and interval.start <= 0):
+        has_valid_ends = -_LARGEST_END < interval.start < interval.end < _LARGEST_END
+        if not has_valid_ends or (is_log and interval.start <= 0):
             raise DigitlabError(f"{argument}: write a lower end, above 0 for log, then a higher.")
         distribution = IntDistribution if isinstance(interval.start, int) else FloatDistribution
         return cls(key, distribution(interval.start, interval.end, log=is_log))
@@ -71,11 +79,14 @@ class _SearchRange:
         return f"{self.key}=[{value}]" if self.key.endswith(_LAYER_SIZES) else f"{self.key}={value}"
 
     def _rounded(self, value: float) -> float:
-        """Round to three significant digits, or to as many as keep the value inside the range."""
+        """Round a drawn value to three significant digits, so that it is easy to read.
+
+        More digits are kept if the rounded value would not lie strictly inside the range.
+        """
         low, high = self.distribution.low, self.distribution.high
-        margin = 0 if self.distribution.log else (high - low) * 1e-6
+        margin = 0 if self.distribution.log else (high - low) * _MARGIN
         value = min(max(value, low + margin), high - margin)
-        for digits in range(_SIGNIFICANT_DIGITS, 18):
+        for digits in range(_SIGNIFICANT_DIGITS, _FLOAT64_DIGITS + 1):
             rounded = float(f"{value:.{digits}g}")
             if low < rounded < high:
                 return rounded
@@ -83,9 +94,10 @@ class _SearchRange:
 
 
 def search(sweep: Sweep, trials: int) -> list[FinishedPoint]:
-    """Run so many trials in the ranges that the sweep's arguments give, and return them.
+    """Run `trials` experiments within the ranges that the sweep's arguments give, and return them.
 
-    The same command proposes the same trials. So a rerun finds the finished ones, and goes on.
+    The same command always proposes the same trials. So if an interrupted search is run again, it
+    finds the experiments that it had finished, and continues after them.
     """
     if trials > MOST_EXPERIMENTS:
         raise DigitlabError(f"--trials: the limit is {MOST_EXPERIMENTS:,}.")
@@ -102,22 +114,28 @@ def search(sweep: Sweep, trials: int) -> list[FinishedPoint]:
             choices = [axis.override(trial.params[axis.key]) for axis in ranges]
             try:
                 yield _validation_point(sweep, choices)
-            except DigitlabError:  # the values do not go together: let the stage `validate` say so
+            except DigitlabError:
+                # These values are invalid together. Run the trial anyway: the stage `validate` will
+                # refuse it, and it will count as a failed trial instead of ending the search.
                 params = Params(with_overrides(sweep.runner.params, choices))
-                yield Point("search", sweep.label(choices), params, [], sweep.only)
+                yield Point("search", sweep.label(choices), params, notes=[], only=sweep.only)
 
     all_finished = []
     runs = sweep.runner.run(points(), _TRIALS_AT_ONCE)
     for finished in sweep.with_scores_printed(runs, trials, "search"):
-        # A trial that fails, for example by diverging, marks its region as bad.
+        # A failed trial gets the worst possible score, so that Optuna avoids similar values.
         score = _WORST_SCORES.get(sweep.metric, 0.0) if finished.failure else sweep.score(finished)
+        # Optuna maximises, so `advantage` negates the score if the metric is a loss.
         study.tell(unscored_trials.popleft(), advantage(sweep.metric, score))
         all_finished.append(finished)
     return all_finished
 
 
 def _check_extremes(sweep: Sweep, ranges: list[_SearchRange]) -> None:
-    """Check the ends of one range at a time, so that a bad range is refused before any trial."""
+    """Check that the ends of every range give valid params, so that a bad range is refused early.
+
+    One range is tried at a time, while every other range stays at its first value.
+    """
     if all(len(axis.extremes()) == 1 for axis in ranges):
         raise DigitlabError("--trials needs a range to search, such as 'KEY=interval(0,1)'.")
     first_values = [axis.extremes()[0] for axis in ranges]

@@ -1,6 +1,8 @@
 """`digitlab study`: runs the files in studies/, and sets their results beside published ones.
 
-A study file lists tasks and models, which run as one experiment, and a table to fill in.
+A *study* repeats the experiments of a published tutorial or paper. Its YAML file lists tasks and
+models, which run together as one DVC experiment. It also describes the rows of a table that
+compares our scores with the published scores.
 """
 
 from dataclasses import dataclass
@@ -78,19 +80,23 @@ def read_study(file: Path) -> Study:
 
 
 def params_for(study: Study, base: WrittenParams) -> WrittenParams:
-    """Return the project's params `base`, with the study's tasks and models in place of its own."""
+    """Return the project's params `base`, with their tasks and models replaced by the study's."""
     first_model = next(iter(study.models), None)
     return {**base, "tasks": study.tasks, "models": study.models, "headline": first_model}
 
 
 def _point(runner: SweepRunner, file: Path, study: Study) -> Point:
-    """Return the point that runs a study, with its figures, under the name of its file."""
+    """Describe the experiment that runs a study. It has the name of `file`, and draws figures."""
     params = checked_params(params_for(study, runner.params), [], file.name)
-    return Point(file.stem, file.name, params, [], figures=True)
+    return Point(file.stem, file.name, params, notes=[], figures=True)
 
 
 def _our_result(row: StudyRow, revision: Revision) -> str:
-    """Return the text of a row's cell under "ours": the scores or counts of the row's models."""
+    """Return the text for the column "ours" in one row of a study's table.
+
+    `row.show` chooses what is listed for each of the row's models: its accuracy, its AUC, or its
+    confusion counts. With "mean", the mean accuracy comes first, as in "0.9500 (0.9400, 0.9600)".
+    """
     results = [revision.results[name].model for name in row.models]
     if row.show == "counts":
         counts = ["/".join(str(result["counts"][name]) for name in COUNTS) for result in results]

@@ -1,6 +1,8 @@
-"""`digitlab sweep`: turns KEY=V1,V2 arguments into points, and has the engine run them.
+"""`digitlab sweep`: turns KEY=V1,V2 arguments into points, and has the sweep engine run them.
 
-A *point* is one setting of the params, and becomes one DVC experiment. `search.py` builds on this.
+An *override* sets one param, as in `models.ex3_mlp.epochs=5`. A *point* is the params with one
+override from each argument, and it becomes one DVC experiment. *Sealed* rows are test rows that are
+kept out of all tuning, so that `digitlab promote` can give the winner an unbiased final score.
 """
 
 import json
@@ -28,8 +30,8 @@ MOST_EXPERIMENTS = 1000
 # Lines of an experiment's commit message start with these. `promote` reads them back.
 OVERRIDE_NOTE = "override: "
 SEALED_ROWS_NOTE = "the sealed rows varied with: "
-# The keys that can change which rows are sealed, that is, kept out of tuning for a final test: all
-# those of datasets and tasks, but for five.
+# Matches the keys that can change which rows are sealed. That is every key under `datasets` or
+# `tasks`, except a task's also_train and its split's folds, repeats, order and train_size.
 _CHANGES_SEALED_ROWS = re.compile(
     r"datasets.*|tasks(?!.*\.(split\.(folds|repeats|order|train_size)|also_train)$).*"
 )
@@ -43,12 +45,16 @@ def checked_params(base: WrittenParams, overrides: list[str], label: str) -> Par
 
 
 def choices_of(argument: str) -> list[str]:
-    """Expand KEY=a,b or KEY=range(1,5) into one override for each value, by DVC's own grammar."""
+    """Expand an argument into one override for each value: "l2=1,2" gives ["l2=1", "l2=2"].
+
+    The grammar is that of `dvc exp run -S`, so KEY=range(1,5) works too.
+    """
     override = parse(argument)
     if not override.is_sweep_override():
         return [argument]
     if not lists_its_values(override):
         raise DigitlabError(f"{argument} is no list of values. To search a range, add --trials N.")
+    # A range may be huge. One value more than the limit is enough for the caller to refuse it.
     values = list(islice(override.sweep_string_iterator(), MOST_EXPERIMENTS + 1))
     if not values:
         raise DigitlabError(f"{argument} has no values.")
@@ -67,6 +73,7 @@ class Sweep:
     metric: str
 
     def __post_init__(self) -> None:
+        # An argument that starts with ~ removes its key, so it does not count as setting the key.
         keys = [key_of(argument) for argument in self.arguments if not argument.startswith("~")]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise DigitlabError(f"{repeated[0]} is given twice. List its values once: KEY=V1,V2.")
@@ -81,15 +88,17 @@ class Sweep:
 
     @property
     def varied_keys(self) -> list[str]:
-        """The keys that are given several values or, if there are none, all the keys."""
+        """The keys that are given several values. If no key is, all the arguments' keys."""
         return self._keys_with_several_values or [key_of(argument) for argument in self.arguments]
 
     def swept_models(self, params: Params) -> list[str]:
-        """Return the models that the varied keys affect or, if they affect none, all models.
+        """Return the models that this sweep is about, which are those that its varied keys affect.
 
-        With --only, just the models of those tasks count.
+        With --only, just the models of the named tasks are candidates. A sweep over `seed` alone
+        affects only the models that draw random numbers. If no candidate is affected, all the
+        candidates are returned.
         """
-        candidates = self._models_of_only(params) or list(params.models)
+        candidates = self._models_of_chosen_tasks(params) or list(params.models)
         models = [name for name in affected_models(params, self.varied_keys) if name in candidates]
         if self.varied_keys == ["seed"]:
             models = [name for name in models if _is_random(params, name)]
@@ -107,23 +116,31 @@ class Sweep:
         return [self.point("sweep", choices) for choices in product(*axes)]
 
     def label(self, choices: Sequence[str]) -> str:
-        """Name a point for messages by its overrides that vary, such as "hidden=[30] epochs=5"."""
+        """Return the text by which messages name a point, such as "hidden=[30] epochs=5".
+
+        `choices` are the point's overrides. Only those of the varied keys are shown.
+        """
         varied = [choice for choice in choices if key_of(choice) in self.varied_keys]
         return " ".join(_shortened(choice) for choice in varied)
 
     def point(self, prefix: str, choices: Sequence[str]) -> Point:
-        """Build and check the point with these overrides. Its name will start with `prefix`."""
+        """Build the point that has the overrides `choices`, and check its params.
+
+        The name of its experiment will start with `prefix`. Two kinds of overrides may be added:
+        some keep a new `seed` from changing the split, and some fit a model with several seeds.
+        """
         label = self.label(choices)
         overrides = list(choices)
         params = checked_params(self.runner.params, overrides, label)
         self._check_only(params, overrides)
         if "seed" in map(key_of, overrides):
-            overrides = self._with_rows_pinned(params, overrides)
+            overrides = self._with_splits_unchanged(params, overrides)
         seed_counts = list(self._seed_count_overrides(params))
         if seed_counts or overrides != list(choices):
             params = checked_params(self.runner.params, overrides + seed_counts, label)
 
-        # The number of seeds is only for measuring, so it is not noted for `promote`.
+        # The notes go into the commit message, from which `promote` copies the overrides into
+        # params.yaml. `seed_counts` only makes the scores more precise, so it is left out.
         notes = [OVERRIDE_NOTE + override for override in overrides]
         for key in self._keys_with_several_values:
             if _CHANGES_SEALED_ROWS.fullmatch(key):
@@ -131,7 +148,7 @@ class Sweep:
         return Point(prefix, label, params, notes, self.only)
 
     def score(self, finished: FinishedPoint) -> float:
-        """Return the metric of a finished point's swept model, or its mean over several."""
+        """Return a finished point's score by the sweep's metric, averaged over the swept models."""
         params = finished.point.params
         models = self.swept_models(params)
         results = {task: results_in(finished.commit, task) for task in tasks_of(params, models)}
@@ -162,12 +179,16 @@ class Sweep:
     def _keys_with_several_values(self) -> list[str]:
         return [key_of(text) for text in self.arguments if parse(text).is_sweep_override()]
 
-    def _models_of_only(self, params: Params) -> list[str]:
+    def _models_of_chosen_tasks(self, params: Params) -> list[str]:
         """Return the models of the tasks that --only names."""
         return [model.name for task in self.only for model in params.models_of(task)]
 
     def _check_only(self, params: Params, overrides: list[str]) -> None:
-        """Check that the tasks of --only have models, and that each override affects one."""
+        """Check the option --only, which limits the sweep to some tasks.
+
+        Each named task must exist and have a model. An override is refused if all the models that
+        it affects belong to other tasks.
+        """
         if not self.only:
             return
         for task in self.only:
@@ -181,22 +202,31 @@ class Sweep:
             if tasks and set(tasks).isdisjoint(self.only):
                 raise DigitlabError(f"--only leaves out what {override} would change.")
 
-    def _with_rows_pinned(self, params: Params, overrides: list[str]) -> list[str]:
-        """Change the overrides so that a new top-level `seed` changes the fits but not the rows.
+    def _with_splits_unchanged(self, params: Params, overrides: list[str]) -> list[str]:
+        """Adjust overrides that set the top-level `seed`, so that only the training gets that seed.
 
-        With other rows, a point would be scored on rows that were sealed for the final test.
+        By default the top-level seed also decides how each task's rows are split. With a new split,
+        a point would be scored on rows that the original split had sealed. So each task that has no
+        seed of its own is given the project's original seed.
         """
-        if self.only:  # the seed goes to these tasks' models instead, so no other is retrained
-            models = [name for name in self._models_of_only(params) if _is_random(params, name)]
+        if self.only:
+            # Give the new seed to the chosen tasks' models instead. The top-level seed then stays
+            # as it is, so no split changes and no other task's model has to be retrained.
+            models = [
+                name for name in self._models_of_chosen_tasks(params) if _is_random(params, name)
+            ]
             others = [override for override in overrides if key_of(override) != "seed"]
             return [f"models.{name}.seed={params.seed}" for name in models] + others
         unpinned = [task.name for task in params.tasks.values() if task.written.get("seed") is None]
         return overrides + [f"tasks.{name}.seed={self.runner.params['seed']}" for name in unpinned]
 
     def _seed_count_overrides(self, params: Params) -> Iterator[str]:
-        """Yield the overrides that fit each swept model with several seeds, if it is random.
+        """Yield `models.<name>.seeds=N` for each swept model that should be fitted several times.
 
-        On a single split that is the default: one fit cannot tell a good setting from a lucky seed.
+        Only models that draw random numbers get this override. N comes from --seeds. Without that
+        option, a model that is scored on a single split gets three seeds, because one fit cannot
+        tell a good setting from a lucky seed. That default does not apply if the user sweeps the
+        seed, or has set the model's `seeds`.
         """
         keys = {key_of(argument) for argument in self.arguments}
         for name in self.swept_models(params):
@@ -220,7 +250,11 @@ def with_progress(
     title: str,
     describe: Callable[[FinishedPoint], str] = lambda _: "recorded",
 ) -> Iterator[FinishedPoint]:
-    """Yield each of `count` finished points, after printing a line that ends with `describe`."""
+    """Pass on the `count` finished points in `runs`, and print a line for each as it arrives.
+
+    The line has the point's name and the text that `describe` returns for it. `title` labels the
+    progress display.
+    """
     skipped_tasks: dict[str, None] = {}  # an ordered set
     with Progress(title, count, "experiments") as progress:
         for index, finished in enumerate(runs):
@@ -238,10 +272,12 @@ def with_progress(
 
 def _is_random(params: Params, model: str) -> bool:
     """Return whether fitting this model draws random numbers, so that its seed matters."""
-    return model_for(params.models[model].written, 0, None).is_random
+    return model_for(params.models[model].written, seed=0, threshold=None).is_random
 
 
 def _shortened(override: str) -> str:
     """Turn models.mlp.epochs=5 into epochs=5. A list index keeps its key, as in hidden.1=64."""
     key, equals, value = override.partition("=")
-    return re.sub(r"^\+*(.*\.(?=\D))?", "", key) + equals + value
+    # Drop any leading +, and everything up to the last dot that no digit follows.
+    short_key = re.sub(r"^\+*(.*\.(?=\D))?", "", key)
+    return short_key + equals + value

@@ -1,6 +1,7 @@
 """Decides whether one result is better than another, worse, tied or unclear.
 
-`compare` and the CI gate share these rules. The gate also looks here for classes that collapse.
+`digitlab compare` and its CI gate share these rules. The gate also uses this module to find classes
+that *collapse*, which means that their recall falls by half or more.
 """
 
 from collections.abc import Iterator
@@ -11,13 +12,17 @@ from digitlab.evaluation.statistics import Evidence, interval, wilson
 
 LARGE_FALL = 0.02  # of a score from 0 to 1
 LARGE_RISE = 0.25  # of the log loss, as a fraction of its value
-_FEWEST_LOST = 3  # images. A class that loses fewer has not collapsed
+_FEWEST_LOST = 3  # a collapse must turn at least this many images from right to wrong
 
 
 def verdict(result: Evidence, reference: Evidence, test: Record) -> str:
-    """Call `result` "better", "worse", "tied" or "unclear" beside `reference`, given their test.
+    """Return whether `result` is "better" or "worse" than `reference`, "tied" or "unclear".
 
-    Unclear means far behind, but without a significant test. That happens when a few seeds or folds
+    `test` is the significance test between the two, and `test["real"]` says that their difference
+    is significant. If it is not, the verdict is usually "tied".
+
+    The verdict is "unclear" if `result` is nevertheless far behind: worse than the whole confidence
+    interval of `reference`, or worse by a large margin. That happens when a few seeds or folds
     scatter widely, and it would be misleading to call it a tie.
     """
     metric = result.metric
@@ -44,14 +49,21 @@ class Collapse(NamedTuple):
 
     @property
     def is_certain(self) -> bool:
-        """Whether the class is never recognised now, or the two recalls' intervals are disjoint."""
+        """Whether the fall is too clear to be chance.
+
+        It is if no image of the class is recognised any more, or if the Wilson confidence interval
+        of the new recall lies wholly below that of the old recall.
+        """
         lowest_before, _ = wilson(self.right_before / self.rows, self.rows)
         _, highest_after = wilson(self.right_after / self.rows, self.rows)
         return self.right_after == 0 or highest_after < lowest_before
 
 
 def collapsed_classes(task: Record, before: Record, after: Record) -> Iterator[Collapse]:
-    """Yield the classes whose recall has halved or worse between two stored results of a model."""
+    """Yield the classes whose recall has halved or worse between two stored results of a model.
+
+    `before` and `after` are those results. `task` has the labels and the sizes of the classes.
+    """
     columns = task["classes"], task["class_sizes"], before["classes"], after["classes"]
     for label, size, old, new in zip(*columns, strict=True):
         scored_per_seed = (old["tp"] + old["fn"]) / before.get("seeds", 1)
