@@ -14,9 +14,10 @@ from pathlib import Path
 _SOURCE = str(Path(__file__).parents[1] / "src")
 sys.path.insert(0, _SOURCE)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_SOURCE, os.environ.get("PYTHONPATH")]))
-# The stages run their own threads, and BLAS's results would vary with its number of threads.
+# BLAS gets one thread, because its rounding would vary with its number of threads. The stages use
+# the other cores through threads of their own.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-# Imports create many objects but no garbage. Python's collector would spend a fifth of a short
-# stage on them, so it runs less often, and not at all at exit.
+# Imports create many objects but no garbage. Python's garbage collector would spend a fifth of a
+# short stage's time on those objects. So it is set to run less often, and to skip them at exit.
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)

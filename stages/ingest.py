@@ -33,7 +33,10 @@ def ingest(params: Params, name: str) -> None:
 
 
 def _ignored_by_dvc(path: Path) -> set[Path]:
-    """Return the files that .dvcignore hides. They are not read, as DVC would miss their edits."""
+    """Return the files in the folder `path` that .dvcignore excludes.
+
+    The dataset is read without these files, because DVC would not notice if they changed.
+    """
     if not path.is_dir():
         return set()
     hashed = set(unignored_files(Path(), path))
@@ -41,9 +44,10 @@ def _ignored_by_dvc(path: Path) -> set[Path]:
 
 
 def _require_watched_by_dvc(path: Path) -> None:
-    """Raise an error if reading `path` would read files that DVC does not hash as part of it.
+    """Raise an error if the dataset at `path` includes files whose changes DVC would not notice.
 
-    Those are a label file beside it, and a folder behind a link. They could change unnoticed.
+    DVC hashes only `path` itself. That misses two things which the reader would use: a file of
+    labels that lies beside a file of images, and a subfolder that is a link to somewhere else.
     """
     if path.is_file() and not ARCHIVE.fullmatch(path.name):
         [file], siblings = files_at(path)

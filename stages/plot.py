@@ -1,4 +1,7 @@
-"""The stage `plot`. Draw a task's figures, and those of each of its models that has changed."""
+"""The stage `plot`. Draw a task's figures, and those of each of its models that has changed.
+
+A task's `also_test` lists extra datasets on which its models are scored. Each gets figures too.
+"""
 
 import json
 import shutil
@@ -15,7 +18,8 @@ from digitlab.project.pipeline.params import Params
 from digitlab.project.pipeline.stage import run_stage
 from digitlab.reporting.figures import draw_extras, draw_model, draw_task
 
-_STAMP = "drawn_from.txt"  # in a model's folder of figures: a hash of them and of their inputs
+# Each model's folder of figures has this file, with a hash of the figures and of their inputs.
+_STAMP = "drawn_from.txt"
 _DRAWING_LAYERS = "core", "data", "evaluation", "reporting"  # the code that figures depend on
 
 
@@ -40,7 +44,12 @@ def plot(_params: Params, task: str) -> None:
 def _draw_models(
     task: str, results: Record, subset: Subset, outcomes: list[Outcome], folder: Path
 ) -> None:
-    """Put each model's figures into `folder`. The last run's are copied if nothing has changed."""
+    """Put each model's figures into a subfolder of `folder`. `outcomes` has their predictions.
+
+    Drawing is slow, so the previous run's figures are copied where they are still valid. Their
+    stamp file tells that: it must still match the figures, the model's results and the drawing
+    code.
+    """
     task_inputs = [source_digest(*_DRAWING_LAYERS)]
     task_inputs += [results[key] for key in ("scored_rows", "threshold", "positive")]
     for outcome in outcomes:

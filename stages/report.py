@@ -19,7 +19,8 @@ def report(params: Params) -> None:
 
     task_figures, model_figures = {}, {}
     for name, task_results in results.items():
-        # A dataset of also_test is named task@dataset, and has its figures in <task>/@dataset.
+        # `name` is a task, or <task>@<dataset> for the task's scores on an extra test dataset.
+        # The figures are in the folder <task>, or in <task>/@<dataset>.
         task = plain_name(name)
         task_figures[name] = outputs.FIGURES / task / name.removeprefix(task)
         for model in task_results["models"]:

@@ -21,14 +21,15 @@ def score(params: Params, task: str) -> None:
     warn_of_stray_files(params, paths.TASKS / task, paths.MODELS / task)
     subset = Subset.open(paths.subset_folder(task))
     split = Split.open(paths.split_folder(task))
-    provenance = read_json(paths.validated_task(task))  # each model's params, by its name
-    model_folders = [paths.model_folder(task, name) for name in provenance]
+    model_records = read_json(paths.validated_task(task))  # each model's params, by model name
+    model_folders = [paths.model_folder(task, name) for name in model_records]
     outcomes = [Outcome.open(folder) for folder in model_folders]
 
     results = rounded(evaluate_task(subset, split, outcomes))
     roc = tables.roc_points(subset, outcomes)
     training = [point for outcome in outcomes for point in tables.training_points(outcome)]
 
+    # The extras are the task's other datasets. Those in also_test get scores of their own.
     extras = open_extras(paths.split_folder(task))
     if extras:
         results["extras"] = [extra.note for extra in extras]
@@ -38,20 +39,22 @@ def score(params: Params, task: str) -> None:
         results.setdefault(TEST, {})[extra.name] = rounded(evaluate_extra(extra, outcomes))
         roc += tables.roc_points(extra.subset, outcomes)
 
-    _add_provenance(task, results, provenance)
+    _add_provenance(task, results, model_records)
     write_json(outputs.results_file(task), results)
     write_json(outputs.points_file(task), rounded({"roc": roc, "training": training}))
 
 
-def _add_provenance(task: str, results: Record, provenance: Record) -> None:
-    """Add to each model's scores the params and the hash of the model that they belong to.
+def _add_provenance(task: str, results: Record, model_records: Record) -> None:
+    """Store with each model's scores what they were made from: its params and its files' hash.
 
-    `digitlab compare` uses them to recognise scores that a run of only some stages has left stale.
+    `results` is changed in place, and `model_records` has the params by model name. If only some
+    stages are run later, the scores can become out of date. `digitlab compare` detects that by
+    comparing these fields with params.yaml and dvc.lock.
     """
     lock = Lock.read()
     for names, _, model_results in tables.each_model(tables.with_other_tests({task: results})):
         model = plain_name(names["model"])
-        model_results.update(provenance[model])
+        model_results.update(model_records[model])
         model_results["lock_hash"] = lock.hash_of(f"train@{model}", paths.model_folder(task, model))
 
 

@@ -1,6 +1,7 @@
 """The stage `split`: divide a task's rows into the folds that all its models share.
 
-It also chooses the rows that the task takes from the datasets in also_train and also_test.
+A task's `also_train` and `also_test` name extra datasets to train on and to be scored on. This
+stage also chooses which of their rows the task takes.
 """
 
 from pathlib import Path
@@ -29,7 +30,7 @@ def split(params: Params, name: str) -> None:
         folds.save(folder)
         notes = _add_extras(task, subset, folds, folder) if task.extra_datasets else []
     print(f"{name}: {folds.description}, scored on {folds.scored_on} rows")
-    if folds.copies:
+    if folds.copies:  # some images occur more than once
         print(f"{name}: {describe_copies(folds.copies, folds.copies_across)}")
     for note in notes:
         print(f"{name}: {note}")
@@ -37,7 +38,8 @@ def split(params: Params, name: str) -> None:
 
 def _add_extras(task: TaskEntry, subset: Subset, folds: splits.Split, folder: Path) -> list[str]:
     """Save the rows that the task takes from other datasets, and return a note on each dataset."""
-    from digitlab.mixing.extra_rows import choose_extras  # most tasks need not wait for SciPy
+    # This imports SciPy, which is slow. Most tasks have no extra datasets and can do without it.
+    from digitlab.mixing.extra_rows import choose_extras
 
     train = {name: Dataset.open(paths.DATASETS / name) for name in task.also_train}
     test = {name: Dataset.open(paths.DATASETS / name) for name in task.also_test}
@@ -45,6 +47,7 @@ def _add_extras(task: TaskEntry, subset: Subset, folds: splits.Split, folder: Pa
         extras = choose_extras(subset, folds, train, test)
     save_extras(extras, folder)
 
+    # These hashes are stored with the scores, so that a later change to a dataset can be detected.
     lock = Lock.read()
     hashes = {
         name: lock.hash_of(f"ingest@{name}", paths.DATASETS / name) for name in task.extra_datasets

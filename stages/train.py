@@ -24,6 +24,7 @@ def train(params: Params, name: str) -> None:
         outcome = folds.train(name, model.written, params.seed, subset, split, folder, extras)
         for warning in outcome.warnings:
             print(f"warning: {name}: {warning}")
+        # This comes last so that an uncompiled fit can be debugged. The error discards its output.
         if not COMPILED:
             raise DigitlabError(
                 "nothing was written, because NUMBA_DISABLE_JIT is set. An uncompiled fit rounds "

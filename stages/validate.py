@@ -1,9 +1,12 @@
 """The stage `validate`: check params.yaml, and remove the outputs of entries that have left it.
 
-It also tracks what DVC cannot. DVC takes 1 and 1.0 for one value, overlooks the order of keys, and
-cannot make custom/ a dep of only some models. So this stage writes a small file for each model that
-changes whenever the model must be trained again, and one for each task that changes whenever the
-task must be scored again.
+This stage also tracks three kinds of change that DVC would miss. DVC treats 1 and 1.0 as the same
+value, and it ignores the order of keys. It also cannot make custom/, the folder of the user's own
+code, a dep of only those models that use it.
+
+So this stage writes small files into data/validated, on which later stages depend. Each model has a
+file that changes whenever the model must be trained again. Each task has a file that changes
+whenever the task must be scored again.
 """
 
 from pathlib import Path
@@ -43,7 +46,8 @@ def _validated_files(params: Params) -> dict[Path, object]:
     for_scoring = {name: dict[str, object](params=params.affecting(name)) for name in params.models}
 
     if custom_users := [name for name, model in params.models.items() if uses_custom(model)]:
-        # The first hash is DVC's, for the gate. `train` checks the second, which needs no DVC.
+        # custom/ is hashed in two ways. `digitlab compare` checks DVC's hash against a commit. The
+        # stage `train` checks our own digest, which it can compute without importing DVC.
         dvc_hash = HashedPath.read(Path(), paths.CUSTOM.name).md5
         digest = custom_digest()
         for name in custom_users:

@@ -56,9 +56,9 @@ class HashedPath:
     def from_disk(
         cls, location: Path, path: str, list_files: Callable[[Path], Iterable[Path]]
     ) -> "HashedPath":
-        """Hash the file or folder at `location`, and call it `path`.
+        """Hash the file or folder that lies at `location`, and record it under the name `path`.
 
-        For a folder, `list_files` chooses the files that count.
+        For a folder, `list_files(location)` returns the files to include.
         """
         files = {}
         for file in [location] if location.is_file() else list_files(location):
@@ -77,7 +77,7 @@ class HashedPath:
 
     @classmethod
     def merged(cls, path: str, parts: Iterable["HashedPath"]) -> "HashedPath":
-        """Collect all the files of `parts` that lie at or below `path`."""
+        """Return the file or folder `path`, made up of all files in `parts` that lie within it."""
         nonempty = [part for part in parts if part.files]
         if len(nonempty) == 1 and nonempty[0].path == path:
             return nonempty[0]  # reusing it saves computing its hash again

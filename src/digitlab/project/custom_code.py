@@ -1,7 +1,8 @@
-"""Finds the models that use the user's own code in custom/, so that edits there retrain only them.
+"""Finds out which models use the user's own code, which lives in the project's folder custom/.
 
-The stage `validate` and the sweep engine ask here. This module also refuses an estimator that
-imports project files which DVC does not watch.
+An edit in custom/ should retrain those models and no others. The stage `validate` and the sweep
+engine both need to know which they are. This module also refuses a model's `estimator` if it
+imports project files that DVC does not watch.
 """
 
 import re
@@ -18,7 +19,8 @@ from digitlab.project.pipeline.params import ModelEntry
 from digitlab.project.places import SOURCE
 from digitlab.training.job import TRAINING_LAYERS
 
-# This file mentions custom/ only in order to import what a model's params name, so it is skipped.
+# The search of the training code skips this file. It always mentions custom/, but it imports from
+# there only when a model's params ask for that.
 _IMPORTER = PACKAGE / "models/user_code.py"
 # A statement that imports from custom. Such words inside a sentence of a docstring do not count.
 _IMPORT = r"(^|[;:])[ \t]*(from|import)\s+custom\b(?!/)"
@@ -27,7 +29,11 @@ _MENTION = re.compile(f"{_IMPORT}|{_QUOTED_NAME}", re.MULTILINE)
 
 
 def uses_custom(model: ModelEntry) -> bool:
-    """Return whether the model's params, or the training code itself, mention custom/."""
+    """Return whether training this model may run or read anything in custom/.
+
+    This is judged from text alone. Either the model's params name something in custom/, or the user
+    has edited digitlab's training code so that it does.
+    """
     return bool(_MENTION.search(repr(model.written))) or _training_code_uses_custom()
 
 
@@ -42,10 +48,11 @@ def _training_code_uses_custom() -> bool:
 
 @contextmanager
 def require_tracked_code(model: ModelEntry) -> Iterator[None]:
-    """Watch the imports made while a model's `estimator` is built inside the `with` block.
+    """Check the imports that are made while a model is built inside the `with` block.
 
-    Raise an error if one of them is a project file outside custom/ and the training code, because
-    editing such a file would not make DVC retrain the model.
+    This applies only to a model whose params name an `estimator`, which is a class from outside
+    digitlab. Raise an error if it imports a project file that lies neither in custom/ nor in
+    digitlab's training code. DVC would not retrain the model after an edit to such a file.
     """
     loaded_before = {id(module) for module in sys.modules.values()}
     yield
@@ -54,6 +61,7 @@ def require_tracked_code(model: ModelEntry) -> Iterator[None]:
     project = Path.cwd()
     tracked_folders = [project / SOURCE / layer for layer in TRAINING_LAYERS]
     tracked_folders.append(project / paths.CUSTOM)
+    # Dropping the class's name leaves its module, which may have been imported before the block.
     estimator_module = re.sub(r"[.:]\w+$", "", model.written["estimator"])
     imported = {name for name, module in sys.modules.items() if id(module) not in loaded_before}
     for name in sorted({estimator_module, *imported}):

@@ -26,7 +26,7 @@ StageDefinition = dict[str, Any]  # a stage as dvc.yaml has it, with each ${...}
 
 @contextmanager
 def open_dvc(commit: str | None = None) -> Iterator["DvcRepository"]:
-    """Open the DVC repository of the working directory, at a commit or as the workspace is."""
+    """Open the working directory's DVC repository, to read `commit` or else the workspace."""
     from dvc.repo import Repo
 
     with _dvc_errors(), Repo() as repo, repo.switch(commit or "workspace"):
@@ -80,6 +80,7 @@ class DvcRepository:
         repo, fs = self._repo, self._repo.fs
         options = {"dry_run": True, "ignore": repo.dvcignore}
         _, metadata, hashed = build(repo.cache.local, fs.abspath(path), fs, "md5", **options)
+        # A hashed folder iterates as (parts of the relative path, metadata, hash) for each file.
         files: Any = hashed if hashed.hash_info.isdir else [((), metadata, hashed.hash_info)]
         for parts, metadata, hash_info in files:
             yield "/".join([path, *parts]), hash_info.value, metadata.size, metadata.isexec
@@ -91,7 +92,11 @@ class DvcRepository:
         return {Path(relative(out.fs_path)).as_posix(): out.hash_info.value for out in outs}
 
     def stage_states(self) -> dict[str, StageState]:
-        """Compare each stage of dvc.yaml with its entry in dvc.lock. The keys are stage names."""
+        """Return, by stage name, how each stage of dvc.yaml differs from its entry in dvc.lock.
+
+        A stage counts as redefined if its command or its params have changed, or if it has a new
+        dep or output. The content of the deps is not looked at.
+        """
         from dvc.dependency import ParamsDependency
 
         states = {}
@@ -109,18 +114,24 @@ class DvcRepository:
         return states
 
     def resolve(self, folder: Path, pipeline: dict[str, Any]) -> dict[str, StageDefinition]:
-        """Expand `foreach` and each ${...} in the parsed dvc.yaml of `folder`, into its stages."""
+        """Return a dvc.yaml's stages by name, with `foreach` expanded and each ${...} filled in.
+
+        `pipeline` is the parsed file, and `folder` is where it lies.
+        """
         from dvc.parsing import DataResolver
 
         with _dvc_errors():
             return dict(DataResolver(self._repo, str(folder), pipeline).resolve()["stages"])
 
     def share_settings(self, copy: Path) -> None:
-        """Give a copy of the project this one's cache, remotes and local settings."""
+        """Make the project's copy in the folder `copy` use this repository's cache and settings.
+
+        All the settings, including the remotes, are written into the copy's .dvc/config.local.
+        """
         from configobj import ConfigObj
         from dvc.config import _pack_named
 
-        settings = self._repo.config.load_config_to_level()  # in which all paths are absolute
+        settings = self._repo.config.load_config_to_level()  # DVC makes all their paths absolute
         settings["cache"]["dir"] = self._repo.cache.local_cache_dir
         # DVC's own writer of this file would fail on a path that is not ASCII.
         file = ConfigObj(_pack_named(settings), encoding="utf-8")
@@ -129,9 +140,10 @@ class DvcRepository:
 
 
 class DvcCache:
-    """DVC's two caches. The file cache holds outputs by their hash.
+    """DVC's two caches: the file cache and the run cache.
 
-    The run cache holds the lock entry of each past run of a stage, by a key made of its inputs.
+    The file cache holds the outputs of stages, each file under its hash. The run cache holds the
+    lock entry of each past run of a stage, under a *run key*, which is a hash of that run's inputs.
     """
 
     def __init__(self, repo: Any) -> None:
@@ -150,7 +162,11 @@ class DvcCache:
         self._objects.protect(str(self.path_of(md5)))
 
     def newest_run(self, key: str) -> Path | None:
-        """Return the run cache's file that DVC would restore a stage with this `run_key` from."""
+        """Return the newest file that the run cache has for this run key, or None.
+
+        That is the file from which DVC itself would restore the stage.
+        """
+        # Each run's file is named by a hash as long as the key. The glob skips temporary files.
         runs = (self._runs / key[:2] / key).glob("?" * len(key))
         return max(runs, key=os.path.getmtime, default=None)
 
@@ -167,7 +183,10 @@ class DvcCache:
 
 
 def run_key(entry: LockEntry) -> str:
-    """Return a stage's key in the run cache: a hash of its command, deps, params and out paths."""
+    """Return the key under which DVC's run cache stores the stage with this lock entry.
+
+    The key is a hash of the stage's command, deps and params, and of the paths of its outputs.
+    """
     from dvc.stage.cache import _get_cache_hash
 
     return str(_get_cache_hash(dict(entry), key=True))

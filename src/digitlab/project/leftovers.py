@@ -1,7 +1,8 @@
 """Removes the outputs of datasets, tasks and models that are no longer in params.yaml.
 
-DVC would keep their files and their entries in dvc.lock for ever. Only what a stage wrote, and
-nobody has changed since, is removed. Any other file among the outputs gets a warning.
+DVC would keep their files and their entries in dvc.lock for ever. An output is removed only if it
+is still exactly as its stage wrote it. Any other unexpected file among the outputs is left in
+place, and the user gets a warning.
 """
 
 import re
@@ -49,7 +50,7 @@ def obsolete_stages(lock: Lock, params: Params) -> list[str]:
     """Return the stages in the lock whose dataset, task or model is no longer in the params."""
     obsolete = []
     for stage in lock.stages:
-        group, _, key = stage.partition("@")
+        group, _, key = stage.partition("@")  # such as "train" and "ex3_mlp"
         if group in _SECTION_OF_STAGE and key not in params[_SECTION_OF_STAGE[group]]:
             obsolete.append(stage)
     return obsolete
@@ -77,12 +78,14 @@ def prune(params: Params) -> None:
 
 
 def warn_of_stray_files(params: Params, *folders: Path) -> None:
-    """Print a warning for anything in `folders` that no stage wrote.
+    """Print a warning for each file or folder in `folders` that these params do not account for.
 
-    A stage depends on each of these folders as a whole, so a stray file changes dvc.lock.
+    Some stage has each of the `folders` as a dep. DVC hashes everything in such a folder, so a
+    stray file there changes dvc.lock.
     """
     expected = expected_outputs(params)
     for path in sorted(path for folder in folders for path in folder.glob("[!.]*")):
+        # DVC's hash is not affected by an empty folder, or by a file such as Thumbs.db.
         is_hashed = _hashed_files(path) if path.is_dir() else not _SYSTEM_FILE.fullmatch(path.name)
         if is_hashed and path not in expected:
             print(
@@ -93,7 +96,7 @@ def warn_of_stray_files(params: Params, *folders: Path) -> None:
 
 
 def output_hash(path: Path) -> str:
-    """Hash a stage's output as DVC does. If it is unchanged, this equals its hash in dvc.lock."""
+    """Hash a stage's output as DVC does, so that the result can be compared with dvc.lock."""
     return HashedPath.from_disk(path, path.name, _hashed_files).md5
 
 

@@ -19,7 +19,7 @@ _VALIDATED = paths.VALIDATED.as_posix()
 
 
 class SourceDep(NamedTuple):
-    """A dep that no stage writes, so code or raw data, with the hash it had when `stage` ran."""
+    """Code or raw data that `stage` depends on, with the hash that it had when the stage ran."""
 
     stage: str
     path: str
@@ -48,8 +48,10 @@ class Lineage:
     def upstream(self, *names: str) -> list[str]:
         """Return the named stages, and every stage whose outputs lead to them.
 
-        Two deps are not followed, because they would lead to stages that have no effect on a model:
-        the files of `validate`, which reads everything, and the folder of all datasets.
+        Two kinds of deps are not followed, because they would bring in stages that have no effect
+        on a model. One is data/validated, whose stage `validate` depends on the params of all
+        models. The other is a folder that merely contains outputs, such as data/datasets with every
+        dataset.
         """
         stages = [name for name in names if name in self._deps]
         for stage in stages:  # the loop also visits the stages that it appends
@@ -59,10 +61,11 @@ class Lineage:
         return stages
 
     def records_model(self, model: str, md5: str) -> bool:
-        """Return whether the lock has this hash for the model, from an unbroken chain of stages.
+        """Return whether the lock records the hash `md5` for this model, and is consistent.
 
-        The chain is broken if a stage read another version of an output than the lock has now, or
-        if a sweep left the stage for later, in which case its entry has no deps.
+        Consistent means that each stage that leads to the model has read exactly the versions of
+        the earlier outputs that the lock now lists. None of those stages may have been skipped by a
+        sweep either. A skipped stage is recognised by its lock entry, which has no deps.
         """
         train = f"train@{model}"
         if md5 not in self._outs.get(train, {}).values():
@@ -78,11 +81,15 @@ class Lineage:
         """Return all the stages that a model's scores depend on, from `ingest` to `score`."""
         task = params.task_of(model)
         extra_datasets = [f"ingest@{name}" for name in task.extra_datasets]
-        results = outputs.results_file(task.name).as_posix()
-        return self.upstream(f"train@{model}", *extra_datasets) + self._writers_of(results)
+        # The stage `score` is added without its upstream stages, which train the other models too.
+        scoring = self._writers_of(outputs.results_file(task.name).as_posix())
+        return self.upstream(f"train@{model}", *extra_datasets) + scoring
 
     def source_deps(self, stages: Iterable[str]) -> list[SourceDep]:
-        """Return the code and the raw data that these stages read."""
+        """Return the code and the raw data that these stages read.
+
+        These are the deps that are not a stage's output, do not lie in one, and do not contain one.
+        """
         return [
             SourceDep(stage, path, md5)
             for stage in stages

@@ -1,6 +1,7 @@
 """The paths of a project's scores, figures and reports, relative to the project's folder.
 
-They are kept apart from `pipeline/paths.py` so that changing one of them retrains no model.
+The paths of data and models are in `pipeline/paths.py`, which is a dep of the stage `train`. This
+file is not, so changing a path here retrains no model.
 """
 
 from pathlib import Path

@@ -1,7 +1,7 @@
-"""Answers three questions about a path: its project, whether it leaves the repository, its stage.
+"""Finds out where a path lies: in which project, inside the repository or not, in which output.
 
-The commands use this to find the project that they run in, and to refuse to save a file where a
-stage would delete it.
+The commands use this to find the project that they run in. They also use it to refuse to save a
+file inside a stage's output, which DVC deletes whenever it runs that stage.
 """
 
 import os
@@ -29,10 +29,11 @@ def project_of(path: Path) -> Path | None:
 
 
 def is_outside(path: str | Path, project: Path, root: Path, *, follow_links: bool) -> bool:
-    """Return whether a path, as written in dvc.yaml in `project`, leads out of the folder `root`.
+    """Return whether `path`, which is relative to `project`, leads out of the folder `root`.
 
-    An absolute path always counts as outside, since it does not move with a copy of `root`. A
-    relative one can lead out through `..` or, with `follow_links`, through a symbolic link.
+    A relative path can lead out through `..` or, with `follow_links`, through a symbolic link. An
+    absolute path always counts as outside. Experiments run in a copy of `root`, and an absolute
+    path would still lead to the original.
     """
     if Path(path).is_absolute():
         return True
@@ -57,6 +58,7 @@ def stage_that_writes(path: Path) -> str | None:
     # Letter case is ignored, as it is on macOS and Windows.
     parts = Path(str(path.resolve()).lower()).parts
     for stage, output in _stage_outputs(project):
+        # An output such as data/tasks/${key} stands for many paths, so each ${...} becomes a *.
         with_wildcards = re.sub(r"\$\{.*?\}", "*", str(output))
         pattern = Path(with_wildcards.lower()).parts
         if len(pattern) <= len(parts) and all(map(_matches, parts, pattern)):
@@ -65,7 +67,10 @@ def stage_that_writes(path: Path) -> str | None:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Match a file name to a wildcard pattern. A name with [brackets] also matches itself."""
+    """Return whether a file name matches a wildcard pattern, or is equal to it.
+
+    Equality is tested too because `fnmatch` would read the brackets in "run[1]" as a wildcard.
+    """
     return name == pattern or fnmatchcase(name, pattern)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from digitlab.core.errors import DigitlabError
 
-_OUTPUT_LINES_SHOWN = 12  # of a failed command that printed no error message of ours
+_OUTPUT_LINES_SHOWN = 12  # from the end of a failed command's output, if it has no `error:` line
 _SUBMODULE_MODE, _SYMBOLIC_LINK_MODE = "160000", "120000"  # as `git ls-tree` prints them
 
 
@@ -43,7 +43,11 @@ def _tree_entries(wanted_mode: str, commit: str, folder: Path) -> dict[str, str]
 
 
 def stage_environment() -> dict[str, str]:
-    """Return environment variables in which a stage's `python` is the one that is running now."""
+    """Return the environment variables for running DVC or a stage.
+
+    The commands in dvc.yaml start with a plain `python`. The running interpreter's folder is put
+    first on PATH, so that they use this same interpreter.
+    """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     return {**os.environ, "PATH": path, "PYTHONIOENCODING": "utf-8"}
 
@@ -62,7 +66,7 @@ def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {
     ) as process:
         try:
             output = process.communicate()[0]
-        except KeyboardInterrupt:  # DVC got it too, and needs a moment to put the workspace back
+        except KeyboardInterrupt:  # Ctrl-C has reached DVC too. Wait while it cleans up
             process.communicate()
             raise
     if process.returncode:
@@ -71,14 +75,21 @@ def dvc(*arguments: str, folder: Path = Path(), variables: Mapping[str, str] = {
 
 
 def failure_message(output: str) -> str:
-    """Return the `error:` lines of a failed command's output or, without any, its last lines."""
+    """Pick the reason for a failure out of a command's output.
+
+    digitlab's stages print their errors on lines that start with `error: `. Those lines are
+    returned if there are any, and otherwise the last lines of the output.
+    """
     lines = output.strip().splitlines()
     errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
     return "\n".join(errors or lines[-_OUTPUT_LINES_SHOWN:])
 
 
 def exit_message(name: str, status: int) -> str:
-    """Describe the end of a process that gave no reason. A negative status means it was killed."""
+    """Return an error message for a process that ended without saying why.
+
+    A negative `status` means that a signal killed the process, often for lack of memory.
+    """
     question = " Did memory run out?" if status < 0 else ""
     return f"the process that ran {name} ended with status {status}.{question}"
 

@@ -41,10 +41,11 @@ def make_project(folder: Path) -> str | None:
 
 
 def upgrade_project() -> bool:
-    """Merge this version's code into the current project. Return False if it has that already.
+    """Merge the installed digitlab's code into the current project. Return whether it was new.
 
-    The new code is committed on top of the release that the project took last, and that commit is
-    then merged. So git's three-way merge keeps the user's edits.
+    The project's history has a commit with the unedited code of the release that it last took. The
+    new code is committed on top of that commit, and then merged into the user's branch. Git's
+    three-way merge therefore keeps the edits that the user has made since.
     """
     project = project_of(Path())
     if not project:
@@ -76,9 +77,10 @@ def upgrade_project() -> bool:
 
 
 def _fetch_new_code(project: Path, last_release: str) -> bool:
-    """Commit this version's code on top of `last_release`, as the project's FETCH_HEAD.
+    """Make a commit with the installed digitlab's code, on top of the commit `last_release`.
 
-    The commit is made in a temporary clone. Return False if the code has not changed.
+    The commit is made in a temporary clone and then fetched, so the project can merge it as
+    FETCH_HEAD. If the code is the same as in `last_release`, make no commit and return False.
     """
     with tempfile.TemporaryDirectory(prefix="digitlab-upgrade-") as scratch:
         clone = Path(scratch, "clone")
@@ -98,7 +100,8 @@ def _fetch_new_code(project: Path, last_release: str) -> bool:
 def _template_folder() -> Path:
     """Return the folder that has dvc.yaml, stages/ and the other files for a new project.
 
-    A wheel has them inside the package. In an editable install, they are the repository's own.
+    A wheel has these files in digitlab/template. In an editable install, they are taken from the
+    top folder of digitlab's own repository.
     """
     packed = PACKAGE / "template"
     return packed if packed.is_dir() else PACKAGE.parents[1]

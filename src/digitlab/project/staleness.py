@@ -1,8 +1,10 @@
-"""Tells whether stored results are out of date. `compare`, the gate, `promote` and `verify` use it.
+"""Tells whether stored results are out of date, for `digitlab compare`, `promote` and `verify`.
 
-There are two questions. `scores_are_current` is quick: do a model's stored scores belong to the
-params.yaml and dvc.lock beside them? `stale_inputs` and `changed_sources` have DVC hash files: does
-dvc.lock itself still match the code and the data?
+There are two checks. `scores_are_current` checks that a model's stored scores belong to the
+params.yaml and dvc.lock of the same commit, which is quick. `stale_inputs` and `changed_sources`
+check that dvc.lock itself still matches the code and the data, for which DVC has to hash files.
+
+A *source* is a dep that no stage writes, which means code or raw data.
 """
 
 import json
@@ -38,10 +40,11 @@ def remedy_for(changes: Iterable[StaleInput]) -> str:
 
 
 def scores_are_current(model: str, task_results: Record, params: Params, lineage: Lineage) -> bool:
-    """Return whether a model's scores in `task_results` come from these params and this lock.
+    """Return whether a model's stored scores were made with these params and this dvc.lock.
 
-    They may not: a run of only some stages, such as `dvc exp run -S ... train@model`, records new
-    params or a new model beside old scores.
+    `task_results` is the content of the task's file of scores, and `lineage` describes the lock.
+    The two can disagree after a run of only some stages. For example, `dvc exp run -S ...
+    train@model` records new params and a new model, but leaves the old scores in place.
     """
     stored = task_results.get("models", {}).get(model)
     dataset_hashes = task_results.get("dataset_hashes", {}).items()
@@ -54,13 +57,14 @@ def scores_are_current(model: str, task_results: Record, params: Params, lineage
 
 
 def _was_scored_with(model_results: Record, params: WrittenParams) -> bool:
-    """Return whether the params stored with a model's scores are these params.
+    """Return whether the params that are stored with a model's scores equal `params`.
 
-    They are compared as text, so that 1 and 1.0 differ. Version 0.1, whose results have no `seeds`,
-    did not retrain for that difference, so its results are compared by value.
+    They are compared as JSON text, so that 1 and 1.0 count as different. digitlab 0.1 did not
+    retrain a model when 1 became 1.0, so results from that version are compared by value instead.
     """
     stored, current = model_results["params"], json.loads(json.dumps(params))
-    if "seeds" not in model_results:
+    is_from_version_0_1 = "seeds" not in model_results
+    if is_from_version_0_1:
         return bool(stored == current)
     return json.dumps(stored, sort_keys=True) == json.dumps(current, sort_keys=True)
 
@@ -75,6 +79,7 @@ def stale_inputs(
     """
     with open_dvc(commit) as dvc:
         states = dvc.stage_states()
+        # A stage that is no longer in dvc.yaml counts as redefined there, and as having no deps.
         removed_stage = StageState(redefined_in=paths.PIPELINE.name, deps=set())
         if stages is not None:
             states = {name: states.get(name, removed_stage) for name in stages}
@@ -83,6 +88,7 @@ def stale_inputs(
             for name, state in states.items()
             if state.redefined_in
         ]
+        # The lock may list deps that dvc.yaml has since dropped. Changes to those do not matter.
         still_deps = [
             dep for dep in sources if dep.path in states.get(dep.stage, removed_stage).deps
         ]
@@ -90,7 +96,7 @@ def stale_inputs(
 
 
 def changed_sources(sources: Iterable[SourceDep]) -> list[StaleInput]:
-    """Return the code and data among `sources` whose hash in the workspace is now another one."""
+    """Return those `sources` whose hash in the workspace differs from their recorded hash."""
     with open_dvc() as dvc:
         return list(_changed(dvc, sources, None))
 
@@ -98,8 +104,13 @@ def changed_sources(sources: Iterable[SourceDep]) -> list[StaleInput]:
 def _changed(
     dvc: DvcRepository, sources: Iterable[SourceDep], commit: str | None
 ) -> Iterator[StaleInput]:
-    """Yield each source that differs in `commit`, or in the workspace if that is None."""
-    first_readers: dict[tuple[str, str], str] = {}  # many stages share a dep: hash it only once
+    """Yield each source whose recorded hash differs from its hash in `commit`.
+
+    If `commit` is None, the sources are compared with the workspace. Sources that cannot be hashed
+    in the commit, such as data outside the repository, are taken to be unchanged.
+    """
+    # Many stages share a dep. Check each (path, hash) once, for the first stage that reads it.
+    first_readers: dict[tuple[str, str], str] = {}
     for source in sources:
         first_readers.setdefault((source.path, source.md5), source.stage)
     dvc_tracked = dvc.output_hashes()
@@ -107,7 +118,7 @@ def _changed(
 
     for (path, md5), stage in first_readers.items():
         if path in dvc_tracked and (commit or not dvc.exists(path)):
-            # Only the hash of this data is at hand, in its .dvc file.
+            # The data itself is not here to be hashed, so use the hash in its .dvc file.
             if dvc_tracked[path] != md5:
                 yield StaleInput(stage, path)
         elif path not in uncheckable:
@@ -121,7 +132,8 @@ def _changed(
 def _not_stored_in(commit: str | None, deps: set[str], dvc_tracked: Iterable[str]) -> set[str]:
     """Return the deps whose bytes a commit does not hold, so that they cannot be hashed there.
 
-    They lie outside the repository, behind a link, in a submodule or in data that DVC tracks.
+    Such a dep lies outside the repository, behind a link, in a submodule, or in data that DVC
+    tracks. If `commit` is None, the workspace is meant, where every dep can be hashed.
     """
     if not commit:
         return set()
@@ -130,19 +142,21 @@ def _not_stored_in(commit: str | None, deps: set[str], dvc_tracked: Iterable[str
     return {
         dep
         for dep in deps
-        # The links on disk are the workspace's, and may not be the commit's.
+        # Links on disk are not followed, because the commit may have different links.
         if is_outside(dep, Path(root, prefix), Path(root), follow_links=False)
         or any(overlap(dep, path) for path in elsewhere)
     }
 
 
 def _remedy_if_git_differs(dvc: DvcRepository, committed: HashedPath, md5: str) -> str | None:
-    """Explain why a committed dep lacks its hash `md5` from the lock, if the cause is git.
+    """Return advice for the user if git is the reason why a committed dep does not match dvc.lock.
 
-    DVC hashed the files on disk. Git may have stored them with other line endings, or not at all.
-    Running the pipeline again would not mend that, so the user needs to be told which file it is.
+    `committed` is the dep as git has it, and `md5` is its hash in the lock. DVC computed that hash
+    from the files on disk. Git may have stored those files with other line endings, or not at all.
+    Running the pipeline again would not mend that, so the advice names the files at fault. Return
+    None if no such cause is found.
     """
-    with_crlf = {}
+    with_crlf = {}  # the committed files, hashed as if they had Windows line endings
     for name, file in committed.files.items():
         crlf_bytes = dvc.read(name).replace(b"\n", b"\r\n")
         with_crlf[name] = file._replace(md5=new_md5(crlf_bytes).hexdigest())
@@ -151,6 +165,7 @@ def _remedy_if_git_differs(dvc: DvcRepository, committed: HashedPath, md5: str) 
         return None
 
     def differing_from(files: dict[str, HashedFile]) -> set[str]:
+        """Return the names of the files that DVC hashed and that `files` lacks or has changed."""
         return {
             name
             for name, file in hashed_by_dvc.items()
@@ -173,10 +188,11 @@ def _remedy_if_git_differs(dvc: DvcRepository, committed: HashedPath, md5: str) 
 def _files_with_hash(
     md5: str, committed: HashedPath, with_crlf: dict[str, HashedFile]
 ) -> dict[str, HashedFile] | None:
-    """Guess the version of a dep that has the hash `md5`. Return its files, or None.
+    """Find the version of a dep that has the hash `md5`, and return its files, or None.
 
-    In the clone where the pipeline ran, the workspace has that version. Elsewhere, as in CI, the
-    committed files are tried with CRLF line endings: in all of them, and then in one at a time.
+    The first guess is the workspace's version, which is right in the clone where the pipeline ran.
+    The other guesses are the `committed` files with CRLF line endings, whose hashes `with_crlf`
+    has. All files are tried with CRLF at once, and then one file at a time.
     """
     path = committed.path
     guesses = [HashedPath.read(Path(), path).files] if Path(path).exists() else []

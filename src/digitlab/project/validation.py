@@ -35,7 +35,7 @@ def validate_params(written: WrittenParams) -> Params:
 
 
 def _check_dataset(dataset: DatasetEntry) -> None:
-    """Check the hints for the reader, and that the data exists or will be written by a stage."""
+    """Check a dataset's format options, and that its path exists or will be written by a stage."""
     build(Hints, dataset.hints)
     if not dataset.path.exists() and not stage_that_writes(dataset.path):
         raise DigitlabError(
@@ -45,13 +45,16 @@ def _check_dataset(dataset: DatasetEntry) -> None:
 
 
 def _check_model(entry: ModelEntry, task: TaskEntry) -> None:
-    """Check a model's settings by building it, and that it can fit into memory."""
+    """Check a model's settings by building it unfitted, and check that it fits into memory."""
     if "binarize" in entry.written and task.subset.binarize:
         raise DigitlabError(
             "binarize: the task's pixels are binarized already. Set its subset.threshold instead."
         )
+    # With "all", the number of classes is not known until the data is read.
     classes = None if task.subset.digits == "all" else len(task.subset.digits)
     with require_tracked_code(entry):
-        model = model_for(entry.written, entry.written.get("seed", 0), None, classes)
-    with under_key("hidden: "):  # a lower bound: `train` checks again with the real data
+        seed = entry.written.get("seed", 0)
+        model = model_for(entry.written, seed, threshold=None, classes=classes)
+    # Without the data, only a lower bound on the memory is known. `train` checks again later.
+    with under_key("hidden: "):
         require_memory(model.least_memory(), "Use a smaller model.")

@@ -1,6 +1,8 @@
 """`digitlab verify`: rebuilds the last commit in a new clone, and compares it with dvc.lock.
 
-docs/reproducibility.md explains the three results: identical, within tolerance and differs.
+The result is "identical" if every stage writes the committed bytes. It is "within tolerance" if the
+differences are small, repeatable, and of a kind that another machine can cause. Anything else is
+"differs". docs/reproducibility.md has the details.
 """
 
 import tempfile
@@ -27,6 +29,8 @@ _MACHINE_DEPENDENT_STAGES = "train@", "plot@", "report"
 
 
 class Verification(NamedTuple):
+    """The result of `digitlab verify`, and a sentence that explains it."""
+
     result: str  # "identical", "within tolerance" or "differs"
     reason: str
 
@@ -49,7 +53,11 @@ def verify(say: Callable[[str], None]) -> Verification:
 def _rebuild_and_compare(
     clone: Path, committed: Lock, scratch: Path, say: Callable[[str], None]
 ) -> Verification:
-    """Run the whole pipeline in the clone, and judge how its outputs differ from `committed`."""
+    """Run the whole pipeline in the clone, and compare its new dvc.lock with the `committed` one.
+
+    A difference is within tolerance only if it starts in a stage that depends on the machine, no
+    score moves by more than TOLERANCE, and a second rebuild gives the same bytes as the first.
+    """
     committed_scores = read_json(clone / outputs.SUMMARY)
     say("Rebuilding everything in a temporary clone.")
     try:
@@ -64,7 +72,7 @@ def _rebuild_and_compare(
     stage = differing[0]
     finding = f"{stage} is the first stage that departs"
     gap = _largest_score_gap(committed_scores, read_json(clone / outputs.SUMMARY))
-    if committed.outs(stage) == rebuilt.outs(stage):
+    if committed.outs(stage) == rebuilt.outs(stage):  # then it is the stage's deps that differ
         return Verification("differs", f"{finding}: it once read files that a clone does not have.")
     if not stage.startswith(_MACHINE_DEPENDENT_STAGES):
         return Verification("differs", f"{finding}, and it should be exact on any machine.")
@@ -86,7 +94,10 @@ def _rebuild(clone: Path, scratch: Path) -> Lock:
 
 
 def _clone_head(target: Path) -> Path:
-    """Clone HEAD into `target`, with its `dvc add`ed data. Return the project's folder there."""
+    """Clone HEAD into `target`, and fetch its `dvc add`ed data into the clone.
+
+    Return the project's folder in the clone, which may be a subfolder of `target`.
+    """
     root, prefix = git("rev-parse", "--show-toplevel", "--show-prefix").split("\n")[:2]
     _check_out(Path(root), git("rev-parse", "HEAD").strip(), target)
     project = target / prefix
@@ -147,9 +158,13 @@ def _differing_stages(old: Lock, new: Lock) -> list[str]:
 
 
 def _largest_score_gap(old: Record, new: Record) -> float:
-    """Return the largest change of any score between two summaries, or 1 if their models differ."""
+    """Return the largest change of any score between two versions of metrics/summary.json.
+
+    If they do not list the same models, return 1, which is the most that a score can change.
+    """
     if old.keys() != new.keys():
         return 1.0
+    # Each model has a dict of scores. The other keys repeat the scores of the headline model.
     models = [name for name in new if isinstance(new[name], dict)]
     gaps = (abs(old[model][score] - new[model][score]) for model in models for score in new[model])
     return float(max(gaps))

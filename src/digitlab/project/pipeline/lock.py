@@ -37,7 +37,7 @@ class Lock:
         return cls.parse(file.read_bytes()) if file.exists() else cls()
 
     def deps(self, stage: str) -> dict[str, str]:
-        """Map the path of each dep of a stage to its hash. A URL has none, and is left out."""
+        """Map the path of each dep of a stage to its MD5 hash. URLs have none, and are left out."""
         return self._hashes(stage, "deps")
 
     def outs(self, stage: str) -> dict[str, str]:
@@ -49,5 +49,6 @@ class Lock:
         return self.outs(stage).get(output.as_posix())
 
     def _hashes(self, stage: str, part: str) -> dict[str, str]:
+        """Map each path in the "deps" or the "outs" of a stage, as `part` says, to its hash."""
         records = self.stages.get(stage, {}).get(part, [])
         return {record["path"]: record["md5"] for record in records if "md5" in record}

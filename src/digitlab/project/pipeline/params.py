@@ -2,6 +2,10 @@
 
 Only the structure is checked here. The settings of a dataset's reader and of a model's learner are
 checked in `project/validation.py`.
+
+A *task* selects some classes of a dataset and says how to split their images. Each model belongs to
+one task. Throughout this module, `written` is a part of params.yaml as the user wrote it: plain
+dicts, with no defaults filled in.
 """
 
 import re
@@ -18,7 +22,6 @@ from digitlab.data.subset import SubsetSettings
 from digitlab.project.pipeline import paths
 from digitlab.project.pipeline.yaml_parser import parse_yaml
 
-# params.yaml, or a part of it, as the user wrote it: plain dicts, with no defaults filled in.
 WrittenParams = Mapping[str, Any]
 # No model may have one of these names, because metrics/summary.json has them as keys too.
 _RESERVED = ("precision", "recall", "f1", "accuracy")
@@ -46,8 +49,8 @@ class TaskEntry:
     name: str
     dataset: str
     seed: int  # chooses the task's rows: its sample, its folds and its test rows
-    also_train: list[str]
-    also_test: list[str]
+    also_train: list[str]  # other datasets, whose images are added to the training rows
+    also_test: list[str]  # other datasets, on which the task's models are scored as well
     written: WrittenParams
 
     @classmethod
@@ -145,7 +148,7 @@ class Params(Mapping[str, Any]):
 
     @property
     def uses_ex3(self) -> bool:
-        """Whether any dataset is the course's ex3data, which a stage rebuilds from MNIST."""
+        """Whether any dataset is ex3data, the digits of Andrew Ng's course, rebuilt from MNIST."""
         return any(dataset.path == paths.EX3 for dataset in self.datasets.values())
 
 
@@ -180,7 +183,10 @@ class _TaskKeys:
 
 
 def _check_structure(written: WrittenParams) -> None:
-    """Check the sections and the entries' names, and that each name an entry refers to exists."""
+    """Check the top-level keys of params.yaml, the names of its entries, and their references.
+
+    For example, each task must name a dataset that exists, and each model a task that exists.
+    """
     checked(_TopKeys, written)
     for section in ("datasets", "tasks", "models"):
         _check_names(section, written[section])
@@ -199,7 +205,11 @@ def _check_structure(written: WrittenParams) -> None:
 
 
 def _check_names(section: str, entries: Mapping[Any, Any]) -> None:
-    """Check that the names can serve as stage and folder names, even where case is ignored."""
+    """Check the names of the `entries` in a `section`, and that each entry is a mapping.
+
+    The names become parts of stage names and folder names. Some file systems ignore case, so two
+    names may not differ in case alone.
+    """
     seen = set()
     for name, entry in entries.items():
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):

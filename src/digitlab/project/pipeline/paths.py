@@ -42,7 +42,11 @@ def model_folder(task: str, model: str) -> Path:
 
 
 def validated_model(model: str) -> Path:
-    """Return the file that `validate` changes whenever the model must be trained again."""
+    """Return the path of a small file that the stage `validate` writes for this model.
+
+    The model's `train` stage depends on the file, whose content changes whenever the model's
+    settings or its code in custom/ change.
+    """
     return VALIDATED / "models" / f"{model}.json"
 
 

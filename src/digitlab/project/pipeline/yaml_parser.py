@@ -23,8 +23,9 @@ _INITIALS = "tTfF+-.0123456789"  # the characters that a boolean or a number can
 
 
 class _Yaml12Loader(yaml.CSafeLoader):
-    """PyYAML's loader with the booleans and numbers of YAML 1.2, which refuses repeated keys."""
+    """PyYAML's loader, changed to read scalars as YAML 1.2 does and to refuse repeated keys."""
 
+    # PyYAML's rules for guessing a scalar's type, without those that `_SCALARS` replaces.
     yaml_implicit_resolvers: ClassVar[Any] = {  # type: ignore[misc]
         initial: [(tag, regex) for tag, regex in rules if tag.removeprefix(_TAG) not in _SCALARS]
         for initial, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
@@ -34,24 +35,25 @@ class _Yaml12Loader(yaml.CSafeLoader):
         """Read an integer. Only 0b, 0o and 0x change the base, so 010 is ten."""
         text = node.value.replace("_", "")
         has_base_prefix = re.search("[box]", text)
-        return int(text, 0 if has_base_prefix else 10)
+        return int(text, base=0 if has_base_prefix else 10)  # base 0 means: go by the prefix
 
     def flatten_mapping(self, node: Any) -> None:
-        """Replace a `<<` key by the keys of the mappings that it names. The first of those wins.
+        """Replace a merge key, as in `<<: [*a, *b]`, by the keys of the mappings that it names.
 
-        PyYAML's own method gets that wrong if a later mapping in the list merges the first too.
+        The node's own keys win over merged keys, and `a` wins over `b`. PyYAML's own method gets
+        that order wrong if `b` itself merges `a`.
         """
         merges = [(key, value) for key, value in node.value if key.tag == f"{_TAG}merge"]
         if len(merges) > 1:
             raise _repeated_key_error(merges[1][0])
         for key, value in merges:
             node.value.remove((key, value))
-            node.merged = True
+            node.merged = True  # this tells `construct_mapping` to allow repeated keys
             for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                 if not isinstance(source, yaml.MappingNode):
                     raise yaml.YAMLError(f"line {key.start_mark.line + 1}: << takes only mappings.")
                 self.flatten_mapping(source)
-                node.value = source.value + node.value
+                node.value = source.value + node.value  # of two equal keys, the later one wins
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         """Build a dict. A repeated key is an error, unless `<<` has merged other keys in."""
