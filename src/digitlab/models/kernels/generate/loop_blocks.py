@@ -1,7 +1,12 @@
 """The machine code that takes a thread through its part of a fused loop, block by block.
 
-A *block* is a few rows of one panel. For each block, this code calls the loop's product, if it has
-one (see `products.py`), and then the loop's instructions (see `loops.py`). It serves all loops.
+A *fused loop* applies elementwise instructions to each cell of a matrix, and one of their operands
+may be a matrix product. A *panel* is 64 columns of the matrix, and a *block* is some rows of one
+panel. For each block, this code calls the code of the product, if there is one (see `products.py`),
+and then the code of the instructions (see `loops.py`).
+
+A loop with *listed rows* visits only the rows that a sparse input names. That is how an update of
+the weights skips the rows for blank pixels.
 """
 
 from digitlab.models.kernels.generate.builder import INT, Builder, Source
@@ -15,20 +20,25 @@ from digitlab.models.kernels.program_layout import BLOCK_ROWS, TILE_ROWS, LoopRe
 
 
 def build_loop_blocks() -> Source:
-    """The kernel of every fused loop. Its record says which product and instructions to call."""
+    """The kernel that all fused loops share. A loop's record gives the code to call for a block.
+
+    A block of the product is written to the thread's scratch memory, and the instructions read it
+    from there. If the loop has no product, all of the thread's rows in a panel are one block.
+    """
     code, given, loop = begin_kernel(LoopRecord)
     product, has_listed_rows = loop.product, loop.row_count != 0
     row_count = code.variable(loop.rows * given.images)
     with code.if_then(has_listed_rows):
         code.store(code.read_word(loop.row_count, INT), row_count)
-    rows, columns = code.load_word(row_count), (loop.columns + LANES - 1) // LANES * LANES
-    panels = (columns + PANEL - 1) // PANEL
+    rows, columns = code.load_word(row_count), loop.columns.divided_rounding_up(LANES) * LANES
+    panels = columns.divided_rounding_up(PANEL)
 
     with code.upto(panels) as turn:
-        # Listed rows go backwards, to begin with what the product has just left in the cache.
+        # Listed rows are weights that an earlier product has just read, panel by panel. The last
+        # panels are the most likely to be in the cache still, so this loop goes backwards.
         panel = code.choose(has_listed_rows, panels - 1 - turn, turn)
         width, is_last = (columns - panel * PANEL).at_most(PANEL), panel == panels - 1
-        first_row, bottom = _my_rows(code, given, (rows, columns), panel, width)
+        first_row, bottom = _rows_of_this_thread(code, given, (rows, columns), panel, width)
         next_row = code.variable(first_row)
         with code.repeat_while(
             lambda: (code.load_word(next_row) < bottom) & may_go_on(code, given.signals)
@@ -66,13 +76,15 @@ def build_loop_blocks() -> Source:
     return code.finished(unroll=False)
 
 
-def _my_rows(
+def _rows_of_this_thread(
     code: Builder, given: KernelArguments, shape: tuple[Word, Word], panel: Word, width: Word
 ) -> tuple[Word, Word]:
-    """The start and the stop of the rows that this thread computes in this panel.
+    """The start and the stop of the rows that this thread computes in a panel of `width` columns.
 
-    The cells are counted panel by panel, and divided evenly. So a thread gets whole panels where
-    it can, and keeps their weights in its own cache. A panel is cut at the edge of a tile.
+    The matrix's cells are numbered panel by panel, and each thread gets an equal run of them. So a
+    thread gets whole panels where it can, and their weights stay in its own cache. Where two
+    threads share a panel, the border between them is rounded to a multiple of `TILE_ROWS`, which is
+    the number of rows that a product computes together.
     """
     rows, columns = shape
     borders = code.variable(0), code.variable(rows)

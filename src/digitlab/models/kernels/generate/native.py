@@ -1,7 +1,9 @@
 """Turning LLVM's language into machine code that can be called, through a cache on disk.
 
-A kernel's name in the cache depends on what it computes and not on the learners' source. So all
-checkouts share the cache, and an edit to a learner compiles only the loops that it changed.
+A kernel is written by a function `build`, whose arguments are called the *recipe*. The kernel's
+name in the cache depends on that function, the recipe, the compiler and the machine, but not on the
+learners' source. So all checkouts can share the cache, and after an edit to a learner only the
+loops that changed are compiled again.
 """
 
 import ctypes
@@ -23,9 +25,10 @@ _addresses: dict[tuple[Any, ...], int] = {}
 
 
 def address_of(build: Build, *recipe: Any) -> int:
-    """The address of the machine code for `build(*recipe)`, which is compiled if it is new.
+    """The address of the machine code for `build(*recipe)`, which is compiled if it is not cached.
 
-    The recipe's repr goes into the code's name in the cache, so it must tell recipes apart.
+    The code's name in the cache is made from the recipe's repr, so different recipes must have
+    different reprs.
     """
     with _compiling:
         address = _addresses.get((build, recipe))
@@ -35,7 +38,8 @@ def address_of(build: Build, *recipe: Any) -> int:
             machine_code = recall(file)
             if machine_code is None:
                 machine_code = _compile(build(*recipe), name)
-                if source_digest("models/kernels") == _COMPILER_AT_IMPORT:  # not edited meanwhile
+                # If the compiler was edited since its import, the name may not fit this code.
+                if source_digest("models/kernels") == _COMPILER_AT_IMPORT:
                     keep(file, machine_code)
             address = _addresses[build, recipe] = _load(machine_code, name)
         return address
@@ -43,24 +47,27 @@ def address_of(build: Build, *recipe: Any) -> int:
 
 @cache
 def function(arguments: int, build: Build, *recipe: Any) -> Callable[..., Any]:
-    """The code for `build(*recipe)` as a Python function of this many integers.
+    """The code for `build(*recipe)`, as a Python function that takes `arguments` integers.
 
-    It runs without the GIL.
+    The function releases the GIL while it runs.
     """
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(address_of(build, *recipe))
 
 
 def has_avx512() -> bool:
-    return "+avx512f" in _cpu()[1]
+    """Whether the CPU to compile for has AVX-512, whose registers hold 16 floats."""
+    _, features = _cpu()
+    return "+avx512f" in features
 
 
 def is_arm() -> bool:
-    """Whether this process runs ARM code. An emulated x86 Python on an ARM machine does not."""
+    """Whether this process runs ARM code. It is False for an x86 Python that ARM emulates."""
     return bool(_llvm().get_process_triple().startswith(("aarch64", "arm64")))
 
 
 @cache
 def _llvm() -> Any:
+    """llvmlite's binding to LLVM, set up to generate code for this machine."""
     import llvmlite.binding as llvm  # slow to load, and not every command needs it
 
     llvm.initialize_native_target()
@@ -72,7 +79,7 @@ def _llvm() -> Any:
 def _cpu() -> tuple[str, str]:
     """The name and the features of the CPU to compile for.
 
-    The environment variables NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can name another than this one.
+    That is this machine's CPU, unless NUMBA_CPU_NAME or NUMBA_CPU_FEATURES is set.
     """
     name = os.environ.get("NUMBA_CPU_NAME") or _llvm().get_host_cpu_name()
     return name, os.environ.get("NUMBA_CPU_FEATURES", _llvm().get_host_cpu_features().flatten())
@@ -80,7 +87,7 @@ def _cpu() -> tuple[str, str]:
 
 @cache
 def _environment() -> str:
-    """A fingerprint of all that machine code depends on, besides its recipe."""
+    """A hash of the compiler's source, LLVM's version, the interpreter and the CPU."""
     llvm = _llvm()
     interpreter = f"{sys.implementation.cache_tag}, objects of {object.__basicsize__} bytes"
     versions = _COMPILER_AT_IMPORT, str(llvm.llvm_version_info), interpreter
@@ -89,17 +96,19 @@ def _environment() -> str:
 
 @cache
 def _target_machine() -> Any:
+    """LLVM's code generator for the CPU that `_cpu` names."""
     target = _llvm().Target.from_triple(_llvm().get_process_triple())
     return target.create_target_machine(*_cpu(), opt=3, codemodel="jitdefault", jit=True)
 
 
 @cache
 def _engine() -> Any:
+    """LLVM's just-in-time engine. It starts empty, and is used only to load object files."""
     return _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _target_machine())
 
 
 def _compile(source: Source, name: str) -> bytes:
-    """Optimise the source, and return an object file that exports its entry under this name."""
+    """Optimise and compile the source. Return an object file whose function is called `name`."""
     llvm, machine = _llvm(), _target_machine()
     module = llvm.parse_assembly(source.text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -1,7 +1,11 @@
-"""The machine code of matrix products.
+"""The machine code of matrix products, out = left @ right.
 
-A product is computed in *tiles*: a few rows by a few vectors, whose sums stay in registers. The
-tiles' size depends on the CPU, but each sum always runs in index order, so its bits do not.
+A product is computed in *tiles*. A tile is a few rows of `out` by a few vectors of columns, and is
+small enough for its sums to stay in the CPU's registers. The tiles' size depends on the CPU. But
+each sum always adds its terms in index order, so the result has the same bits on every CPU.
+
+A *panel* is 64 columns of a matrix. The *depth* is the number of terms in each sum. A sparse matrix
+lists the nonzero cells of each row as *entries*, each with a column number and a value.
 """
 
 from collections.abc import Callable
@@ -14,47 +18,57 @@ from llvmlite import ir
 from digitlab.models.kernels.generate import native
 from digitlab.models.kernels.generate.builder import (
     BYTE,
+    ENTRY_VALUE_OFFSET,
     FLOAT,
     FLOATS,
     INT,
     Builder,
     Source,
     Value,
+    zeros,
 )
 from digitlab.models.kernels.generate.words import Word
-from digitlab.models.kernels.memory import COUNT_SIZE, ENTRY_SIZE, FLOAT_SIZE, LANES, PANEL
+from digitlab.models.kernels.memory import COUNT_SIZE, ENTRY_SIZE, FLOAT_SIZE, LANES, PANEL, ceil_div
 from digitlab.models.kernels.program_layout import TILE_ROWS
 
-Address = Callable[..., Value]  # from indices to an address
+Address = Callable[..., Value]  # a function that takes indices, and gives an address
 _BYTES = ir.VectorType(BYTE, LANES)
 _MOST_TILE_ROWS = 12
 
 
 class ProductArguments(NamedTuple):
-    """What a product's code is called with, for out = left @ right in one block."""
+    """The arguments of a product's code, which computes some rows of one panel of `out`."""
 
-    left: Value  # if it is sparse, its entries
+    left: Value  # the address of its first row, or of that row's entries if it is sparse
     left_row_stride: Value
     left_column_stride: Value
-    left_counts: Value
+    left_counts: Value  # if `left` is sparse, the address of each row's number of entries
     right: Value
     right_row_stride: Value
     depth: Value
     rows: Value
-    out: Value  # its rows are a panel wide
+    out: Value  # the address of the result, in which each row takes the room of a whole panel
+
+
+def register_lanes() -> int:
+    """How many floats are computed at once: 16 on a CPU with AVX-512, and otherwise 8."""
+    return 16 if native.has_avx512() else 8
 
 
 def build_product(sparse: bool, of_bytes: bool, width: int) -> Source:
-    """Some rows of left @ right, for a panel of `right` that has `width` columns.
+    """The code for some rows of left @ right, where `right` is a panel of `width` columns.
 
-    The left factor may be sparse, and the right one may be bytes.
+    With `sparse`, the left factor is a sparse matrix. With `of_bytes`, the right factor holds
+    uint8. Rows are computed in tiles of `TILE_ROWS`, and any that are left over one at a time.
     """
     writer = _ProductWriter(of_bytes)
     code, rows = writer.code, writer.given.rows
     write_tile = writer.sparse_tile if sparse else writer.dense_tile
-    columns = width if native.has_avx512() else LANES  # as many as the registers hold
+    columns = width if native.has_avx512() else LANES  # of a tile, to fit the registers
     tiled_rows: Value = 0
-    if native.has_avx512() or not sparse:  # narrow tiles would read each sparse entry many times
+    # Without AVX-512 a tile is narrow, and each tile across would read the same sparse entries
+    # again. So in that case all rows are computed one at a time, in their full width.
+    if native.has_avx512() or not sparse:
         tiled_rows = rows - rows % TILE_ROWS
         with code.loop(0, width, columns) as column, code.loop(0, tiled_rows, TILE_ROWS) as top:
             write_tile(top, TILE_ROWS, column, columns)
@@ -64,13 +78,17 @@ def build_product(sparse: bool, of_bytes: bool, width: int) -> Source:
 
 
 class _ProductWriter:
-    """Writes the tiles of a product. A tile has `height` rows from `top`, and some columns."""
+    """Writes the code for the tiles of a product.
+
+    A tile has `height` rows from row `top` on, and `columns` columns from `column` on.
+    """
 
     def __init__(self, of_bytes: bool) -> None:
         self.code = Builder.of_function(len(ProductArguments._fields))
         self.given, self.of_bytes = ProductArguments(*self.code.arguments), of_bytes
 
     def dense_tile(self, top: Word, height: int, column: Value, columns: int) -> None:
+        """Compute one tile for a dense left factor: add left[i, k] * right[k] for each k."""
         code, given = self.code, self.given
         sums = _zero_sums(code, FLOATS, height, columns // LANES)
         with code.upto(given.depth) as k:
@@ -78,13 +96,17 @@ class _ProductWriter:
             for i, row_sums in enumerate(sums):
                 left = given.left + (top + i) * given.left_row_stride + k * given.left_column_stride
                 _add_terms(code, row_sums, left, right)
-        self._write(sums, top, column)
+        self._write_tile(sums, top, column)
 
     def sparse_tile(self, top: Word, height: int, column: Value, columns: int) -> None:
-        """The rows take turns, entry by entry, until the shortest ends. Then each is finished.
+        """Compute one tile for a sparse left factor: add value * right[column] for each entry.
 
-        So no row waits for its last addition, and a row of the right factor that several of them
-        need is still in the fastest cache.
+        The first entry of every row is added, then the second of every row, and so on until the
+        shortest row ends. The remaining entries are then added row by row.
+
+        Taking turns is quicker for two reasons. The CPU can work on one row while an addition in
+        another is still under way. And if several rows need the same row of the right factor, that
+        row is still in the fastest cache.
         """
         code, given = self.code, self.given
         sums = _zero_sums(code, FLOATS, height, columns // LANES)
@@ -94,28 +116,31 @@ class _ProductWriter:
         ]
 
         def add_entry(i: int, number: Word) -> None:
-            entry = starts[i] + number * ENTRY_SIZE  # it names its row of the right factor
-            right = self._right_vectors(code.read_word(entry, INT), column, columns)
-            _add_terms(code, sums[i], entry + FLOAT_SIZE, right)
+            entry = starts[i] + number * ENTRY_SIZE
+            k = code.read_word(entry, INT)  # the entry's column, and so the right factor's row
+            right = self._right_vectors(k, column, columns)
+            _add_terms(code, sums[i], entry + ENTRY_VALUE_OFFSET, right)
 
-        in_all_rows = reduce(Word.at_most, counts)
-        with code.upto(in_all_rows) as number:
+        shortest_count = reduce(Word.at_most, counts)
+        with code.upto(shortest_count) as number:
             for i in range(height):
                 add_entry(i, number)
-        for i in range(height if height > 1 else 0):
-            with code.loop(in_all_rows, counts[i]) as number:
-                add_entry(i, number)
-        self._write(sums, top, column)
+        if height > 1:  # a single row is its own shortest, and has no entries left
+            for i in range(height):
+                with code.loop(shortest_count, counts[i]) as number:
+                    add_entry(i, number)
+        self._write_tile(sums, top, column)
 
     def _right_vectors(self, k: Word, column: Value, columns: int) -> list[Value]:
-        """Load these columns of the right factor's row k, as floats."""
+        """Load `columns` numbers of the right factor's row k from `column` on, as float vectors."""
         code, row = self.code, self.given.right + k * self.given.right_row_stride
         starts = [column + offset for offset in range(0, columns, LANES)]
         if self.of_bytes:
             return [code.uitofp(code.read(row + j, _BYTES), FLOATS) for j in starts]
         return [code.read(row + j * FLOAT_SIZE, FLOATS) for j in starts]
 
-    def _write(self, sums: list[list[Value]], top: Word, column: Value) -> None:
+    def _write_tile(self, sums: list[list[Value]], top: Word, column: Value) -> None:
+        """Store a tile's sums in `out`, with the first sum at row `top` and this column."""
         for i, row_sums in enumerate(sums):
             cell = (top + i) * PANEL + column
             _write_sums(self.code, row_sums, self.given.out + cell * FLOAT_SIZE)
@@ -129,51 +154,69 @@ def multiply(
     right: Address,
     out: Address,
 ) -> None:
-    """Write a product of a known shape, summed over each k of the nested loops `depths`.
+    """Write the code for a matrix product whose result has a `shape` that is known in advance.
 
-    left(i, *k) is the address of a number, and right(*k) and out(i) are those of rows.
+    Row i of the result is the sum, over all k, of a number of the left factor times a row of the
+    right factor. k is a tuple, with one index for each nested loop, and `depths` are the lengths of
+    those loops. An ordinary product has one loop, and a sum over a 3 x 3 filter has [3, 3].
+
+    The last three arguments are functions that give addresses: `left(i, *k)` of the number,
+    `right(*k)` of the right factor's row, and `out(i)` of the result's row.
     """
-    lanes, widest, registers = (16, 4, 24) if native.has_avx512() else (8, 2, 12)
-    kind, size = ir.VectorType(FLOAT, lanes), FLOAT_SIZE * lanes
+    # The most vectors that a tile may have in a row, and in all. Each vector takes a register.
+    most_across, most_in_tile = (4, 24) if native.has_avx512() else (2, 12)
+    lanes = register_lanes()
+    kind, vector_size = ir.VectorType(FLOAT, lanes), FLOAT_SIZE * lanes
 
     def tile(top: Word, height: int, vector: Word, width: int) -> None:
+        """Compute `height` rows from `top` on, by `width` vectors from number `vector` on."""
         sums = _zero_sums(code, kind, height, width)
         with ExitStack() as loops:
             k = [loops.enter_context(code.upto(depth)) for depth in depths]
-            row = code.at(right(*k), vector, size)
-            vectors = [code.read(code.at(row, j, size), kind) for j in range(width)]
+            row = code.at(right(*k), vector, vector_size)
+            vectors = [code.read(code.at(row, j, vector_size), kind) for j in range(width)]
             for i, row_sums in enumerate(sums):
                 _add_terms(code, row_sums, left(top + i, *k), vectors)
         for i, row_sums in enumerate(sums):
-            _write_sums(code, row_sums, code.at(out(top + i), vector, size))
+            _write_sums(code, row_sums, code.at(out(top + i), vector, vector_size))
 
-    for across in _even_pieces(-(-shape[1] // lanes), widest):
+    rows, columns = shape
+    for across in _split_evenly(ceil_div(columns, lanes), most_across):
+        most_rows = min(_MOST_TILE_ROWS, most_in_tile // across.step)
         with code.loop(across.start, across.stop, across.step) as vector:
-            for down in _even_pieces(shape[0], min(_MOST_TILE_ROWS, registers // across.step)):
+            for down in _split_evenly(rows, most_rows):
                 with code.loop(down.start, down.stop, down.step) as top:
                     tile(top, down.step, vector, across.step)
 
 
-def _even_pieces(count: int, most: int) -> list[range]:
-    """Cover `count` with the fewest pieces of up to `most`: a range of starts for each length."""
-    length, longer = divmod(count, -(-count // most))
-    border = longer * (length + 1)
-    return [each for each in (range(0, border, length + 1), range(border, count, length)) if each]
+def _split_evenly(count: int, most: int) -> list[range]:
+    """Split `count` items into the fewest pieces of at most `most`, with nearly equal lengths.
+
+    Return a range for each length that occurs. The range gives the starts of those pieces, and its
+    step is their length. For example, 10 items with `most` = 4 are split as 4 + 3 + 3, which gives
+    [range(0, 4, 4), range(4, 10, 3)].
+    """
+    pieces = ceil_div(count, most)
+    length, longer_pieces = divmod(count, pieces)
+    border = longer_pieces * (length + 1)
+    longer, shorter = range(0, border, length + 1), range(border, count, length)
+    return [starts for starts in (longer, shorter) if starts]
 
 
 def _zero_sums(code: Builder, kind: Value, height: int, width: int) -> list[list[Value]]:
-    """A tile's sums: for each row, `width` variables that hold a vector of this type."""
-    return [[code.variable(kind(None)) for _ in range(width)] for _ in range(height)]
+    """Make a tile's sums: `height` rows of `width` variables, each a zero vector of type `kind`."""
+    return [[code.variable(zeros(kind)) for _ in range(width)] for _ in range(height)]
 
 
 def _add_terms(code: Builder, sums: list[Value], factor_address: Value, right: list[Value]) -> None:
-    """Add the number at this address, times each vector, to the sums of one row."""
+    """Do sums[j] += factor * right[j] for each j. The factor is the float at `factor_address`."""
     factor = code.splat(code.read(factor_address, FLOAT), right[0].type.count)
     for total, vector in zip(sums, right, strict=True):
         code.store(code.multiply_add(factor, vector, code.load(total)), total)
 
 
 def _write_sums(code: Builder, sums: list[Value], out: Value) -> None:
+    """Store the vectors in the variables `sums` one after the other, from the address `out` on."""
     for j, total in enumerate(sums):
         vector = code.load(total)
         code.write(code.at(out, j, FLOAT_SIZE * vector.type.count), vector)

@@ -1,19 +1,23 @@
-"""The machine code that joins, cuts or sums the rows of each image in a group.
+"""The machine code that reshapes each image of a group, or adds up each image's rows.
 
-An image is a matrix of `shape` in one of the two views, and a single row in the other. `strides`
-are the row strides of the source and of the result.
+Each kernel reads one matrix and writes another. In one of the two, an image takes several rows, and
+`shape` is its rows and columns there. In the other, an image takes a single row. `strides` are the
+bytes from one row to the next, in the source and in the result.
 """
 
-from digitlab.models.kernels.generate.builder import FLOATS, Source
+from digitlab.models.kernels.generate.builder import FLOATS, Source, zeros
 from digitlab.models.kernels.generate.calls import begin_image_kernel
 from digitlab.models.kernels.memory import FLOAT_SIZE, LANES, Shape
 
+_SOURCE, _OUT = range(2)  # positions in `strides` and in the list of the matrices' addresses
+
 
 def build_reshape(joins: bool, shape: Shape, strides: tuple[int, int]) -> Source:
-    """Copy each image's rows into one row if `joins`, and otherwise cut that row into rows."""
+    """The kernel that joins each image's rows into one row or, without `joins`, does the reverse."""
     code, given, starts = begin_image_kernel(views=2)
     rows, columns = shape
-    tall, flat = (0, 1) if joins else (1, 0)  # which view has an image as many rows, and as one
+    # An image takes several rows of the tall matrix, and a single row of the flat matrix.
+    tall, flat = (_SOURCE, _OUT) if joins else (_OUT, _SOURCE)
     with code.upto(given.images) as image, code.upto(rows) as i:
         row = code.at(starts[tall], code.at(i, image, rows), strides[tall])
         part = code.offset(starts[flat], (image, strides[flat]), (i, FLOAT_SIZE * columns))
@@ -23,13 +27,15 @@ def build_reshape(joins: bool, shape: Shape, strides: tuple[int, int]) -> Source
 
 
 def build_image_sums(shape: Shape, strides: tuple[int, int]) -> Source:
-    """Add up each image's rows into one row."""
+    """The kernel that adds up each image's rows, and writes one row of sums for each image."""
     code, given, (source, out) = begin_image_kernel(views=2)
     rows, columns = shape
     with code.upto(given.images) as image, code.loop(0, columns, LANES) as column:
-        total = code.variable(FLOATS(None))
+        total = code.variable(zeros(FLOATS))
         with code.upto(rows) as i:
-            cell = code.offset(source, (code.at(i, image, rows), strides[0]), (column, FLOAT_SIZE))
+            row = code.at(i, image, rows)
+            cell = code.offset(source, (row, strides[_SOURCE]), (column, FLOAT_SIZE))
             code.store(code.fadd(code.load(total), code.read(cell, FLOATS)), total)
-        code.write(code.offset(out, (image, strides[1]), (column, FLOAT_SIZE)), code.load(total))
+        out_cell = code.offset(out, (image, strides[_OUT]), (column, FLOAT_SIZE))
+        code.write(out_cell, code.load(total))
     return code.finished()

@@ -4,7 +4,7 @@ import math
 
 from llvmlite import ir
 
-from digitlab.models.kernels.generate.builder import DOUBLE, FLOAT, INT, Builder, Source, Value
+from digitlab.models.kernels.generate.builder import BIT, DOUBLE, FLOAT, INT, Builder, Source, Value, zeros
 from digitlab.models.kernels.generate.calls import begin_kernel
 from digitlab.models.kernels.generate.words import Word
 from digitlab.models.kernels.memory import FLOAT_SIZE
@@ -15,25 +15,31 @@ _PARTIAL_SUMS = 4
 
 
 def build_row_reduction(op: Reduction) -> Source:
-    """Reduce each of this thread's rows to one number."""
+    """The kernel that reduces each row of a matrix to one number. `op` is "sum", "max" or "min"."""
     code, given, (rows, columns, source, out) = begin_kernel(MatrixRecord)
     with code.loop(*given.my_range(rows)) as i:
         row = source.address + i * source.row_stride
-        result = _sum(code, row, columns) if op == "sum" else _extreme(code, row, columns, op)
+        result = _row_sum(code, row, columns) if op == "sum" else _row_max_or_min(code, row, columns, op)
         code.write(out.address + i * out.row_stride, result)
     return code.finished(unroll=False)
 
 
-def _sum(code: Builder, row: Word, columns: Word) -> Value:
-    """Add in float64, in four partial sums. The last columns that are left over join the first."""
-    floats, doubles = (ir.VectorType(kind, _PARTIAL_SUMS) for kind in (FLOAT, DOUBLE))
-    in_vectors, sums = columns - columns % _PARTIAL_SUMS, code.variable(doubles(None))
-    with code.loop(0, in_vectors, _PARTIAL_SUMS) as j:
-        terms = code.fpext(code.read(row + j * FLOAT_SIZE, floats), doubles)
+def _row_sum(code: Builder, row: Word, columns: Word) -> Value:
+    """The sum of the `columns` floats at the address `row`, added in float64 and given as float32.
+
+    The floats are taken four at a time, and added to four partial sums. Up to three floats are left
+    over at the end, and are added to the first partial sum. The other three partial sums are then
+    added to the first.
+    """
+    float_vector, double_vector = (ir.VectorType(kind, _PARTIAL_SUMS) for kind in (FLOAT, DOUBLE))
+    vectors_end = columns - columns % _PARTIAL_SUMS
+    sums = code.variable(zeros(double_vector))
+    with code.loop(0, vectors_end, _PARTIAL_SUMS) as j:
+        terms = code.fpext(code.read(row + j * FLOAT_SIZE, float_vector), double_vector)
         code.store(code.fadd(code.load(sums), terms), sums)
     first, *others = (code.extract_element(code.load(sums), INT(n)) for n in range(_PARTIAL_SUMS))
     total = code.variable(first)
-    with code.loop(in_vectors, columns) as j:
+    with code.loop(vectors_end, columns) as j:
         term = code.fpext(code.read(row + j * FLOAT_SIZE, FLOAT), DOUBLE)
         code.store(code.fadd(code.load(total), term), total)
     for partial_sum in others:
@@ -41,12 +47,12 @@ def _sum(code: Builder, row: Word, columns: Word) -> Value:
     return code.fptrunc(code.load(total), FLOAT)
 
 
-def _extreme(code: Builder, row: Word, columns: Word, op: Reduction) -> Value:
+def _row_max_or_min(code: Builder, row: Word, columns: Word, op: Reduction) -> Value:
     """The largest or the smallest number of a row, or NaN if the row has one, as in NumPy."""
-    beats, start = (">", -math.inf) if op == "max" else ("<", math.inf)
-    best, has_nan = code.variable(FLOAT(start)), code.variable(ir.IntType(1)(0))
+    comparison, start = (">", -math.inf) if op == "max" else ("<", math.inf)
+    best, has_nan = code.variable(FLOAT(start)), code.variable(BIT(0))
     with code.upto(columns) as j:
         value, so_far = code.read(row + j * FLOAT_SIZE, FLOAT), code.load(best)
-        code.store(code.select(code.fcmp_ordered(beats, value, so_far), value, so_far), best)
+        code.store(code.select(code.fcmp_ordered(comparison, value, so_far), value, so_far), best)
         code.store(code.or_(code.load(has_nan), code.fcmp_unordered("!=", value, value)), has_nan)
     return code.select(code.load(has_nan), FLOAT(math.nan), code.load(best))

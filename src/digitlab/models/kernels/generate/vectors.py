@@ -1,7 +1,8 @@
 """Vectors of 16 floats with Python's operators, so that generating code reads like arithmetic.
 
-`x * 2 + y` computes nothing: it writes two instructions into the function that is being built.
-Each lane is computed on its own, by IEEE's rules. A comparison gives 1 or 0.
+With vectors, `x * 2 + y` computes nothing. It appends a multiplication and an addition to the LLVM
+function that is being built. Each of the 16 *lanes* is computed on its own, by IEEE's rules. A
+comparison gives 1 or 0 in each lane.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,19 +12,27 @@ from digitlab.models.kernels.generate.builder import DOUBLES, FLOATS, INTS, WORD
 
 Operand = Any  # a Vector, or a Python number
 
+# A float stores its exponent plus a bias, in the bits above its mantissa.
+_FLOAT_MANTISSA_BITS, _FLOAT_BIAS = 23, 127
+_DOUBLE_MANTISSA_BITS, _DOUBLE_BIAS = 52, 1023
+
 
 def _arithmetic(instruction: str, swapped: bool = False) -> Callable[..., "Vector"]:
-    """A method that writes this instruction of LLVM's, for the vector and another operand."""
+    """Make a method of `Vector`, such as `__add__`, that appends this LLVM instruction.
+
+    `swapped` puts the vector second and the other operand first, as `__rsub__` needs.
+    """
 
     def method(self: "Vector", other: Operand) -> "Vector":
         values = self.value, self.like(other).value
-        return self.like(getattr(self.code, instruction)(*(values[::-1] if swapped else values)))
+        left, right = reversed(values) if swapped else values
+        return self.like(getattr(self.code, instruction)(left, right))
 
     return method
 
 
 def _comparison(sign: str) -> Callable[..., "Vector"]:
-    """A method that compares the vector with another operand, and gives 1 or 0 in each lane."""
+    """Make a method of `Vector`, such as `__lt__`, that gives 1 in each lane where `sign` holds."""
 
     def method(self: "Vector", other: Operand) -> "Vector":
         # Every comparison with NaN is false, except !=.
@@ -54,14 +63,20 @@ class Vector:
         return self.intrinsic("fabs")
 
     def like(self, other: Operand) -> "Vector":
-        """Wrap a Python number or a value of LLVM's as a vector of the same function."""
+        """`other` as a `Vector` that belongs to the same LLVM function as this one.
+
+        A Python number is repeated in every lane, and a value of llvmlite is only wrapped.
+        """
         if isinstance(other, Vector):
             return other
         is_number = isinstance(other, int | float)
         return Vector(self.code, self.value.type(float(other)) if is_number else other)
 
     def intrinsic(self, name: str, *others: Operand) -> "Vector":
-        """Apply one of LLVM's operations, such as sqrt. Only exact ones agree on all CPUs."""
+        """Apply one of LLVM's built-in functions, such as sqrt, to this vector and any others.
+
+        Use only functions whose result is exactly defined. Others, like sin, differ between CPUs.
+        """
         values = [self.like(each).value for each in (self, *others)]
         return self.like(self.code.on_floats(name, *values))
 
@@ -94,17 +109,26 @@ def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 def power_of_two(n: Vector) -> Vector:
-    """2^n, for a whole number n in the range of exponents. In float32, -127 gives 0."""
-    integers, digits, bias = (INTS, 23, 127) if n.value.type == FLOATS else (WORDS, 52, 1023)
-    # The sum leaves n + bias in the lowest bits, and the shift makes those the exponent.
-    bits = n.code.bitcast((n + (2**digits + bias)).value, integers)
-    return n.like(n.code.bitcast(n.code.shl(bits, integers(digits)), n.value.type))
+    """2^n, for a whole number n within the range of the float type's exponents.
+
+    The result is built directly from its bits. In float32, n = -127 gives 0.
+    """
+    if n.value.type == FLOATS:
+        integers, mantissa_bits, bias = INTS, _FLOAT_MANTISSA_BITS, _FLOAT_BIAS
+    else:
+        integers, mantissa_bits, bias = WORDS, _DOUBLE_MANTISSA_BITS, _DOUBLE_BIAS
+    # From 2^mantissa_bits on, consecutive floats differ by 1. So the sum below has the integer
+    # n + bias in its bits_of_lowest_m bits, and the shift moves that integer into the exponent's bits.
+    bits = n.code.bitcast((n + (2**mantissa_bits + bias)).value, integers)
+    return n.like(n.code.bitcast(n.code.shl(bits, integers(mantissa_bits)), n.value.type))
 
 
 def split_exponent(x: Vector) -> tuple[Vector, Vector]:
     """m and n such that x = m 2^n, with m between sqrt(1/2) and sqrt(2), for a float32 x > 0."""
     code = x.code
-    bits, lowest = (code.bitcast(each.value, INTS) for each in (x, x.like(0.5**0.5)))
-    n = code.ashr(code.sub(bits, lowest), INTS(23))
-    m = code.bitcast(code.sub(bits, code.shl(n, INTS(23))), FLOATS)
+    bits, bits_of_lowest_m = (code.bitcast(each.value, INTS) for each in (x, x.like(0.5**0.5)))
+    # Subtracting the floats' bits subtracts their exponents. It borrows 1 from that difference if
+    # x's mantissa is below the mantissa of sqrt(1/2), which keeps m in its range.
+    n = code.ashr(code.sub(bits, bits_of_lowest_m), INTS(_FLOAT_MANTISSA_BITS))
+    m = code.bitcast(code.sub(bits, code.shl(n, INTS(_FLOAT_MANTISSA_BITS))), FLOATS)
     return x.like(m), x.like(code.sitofp(n, FLOATS))

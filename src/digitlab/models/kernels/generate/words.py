@@ -1,7 +1,8 @@
 """64-bit integers with Python's operators, so that code for indices and addresses reads plainly.
 
-`start + i * stride` computes nothing: it writes two instructions into the function that is being
-built. `vectors.py` does the same for floats.
+Such an integer is called a *word*. With words, `start + i * stride` computes nothing. It appends a
+multiplication and an addition to the LLVM function that is being built. `vectors.py` does the same
+for floats.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,11 @@ WORD = ir.IntType(64)
 
 
 def _operator(instruction: str, *options: str, swapped: bool = False) -> Callable[..., "Word"]:
-    """A method that writes this instruction of LLVM's, for the word and another operand."""
+    """Make a method of `Word`, such as `__add__`, that appends this LLVM instruction.
+
+    `options` are passed to llvmlite before the two operands, as the "<" of a comparison is.
+    `swapped` puts the word second, as `__rsub__` needs.
+    """
 
     def method(self: "Word", other: "Word | int") -> "Word":
         operands = (as_word(other), self) if swapped else (self, as_word(other))
@@ -23,10 +28,11 @@ def _operator(instruction: str, *options: str, swapped: bool = False) -> Callabl
 
 
 class Word:
-    """An integer that is known only when the generated code runs. llvmlite takes it as a value.
+    """An integer that is known only when the generated code runs.
 
-    A comparison gives a single bit, for `&`, `|`, `code.if_then` and `code.select`.
-    `//` and `%` are only for numbers that are not negative.
+    A word can be passed to llvmlite in place of one of llvmlite's own values. A comparison gives a
+    single bit, which can be used with `&`, `|`, `code.if_then` and `code.select`. `//` and `%` are
+    only for numbers that are not negative.
     """
 
     def __init__(self, code: Any, value: Any) -> None:
@@ -47,12 +53,18 @@ class Word:
         raise TypeError("a Word has no value while code is generated. Use code.if_then.")
 
     def at_most(self, limit: "Word | int") -> "Word":
+        """min(self, limit)."""
         return self.code.choose(self < limit, self, limit)
 
     def at_least(self, limit: "Word | int") -> "Word":
+        """max(self, limit)."""
         return self.code.choose(self > limit, self, limit)
+
+    def divided_rounding_up(self, divisor: "Word | int") -> "Word":
+        """ceil(self / divisor), for a word that is not negative."""
+        return (self + divisor - 1) // divisor
 
 
 def as_word(value: Any) -> Any:
-    """A Python integer as a constant of LLVM's. Any other value is returned as it is."""
+    """Turn a Python integer into a 64-bit LLVM constant. Return any other value unchanged."""
     return WORD(value) if isinstance(value, int) else value
