@@ -97,8 +97,8 @@ def row_size(columns: int) -> int:
 def with_cheapest_tiles(layer: ConvolutionPlan, images: int) -> ConvolutionPlan:
     """The layer's plan with its `side` and `group` chosen, for a batch of this many images.
 
-    The side is the one that takes the least work. The group is the smallest power of two of images
-    that has `_TILES_AT_ONCE` tiles, but is no larger than the batch.
+    The side is the one that takes the least work. The group's size is doubled until its images have
+    at least `_TILES_AT_ONCE` tiles, but is then limited to the batch's size.
     """
     longest_span = len(_POINTS) + 1  # infinity is a point too
     longest_side = max(1, longest_span - layer.kernel + 1) if layer.kernel > 1 else 1

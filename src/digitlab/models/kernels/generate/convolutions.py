@@ -15,6 +15,9 @@ Winograd's method (see `winograd.py`) cuts an image into square *tiles*, and tra
 pixels into a square of *points*. The points are kept in the thread's scratch memory, which is
 divided into *slots*. A slot holds the matrix for one point, with a row for each tile and a column
 for each channel.
+
+`code` is the `Builder` that the instructions are written to. `code.at(start, i, stride)` is start +
+i * stride, and `code.offset` adds several such pairs (i, stride).
 """
 
 from collections.abc import Iterator
@@ -50,7 +53,7 @@ def build_convolution(
 
 
 def build_filters(part: ConvolutionPart, plan: ConvolutionPlan, strides: tuple[int, ...]) -> Source:
-    """The code that applies Winograd's transform to the filters: each filter g becomes G g G.T.
+    """The code for Winograd's transform of the filters, which turns each g into G @ g @ G.T.
 
     For the part "forward" the code reads W, in which each tap has a row for each channel. For
     "input_gradient" it reads W.T, in which each tap has a column for each channel.
@@ -151,10 +154,8 @@ class _WinogradWriter(_ConvolutionWriter):
         plan = self.plan
         self._transform_tiles(FIRST, self.B, plan.channels, input_sized=True)
         self._multiply_by_filters(plan.channels, plan.filters)
-        with self._each_tile(OUT, plan.filters, _PRODUCT_SLOT, input_sized=False) as (
-            pixels,
-            points,
-        ):
+        each_tile = self._each_tile(OUT, plan.filters, _PRODUCT_SLOT, input_sized=False)
+        with each_tile as (pixels, points):
             self._transform(transposed(self.A), points, pixels)
 
     def input_gradient(self) -> None:
@@ -168,10 +169,8 @@ class _WinogradWriter(_ConvolutionWriter):
         self._multiply_by_filters(plan.filters, plan.channels)
         image_size = plan.shape[0] * plan.shape[1] * self.strides[OUT]
         code.clear(self.starts[OUT], code.mul(self.images, WORD(image_size)))
-        with self._each_tile(OUT, plan.channels, _PRODUCT_SLOT, input_sized=True) as (
-            pixels,
-            points,
-        ):
+        each_tile = self._each_tile(OUT, plan.channels, _PRODUCT_SLOT, input_sized=True)
+        with each_tile as (pixels, points):
             self._transform(transposed(self.B), points, pixels, adding=True)
 
     def filter_gradient(self) -> None:
@@ -200,9 +199,8 @@ class _WinogradWriter(_ConvolutionWriter):
             )
         with code.upto(plan.channels) as channel, self._each_vector_offset(plan.filters) as offset:
             start = code.at(offset, channel, d_stride)
-            points = self._square_addresses(
-                code.add(self.scratch, start), plan.span, plan.point_size
-            )
+            first_point = code.add(self.scratch, start)
+            points = self._square_addresses(first_point, plan.span, plan.point_size)
             out = code.add(self.starts[OUT], start)
             taps = self._square_addresses(out, plan.kernel, plan.channels * d_stride)
             self._transform(transposed(self.G), points, taps)
@@ -214,18 +212,18 @@ class _WinogradWriter(_ConvolutionWriter):
         `tap_stride` bytes apart. In the result, each point's matrix fills one row of the view.
         """
         code, plan, (source, out) = self.code, self.plan, self.starts
+        source_stride, out_stride = self.strides
         with code.upto(rows) as row, self._each_vector_offset(columns) as offset:
-            first_tap = code.at(code.add(source, offset), row, self.strides[0])
+            first_tap = code.at(code.add(source, offset), row, source_stride)
             first_point = code.at(code.add(out, offset), row, row_size(columns))
             taps = self._square_addresses(first_tap, plan.kernel, tap_stride)
-            self._transform(
-                self.G, taps, self._square_addresses(first_point, plan.span, self.strides[1])
-            )
+            points = self._square_addresses(first_point, plan.span, out_stride)
+            self._transform(self.G, taps, points)
 
     def _transform_tiles(
         self, view: int, T: list[Array], columns: int, input_sized: bool, slot: int = _TILE_SLOT
     ) -> None:
-        """Transform each tile t of a view's images into the points T t T.T.
+        """Transform each tile t of a view's images into the points T @ t @ T.T.
 
         The points are stored in the slots from `slot` on. `columns` is the number of channels.
         `input_sized` is True if the images have the size of x, and False for the size of z.
@@ -291,10 +289,8 @@ class _WinogradWriter(_ConvolutionWriter):
                     return address
 
                 first = code.at(self._slot_address(slot, 0), tile, row_size(columns))
-                yield (
-                    pixel,
-                    self._square_addresses(code.add(first, offset), plan.span, plan.point_size),
-                )
+                point = self._square_addresses(code.add(first, offset), plan.span, plan.point_size)
+                yield pixel, point
 
     def _transform(
         self, T: list[Array], source: Address, out: Address, adding: bool = False
@@ -308,9 +304,8 @@ class _WinogradWriter(_ConvolutionWriter):
         code, source_side, out_side = self.code, T[0].shape[1], len(T[-1])
         with code.goto_entry_block():
             halfway_start = code.address_of(code.alloca(self.vector_type, source_side * out_side))
-        halfway = self._square_addresses(
-            halfway_start, source_side, FLOAT_SIZE * self.vector_type.count
-        )
+        vector_size = FLOAT_SIZE * self.vector_type.count
+        halfway = self._square_addresses(halfway_start, source_side, vector_size)  # T @ source
         with code.upto(source_side) as j:
             column = [code.read(source(WORD(n), j), self.vector_type) for n in range(source_side)]
             for i, value in enumerate(self._apply_matrix(T, column)):

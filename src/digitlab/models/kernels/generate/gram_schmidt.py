@@ -13,7 +13,7 @@ from digitlab.models.kernels.memory import LANES
 
 GRAM_SCHMIDT_ARGUMENTS = 4
 _DOUBLE_SIZE = 8
-_NEGLIGIBLE = 1e-10  # a squared length up to this fraction of the largest is_independent as 0
+_NEGLIGIBLE = 1e-10  # a squared length up to this fraction of the largest counts as 0
 
 
 def build_gram_schmidt() -> Source:

@@ -7,6 +7,9 @@ store to *views*, each of which says where a matrix lies in memory.
 
 For pooling, images have a row for each pixel, and are cut into *squares* of 2x2 pixels. The loop
 then has a row for each square, and a `Corner` picks one of a square's four pixels.
+
+`code` is the `Builder` that the instructions are written to. `code.at(start, i, stride)` is start +
+i * stride, and `code.offset` adds several such pairs (i, stride).
 """
 
 from typing import NamedTuple

@@ -6,6 +6,9 @@ each sum always adds its terms in index order, so the result has the same bits o
 
 A *panel* is 64 columns of a matrix. The *depth* is the number of terms in each sum. A sparse matrix
 lists the nonzero cells of each row as *entries*, each with a column number and a value.
+
+`code` is the `Builder` that the instructions are written to. `code.at(start, i, stride)` is start +
+i * stride.
 """
 
 from collections.abc import Callable
@@ -28,7 +31,14 @@ from digitlab.models.kernels.generate.builder import (
     zeros,
 )
 from digitlab.models.kernels.generate.words import Word
-from digitlab.models.kernels.memory import COUNT_SIZE, ENTRY_SIZE, FLOAT_SIZE, LANES, PANEL, ceil_div
+from digitlab.models.kernels.memory import (
+    COUNT_SIZE,
+    ENTRY_SIZE,
+    FLOAT_SIZE,
+    LANES,
+    PANEL,
+    ceil_div,
+)
 from digitlab.models.kernels.program_layout import TILE_ROWS
 
 Address = Callable[..., Value]  # a function that takes indices, and gives an address

@@ -3,6 +3,9 @@
 Each kernel reads one matrix and writes another. In one of the two, an image takes several rows, and
 `shape` is its rows and columns there. In the other, an image takes a single row. `strides` are the
 bytes from one row to the next, in the source and in the result.
+
+`code` is the `Builder` that the instructions are written to. `code.at(start, i, stride)` is start +
+i * stride, and `code.offset` adds several such pairs (i, stride).
 """
 
 from digitlab.models.kernels.generate.builder import FLOATS, Source, zeros
@@ -13,7 +16,7 @@ _SOURCE, _OUT = range(2)  # positions in `strides` and in the list of the matric
 
 
 def build_reshape(joins: bool, shape: Shape, strides: tuple[int, int]) -> Source:
-    """The kernel that joins each image's rows into one row or, without `joins`, does the reverse."""
+    """The kernel that joins each image's rows into one row if `joins`, or else splits that row."""
     code, given, starts = begin_image_kernel(views=2)
     rows, columns = shape
     # An image takes several rows of the tall matrix, and a single row of the flat matrix.

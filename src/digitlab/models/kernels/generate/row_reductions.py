@@ -4,7 +4,16 @@ import math
 
 from llvmlite import ir
 
-from digitlab.models.kernels.generate.builder import BIT, DOUBLE, FLOAT, INT, Builder, Source, Value, zeros
+from digitlab.models.kernels.generate.builder import (
+    BIT,
+    DOUBLE,
+    FLOAT,
+    INT,
+    Builder,
+    Source,
+    Value,
+    zeros,
+)
 from digitlab.models.kernels.generate.calls import begin_kernel
 from digitlab.models.kernels.generate.words import Word
 from digitlab.models.kernels.memory import FLOAT_SIZE
@@ -19,7 +28,9 @@ def build_row_reduction(op: Reduction) -> Source:
     code, given, (rows, columns, source, out) = begin_kernel(MatrixRecord)
     with code.loop(*given.my_range(rows)) as i:
         row = source.address + i * source.row_stride
-        result = _row_sum(code, row, columns) if op == "sum" else _row_max_or_min(code, row, columns, op)
+        result = (
+            _row_sum(code, row, columns) if op == "sum" else _row_max_or_min(code, row, columns, op)
+        )
         code.write(out.address + i * out.row_stride, result)
     return code.finished(unroll=False)
 

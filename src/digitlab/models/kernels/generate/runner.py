@@ -21,9 +21,9 @@ from digitlab.models.kernels.program_layout import (
     ARRIVED,
     BARRIERS_PASSED,
     STOP,
+    WORD_SIZE,
     ChainRecord,
     Header,
-    WORD_SIZE,
     size_of,
 )
 

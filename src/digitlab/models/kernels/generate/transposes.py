@@ -69,7 +69,10 @@ def build_sparse_transpose() -> Source:
         first = source.entries.address + i * source.entries.row_stride
         size = code.read_word(source.counts.address + i * COUNT_SIZE, INT) * ENTRY_SIZE
         with code.loop(first, first + size, ENTRY_SIZE) as entry:
-            column, value_bits = code.read_word(entry, INT), code.read_word(entry + ENTRY_VALUE_OFFSET, INT)
+            column, value_bits = (
+                code.read_word(entry, INT),
+                code.read_word(entry + ENTRY_VALUE_OFFSET, INT),
+            )
             count = code.read_word(counts + column * COUNT_SIZE, INT)
             code.write(counts + column * COUNT_SIZE, code.trunc(count + 1, INT))
             new_entry = lists + column * out.entries.row_stride + count * ENTRY_SIZE

@@ -118,7 +118,7 @@ def power_of_two(n: Vector) -> Vector:
     else:
         integers, mantissa_bits, bias = WORDS, _DOUBLE_MANTISSA_BITS, _DOUBLE_BIAS
     # From 2^mantissa_bits on, consecutive floats differ by 1. So the sum below has the integer
-    # n + bias in its bits_of_lowest_m bits, and the shift moves that integer into the exponent's bits.
+    # n + bias in its lowest bits, and the shift moves that integer into the exponent's bits.
     bits = n.code.bitcast((n + (2**mantissa_bits + bias)).value, integers)
     return n.like(n.code.bitcast(n.code.shl(bits, integers(mantissa_bits)), n.value.type))
 

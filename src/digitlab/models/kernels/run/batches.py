@@ -1,7 +1,9 @@
 """The compiled forms of `in_turn` and `row_by_row`. `vocabulary.py` says what they must do.
 
-Both cut the caller's rows into batches, and run a `Program` on them. A formula is compiled for each
-`Signature` that it meets, when it first meets it.
+Both take a *formula*, which is a Python function on arrays, and apply it to the caller's rows in
+batches. A *step* is one call of the formula on one batch. A `Program` is the formula compiled for
+one `Signature`, which gives the batch's size and describes each input. A program is compiled when
+its signature is first needed. *Work* is counted in multiply-adds.
 """
 
 import time
@@ -14,21 +16,28 @@ import numpy as np
 
 from digitlab.core.errors import DigitlabError
 from digitlab.core.files import Array
-from digitlab.models.kernels.memory import PANEL
+from digitlab.models.kernels.memory import PANEL, ceil_div
 from digitlab.models.kernels.pixels import NO_THRESHOLD, Pixels, as_pixels, take
 from digitlab.models.kernels.run import threads
 from digitlab.models.kernels.run.program import Program
 from digitlab.models.kernels.run.thread_choice import ThreadChoice
 from digitlab.models.kernels.trace.tracer import BatchSpec, Signature
 
-_FEW_ROWS = 5  # fewer rows than this are predicted one by one, and are taken to be sparse
-_SMALL_BATCH = 10  # the batch size for more rows than that, if they do not fill a whole batch
-_SPARSE_BELOW = 0.4  # the fraction of nonzero pixels up to which skipping the others pays
-_CLAIMS_PER_THREAD = 16  # in `row_by_row`, so that a slow thread leaves work to the others
+_FEW_ROWS = 5  # fewer rows than this are predicted one by one, and are not sampled for zeros
+_SMALL_BATCH = 10  # the batch size for at least _FEW_ROWS rows that do not fill a whole batch
+_SPARSE_BELOW = 0.4  # skipping zeros is quicker if less than this fraction of an input is nonzero
+_FEW_COLUMNS = 8  # an input with fewer columns than this is never treated as sparse
+_SAMPLE_CELLS, _SAMPLE_ROWS = 4096, 8  # the size of a sample is about the larger of these
+_CHUNKS_PER_THREAD = 16  # in `row_by_row`. With many chunks, a slow thread simply takes fewer
 
 
 def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """Compile `step` for batches that depend on each other. Threads divide each step's work."""
+    """Compile `step` for batches of `size` rows that must run in order, as in training.
+
+    Return a function that takes the inputs, and optionally `numbers`, which are sequences with one
+    entry for each step. It runs all the steps, and returns their results stacked. Threads divide
+    the work within each step.
+    """
     program_for = cache(partial(Program, step))
 
     def run(*given: Pixels | Array, numbers: Sequence[Array] = ()) -> Any:
@@ -36,17 +45,19 @@ def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
         steps_without_inputs = len(numbers[0]) if numbers else 1
         count = _row_count(inputs) if inputs else size * steps_without_inputs
         if any(len(each) * size < count for each in numbers):
-            raise DigitlabError(f"numbers: each needs an entry for all {-(-count // size)} steps.")
-        specs, results = tuple(map(_spec, inputs)), []
+            needed = ceil_div(count, size)
+            raise DigitlabError(f"numbers: each needs an entry for all {needed} steps.")
+        specs, results = tuple(map(_input_spec, inputs)), []
         whole_batches, rest = divmod(count, size)
-        # A last, shorter batch has a program of its own. It uses the same threads as the others,
-        # because the weights lie in those threads' caches.
+        # A last, shorter batch has a program of its own. That program shares the full batches'
+        # choice of threads, because the weights are already in those threads' caches.
         choice = program_for(Signature(min(size, count), specs, len(numbers))).thread_choice
-        for steps_done, steps, rows in ((0, whole_batches, size), (whole_batches, 1, rest)):
+        full_batches, last_batch = (0, whole_batches, size), (whole_batches, 1, rest)
+        for steps_done, steps, rows in (full_batches, last_batch):
             if steps and rows:
                 program = program_for(Signature(rows, specs, len(numbers)))
                 feeds = [take(each, slice(steps_done * size, None)) for each in inputs]
-                if numbers:
+                if numbers:  # they are fed as one more input, with a row for each step
                     feeds.append(as_pixels(np.array(numbers).T[steps_done:]))
                 results.append(_take_steps(program, steps, feeds, choice))
         return stacked(results) if len(results) > 1 else results[0]
@@ -55,14 +66,19 @@ def in_turn(step: Callable[..., Any], size: int) -> Callable[..., Any]:
 
 
 def _take_steps(program: Program, steps: int, inputs: list[Pixels], choice: ThreadChoice) -> Any:
-    """Run the program's steps in order, and return what the formula returned for all of them."""
+    """Run `steps` steps of the program in order, and return their results stacked.
+
+    If only one thread is worth using, or a step is very large, all the steps run in one go.
+    Otherwise they run in short, timed stretches, and `choice` decides from the times whether the
+    next stretch gets several threads or one.
+    """
     shapes = [node.shape for node in program.graph.results]
     results = [np.empty((steps * rows, columns), np.float32) for rows, columns in shapes]
     program.feed(inputs, results)
 
     def run_part(first: int, stop: int, thread: int, count: int, signals: int) -> object:
         program.run(first, stop, thread, count, signals)
-        return inputs, results  # a thread that refers to them keeps them alive
+        return inputs, results  # this reference keeps the arrays alive while a thread uses them
 
     most = threads.thread_count(steps * program.work, program.most_threads, program.work)
     if most == 1 or program.work >= threads.LARGE_STEP:
@@ -79,13 +95,16 @@ def _take_steps(program: Program, steps: int, inputs: list[Pixels], choice: Thre
 
 
 def row_by_row(formula: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """Compile `formula` for independent batches. Each thread runs a program of its own.
+    """Compile `formula` for batches of up to `size` rows that are independent, as in prediction.
 
-    A last batch that is too short is filled up with copies of its last row.
+    Return a function that applies the formula to all the rows of its inputs. Threads take different
+    batches, and each thread needs a program of its own. Programs that are not in use are kept in
+    `idle` for later calls. A last batch that is too short is filled up with copies of its last row.
     """
     idle: dict[tuple[int, tuple[BatchSpec, ...]], list[Program]] = defaultdict(list)
 
     def take_program(rows: int, specs: tuple[BatchSpec, ...]) -> Program:
+        """Take an idle program for such batches, or make a new one if there is none."""
         try:
             return idle[rows, specs].pop()
         except IndexError:
@@ -93,41 +112,45 @@ def row_by_row(formula: Callable[..., Any], size: int) -> Callable[..., Any]:
 
     def run(*given: Pixels | Array) -> Any:
         inputs = list(map(as_pixels, given))
-        count, specs = _row_count(inputs), tuple(map(_spec, inputs))
+        count, specs = _row_count(inputs), tuple(map(_input_spec, inputs))
         rows = size if count >= size else min(size, _SMALL_BATCH)
         if count < _FEW_ROWS:
             rows = 1
-        first, steps = take_program(rows, specs), -(-count // rows)
-        results = [np.empty((count, node.shape[1]), np.float32) for node in first.graph.results]
-        programs, work = [first], steps * first.work
+        program, steps = take_program(rows, specs), ceil_div(count, rows)
+        results = [np.empty((count, node.shape[1]), np.float32) for node in program.graph.results]
+        programs, work = [program], steps * program.work
         if work < threads.WORTH_WAKING:  # as for a single image, where microseconds count
-            first.feed(inputs, results)
-            first.run(0, steps, 0, 1, threads.NO_SIGNALS)
+            program.feed(inputs, results)
+            program.run(0, steps, 0, 1, threads.NO_SIGNALS)  # as thread 0 of 1
         else:
-            helpers = threads.thread_count(work, steps) - 1
-            programs += [take_program(rows, specs) for _ in range(helpers)]
-            _run_side_by_side(programs, steps, inputs, results)
+            more_threads = threads.thread_count(work, steps) - 1
+            programs += [take_program(rows, specs) for _ in range(more_threads)]
+            _run_programs_in_parallel(programs, steps, inputs, results)
         idle[rows, specs] += programs
-        return _as_returned(first, results)
+        return _as_returned(program, results)
 
     return run
 
 
-def _run_side_by_side(
+def _run_programs_in_parallel(
     programs: list[Program], steps: int, inputs: list[Pixels], results: list[Array]
 ) -> None:
-    """Give each program a thread, which claims a few steps at a time until none are left."""
-    work = steps * programs[0].work
-    claims = min(_CLAIMS_PER_THREAD * len(programs), work / threads.WORTH_WAKING)
-    claim_size = -(-steps // max(1, int(claims)))
-    unclaimed = iter(range(0, steps, claim_size))
+    """Run independent steps on several threads, each of which has one of the programs.
 
-    def run_claims(thread: int, _: int, signals: int) -> None:
+    The steps are cut into chunks. Each thread takes the next chunk, until none are left.
+    """
+    work = steps * programs[0].work
+    chunks = min(_CHUNKS_PER_THREAD * len(programs), work / threads.WORTH_WAKING)
+    chunk_size = ceil_div(steps, max(1, int(chunks)))
+    unclaimed = iter(range(0, steps, chunk_size))  # the threads share this iterator
+
+    def run_chunks(thread: int, _: int, signals: int) -> None:
         programs[thread].feed(inputs, results)
         for first in unclaimed:
-            programs[thread].run(first, min(first + claim_size, steps), 0, 1, signals)
+            stop = min(first + chunk_size, steps)
+            programs[thread].run(first, stop, 0, 1, signals)  # alone on its program: thread 0 of 1
 
-    threads.run_on_threads(len(programs), work, run_claims)
+    threads.run_on_threads(len(programs), work, run_chunks)
 
 
 def stacked(results: list[Any]) -> Any:
@@ -145,6 +168,7 @@ def _as_returned(program: Program, results: list[Array]) -> Any:
 
 
 def _row_count(inputs: list[Pixels]) -> int:
+    """The number of rows in each input. It is an error if the inputs differ in that number."""
     count = len(inputs[0].rows)
     for other in inputs[1:]:
         if len(other.rows) != count:
@@ -152,15 +176,22 @@ def _row_count(inputs: list[Pixels]) -> int:
     return count
 
 
-def _spec(pixels: Pixels) -> BatchSpec:
-    """An input's width, and whether a sample of its rows is sparse. That changes no result."""
+def _input_spec(pixels: Pixels) -> BatchSpec:
+    """Describe an input for the compiler: its number of columns, and whether it is mostly zeros.
+
+    The zeros are counted in a sample of evenly spaced rows. With only a few rows, no sample is
+    taken, and the input counts as sparse if it has at least `PANEL` columns. A wrong guess only
+    costs time, because the sparse and the dense code give the same results for finite numbers.
+    """
     count, columns = len(pixels.rows), pixels.matrix.shape[1]
-    if count < _FEW_ROWS or columns < 8:
-        return _batch_spec(columns, columns >= PANEL)
-    sample = pixels.matrix[pixels.rows[:: 1 + count // max(8, 4096 // columns)]]
+    if count < _FEW_ROWS or columns < _FEW_COLUMNS:
+        return _cached_batch_spec(columns, columns >= PANEL)
+    sample_rows = max(_SAMPLE_ROWS, _SAMPLE_CELLS // columns)
+    spacing = 1 + count // sample_rows
+    sample = pixels.matrix[pixels.rows[::spacing]]
     if pixels.threshold > NO_THRESHOLD:
         sample = sample > pixels.threshold * pixels.full
-    return _batch_spec(columns, bool(np.count_nonzero(sample) < _SPARSE_BELOW * sample.size))
+    return _cached_batch_spec(columns, bool(np.count_nonzero(sample) < _SPARSE_BELOW * sample.size))
 
 
-_batch_spec = cache(BatchSpec)  # a look-up is quicker than making one
+_cached_batch_spec = cache(BatchSpec)  # looking a spec up is quicker than making a new one

@@ -1,7 +1,9 @@
 """Scheduling and encoding a graph once, for all the programs that have its structure.
 
-Each fit has new matrices, but its graph is often that of an earlier fit. So a table is first
-written with placeholders for the addresses of data, and each program fills in a copy of its own.
+A *graph* is the record of a formula's operations, and a *table* is the list of kernels that is
+compiled from it. Each fit has new matrices, but its graph often has the same operations and shapes
+as an earlier fit's. So a table is first written as a *template*, with placeholders for the
+addresses of data. Each program then copies the template, and fills in its own addresses.
 """
 
 from collections.abc import Sequence
@@ -23,17 +25,23 @@ _MOST_TEMPLATES = 256
 class Template(NamedTuple):
     """A program's table before the addresses of its data are known, and what it needs to run."""
 
-    table: Array  # of words, among which the negative ones are placeholders
-    buffers_size: int
+    table: Array  # 64-bit words. The negative words are the placeholders
+    buffers_size: int  # the bytes of all temporary buffers
     work: float  # the multiply-adds of one step, roughly
     thread_choice: ThreadChoice
 
     def linked(self, buffers: int, feeds: int, matrices: Sequence[int]) -> Array:
-        """A copy of the table, with these addresses in place of its placeholders."""
+        """A copy of the table, with real addresses in place of its placeholders.
+
+        The data lies in regions: the temporary buffers, the feed records, and each matrix. The
+        arguments are the addresses at which those regions start. The placeholder for a place in
+        region number r is ((-1 - r) << OFFSET_BITS) + offset.
+        """
         table, starts = self.table.copy(), np.array([buffers, feeds, *matrices])
         is_placeholder = table < 0
-        regions, offsets = np.divmod(table[is_placeholder], 1 << OFFSET_BITS)
-        table[is_placeholder] = starts[-1 - regions] + offsets
+        high_bits, offsets = np.divmod(table[is_placeholder], 1 << OFFSET_BITS)
+        regions = -1 - high_bits
+        table[is_placeholder] = starts[regions] + offsets
         return table
 
 
@@ -41,9 +49,10 @@ _templates: dict[object, Template] = {}
 
 
 def template_for(graph: Graph, inputs: int, threads: int) -> Template:
-    """The template for this graph, which is made unless one of its structure is remembered.
+    """The template for this graph, which is reused if an earlier graph had the same structure.
 
-    `threads` is the most that may run it, since some buffers have a copy for each.
+    `inputs` is the number of inputs. `threads` is the most threads that may run the program, which
+    matters because some buffers have a copy for each thread.
     """
     key = graph.structure, inputs, threads
     template = _templates.get(key)

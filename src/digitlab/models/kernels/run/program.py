@@ -1,4 +1,8 @@
-"""A formula, compiled for batches of one size. This is where the four stages are called in turn."""
+"""A formula, compiled for batches of one size. This is where the four stages are called in turn.
+
+A *formula* is a Python function on arrays, and a *step* is one call of it on one batch. The
+compiled code finds the caller's arrays through *feed records*, one for each input and result.
+"""
 
 import ctypes
 import os
@@ -30,8 +34,9 @@ from digitlab.models.kernels.schedule.scheduler import schedule
 from digitlab.models.kernels.trace.nodes import ConvolutionNode
 from digitlab.models.kernels.trace.tracer import Graph, Signature, trace
 
-# An ndarray's pointer to its numbers comes right after Python's own header. Its address is much
-# quicker to get than `array.ctypes.data`, which matters when a single image is predicted.
+# An ndarray stores the pointer to its data right after Python's object header, and id(array) is the
+# object's address. So the pointer is at id(array) + _POINTER_OFFSET. Computing that is much quicker
+# than `array.ctypes.data`, which matters when a single image is predicted.
 _POINTER_OFFSET = object.__basicsize__
 
 
@@ -42,12 +47,13 @@ class Program:
     """
 
     def __init__(self, formula: Callable[..., Any], signature: Signature) -> None:
-        self.graph = graph = trace(formula, signature)  # it also keeps the matrices alive
+        """Trace the formula, get the table of kernels for it, and allocate the memory they use."""
+        self.graph = graph = trace(formula, signature)  # the graph keeps the matrices alive
         if os.environ.get("DIGITLAB_DEBUG", "0") not in ("", "0"):
             title = f"{getattr(formula, '__qualname__', 'a formula')}, compiled"
             print(listing(title, graph, schedule(graph)), file=sys.stderr)
         self.most_threads = most_threads()
-        inputs = len(signature.inputs) + bool(signature.numbers)
+        inputs = len(signature.inputs) + bool(signature.numbers)  # all numbers are one input
         template = template_for(graph, inputs, self.most_threads)
         self.work, self.thread_choice = template.work, template.thread_choice
 
@@ -63,16 +69,22 @@ class Program:
         matrices = [panels.view.buffer.address for panels in graph.matrices]
         self._table = template.linked(self._buffers.ctypes.data, self._feeds.ctypes.data, matrices)
         table = self._table.ctypes.data
-        fixed = table, table + self._table.nbytes, self._scratch.ctypes.data, scratch_size
+        table_end = table + self._table.nbytes
+        constant_arguments = table, table_end, self._scratch.ctypes.data, scratch_size
         runner = native.function(RUNNER_ARGUMENTS, build_runner)
-        # Each of the threads calls run(first step, stop, thread, threads, signals).
-        self.run = partial(runner, *map(ctypes.c_int64, fixed))
+        # Each thread calls run(first, stop, thread, threads, signals), to do its part of the steps
+        # in range(first, stop). `signals` is the address of the counters that the threads share.
+        self.run = partial(runner, *map(ctypes.c_int64, constant_arguments))
 
     def feed(self, inputs: list[Pixels], results: list[Array]) -> None:
-        """Set the arrays that the next runs read and fill. The caller must keep them alive."""
+        """Set the arrays that the next runs read and fill, by writing a feed record for each.
+
+        The records hold only addresses, so the caller must keep the arrays alive during those runs.
+        """
         words: list[float] = []
         for matrix, rows, full, threshold in inputs:
-            if threshold > NO_THRESHOLD and matrix.itemsize == 1:  # compare the bytes, undivided
+            if threshold > NO_THRESHOLD and matrix.itemsize == 1:
+                # For bytes, an equivalent threshold on the raw values saves the division.
                 full, threshold = 1, _highest_blank_level(full, threshold)
             values, chosen = id(matrix) + _POINTER_OFFSET, id(rows) + _POINTER_OFFSET
             size = matrix.itemsize
@@ -83,9 +95,10 @@ class Program:
 
 
 def _scratch_size(graph: Graph, signature: Signature) -> int:
-    """The bytes of a thread's working memory.
+    """The bytes of one thread's working memory, which the kernels use one after the other.
 
-    It must hold a block of a product, a row of any input, or the tiles of any convolution.
+    It must be large enough for each of three uses: a block of rows of a matrix product, one row of
+    any input, and the transformed tiles of any convolution.
     """
     floats = [BLOCK_ROWS * PANEL, *(spec.columns + PANEL for spec in signature.inputs)]
     tiles = [node.plan.scratch_size for node in graph.nodes if isinstance(node, ConvolutionNode)]
@@ -94,6 +107,10 @@ def _scratch_size(graph: Graph, signature: Signature) -> int:
 
 @cache
 def _highest_blank_level(full: float, threshold: float) -> float:
-    """The largest byte that is not above the threshold, once it is divided by `full`."""
+    """The largest byte b for which b / full is not above the threshold.
+
+    For example, it is 127 for a `full` of 255 and a threshold of 0.5.
+    """
     levels = np.arange(256, dtype=np.uint8)
-    return float(255 - as_floats(Pixels(levels, levels, full, threshold)).sum())
+    is_above = as_floats(Pixels(levels, levels, full, threshold))  # 1 or 0 for each level
+    return float(255 - is_above.sum())
