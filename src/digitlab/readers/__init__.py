@@ -32,7 +32,7 @@ __all__ = ["Hints", "files_under", "is_picture", "is_picture_folder", "load_data
 
 def load_dataset(path: str | Path, **hints: object) -> Dataset:
     """Read labelled images from a file, folder or archive. `hints` are the fields of `Hints`."""
-    checked = build(Hints, hints) if hints else Hints()  # checking has a slow import
+    checked = build(Hints, hints) if hints else Hints()  # `build` imports pydantic, which is slow
     return read_source(path, checked, labelled=True).dataset
 
 
@@ -55,18 +55,22 @@ def read_source(
         image_files = finding.image_files(path, files)
         parts = [part for file in image_files for part in _read_file(file, neighbours, hints)]
 
-    preparation = {}
+    picture_fields = {}  # fields of the Dataset that record how pictures were resized or prepared
     if parts[0].pictures:
         from digitlab.readers import decoding  # its imports are slow
 
-        preparation = decoding.decode(path, parts, hints, notes)
+        picture_fields = decoding.decode(path, parts, hints, notes)
     with under_key(f"{path}: "):
         result = assemble(parts, hints, labelled, notes)
-    return result._replace(dataset=replace(result.dataset, **preparation))
+    return result._replace(dataset=replace(result.dataset, **picture_fields))
 
 
 def _read_file(file: File, neighbours: list[File], hints: Hints) -> list[Part]:
-    """Read a file of images. If one of its neighbours is its label file, take the labels there."""
+    """Read a file of images, and take its labels from a separate label file if it has one.
+
+    The label file is looked for among `neighbours`. A file with several arrays of images does not
+    use it, because one list of labels cannot be matched to several arrays.
+    """
     label_file = finding.label_file_of(file, neighbours)
     if label_file is None:
         return _read_images(file, hints)
@@ -85,6 +89,7 @@ def _read_file(file: File, neighbours: list[File], hints: Hints) -> list[Part]:
 
 
 def _read_images(file: File, hints: Hints) -> list[Part]:
+    """Read one file with the reader for its format, which also finds any labels inside the file."""
     file_format = format_of(file)
     read = named_arrays.read if file_format in ARRAY_FORMATS else text_tables.read
     with reading(file.path):

@@ -1,6 +1,6 @@
 """Opening users' files safely: decompression, limits on size, and errors that name the file.
 
-Every reader gets its input as a `File`, and so need not know whether it lies in an archive.
+Every reader gets its input as a `File`, and so need not know whether the file is in an archive.
 """
 
 import bz2
@@ -25,8 +25,11 @@ MAX_PIXELS = 1024 * 1024  # in one image of a dataset
 _MAX_DEFLATION = 1032  # no gzip or zip stream unpacks to more than this many times its size
 _USE_LESS = "Use a part of the data."
 _DECOMPRESSORS = {b"\x1f\x8b\x08": gzip, b"BZh": bz2}  # by a file's first three bytes
-# Calls the function pickled on its input, and pickles the result or the error to its output.
-# It exits after the number of seconds in its argument.
+# A child process counts as hung if it is slower than these two limits allow.
+_CHILD_START_SECONDS = 120
+_SLOWEST_BYTES_PER_SECOND = 1e5
+# This program unpickles a function from stdin and calls it. It pickles the result or the error to
+# stdout. It gives up after the number of seconds in its argument.
 _CHILD_PROGRAM = """import faulthandler, pickle, sys
 faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)
 try: answer = pickle.load(sys.stdin.buffer)()
@@ -44,7 +47,7 @@ class File(NamedTuple):
 
 
 def on_disk(path: Path, folder: Path) -> File:
-    """Make the File for a path, which is named relative to a folder above it."""
+    """Make the File for a path on the disk. Its `name` is the path relative to `folder`."""
     with reading(path):
         size = path.stat().st_size
     return File(path, "/".join(path.parts[len(folder.parts) :]), size, partial(open, path, "rb"))
@@ -54,7 +57,8 @@ def on_disk(path: Path, folder: Path) -> File:
 def reading(file: Path) -> Iterator[None]:
     """Turn any error in the block into a DigitlabError that starts with the file's name.
 
-    Libraries raise every kind of exception on a damaged file, so that is the default diagnosis.
+    Libraries raise every kind of exception on a damaged file. An exception that we do not recognise
+    is therefore reported as damage to the file.
     """
     try:
         yield
@@ -81,20 +85,22 @@ def damaged(detail: object) -> DigitlabError:
 def in_child(reader: Callable[..., Any], file: File, *arguments: object) -> Any:
     """Call `reader(file, *arguments)` in a child process, and return its result.
 
-    One wrong byte can crash or hang the libraries that read MAT, HDF5 and Parquet.
+    One wrong byte can crash or hang the libraries that read MAT, HDF5 and Parquet. In a child
+    process, that becomes an ordinary error. The call and its result travel through pipes as
+    pickles.
     """
     require_bytes(file.size)
     if not file.path.exists():  # it lies in an open archive, which cannot be pickled
         with file.open() as stream:
             file = file._replace(open=partial(io.BytesIO, stream.read()))
-    timeout_seconds = 120 + file.size / 1e5
+    timeout_seconds = _CHILD_START_SECONDS + file.size / _SLOWEST_BYTES_PER_SECOND
     command = [sys.executable, "-P", "-c", _CHILD_PROGRAM, str(timeout_seconds)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     child: Any = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
     with child:
         pickle.dump(partial(reader, file, *arguments), child.stdin)
         child.stdin.flush()
-        if not child.stdout.peek(1):
+        if not child.stdout.peek(1):  # the child ended without an answer
             raise damaged("the library that reads it crashed or hung")
         answer = pickle.load(child.stdout)
     if isinstance(answer, Exception):
@@ -106,7 +112,8 @@ def in_child(reader: Callable[..., Any], file: File, *arguments: object) -> Any:
 def unpacked(file: File) -> Iterator[Any]:
     """Yield a stream of the file's content, decompressed if it is gzip or bzip2.
 
-    The first bytes tell which it is, as a browser may unpack a file and leave .gz in its name.
+    The compression is detected from the file's first bytes. The name is no guide, because a browser
+    may unpack a download and leave .gz in its name.
     """
     with file.open() as raw:
         decompressor = _DECOMPRESSORS.get(raw.read(3))
@@ -121,14 +128,15 @@ def start_of(file: File, size: int = 2**16) -> bytes:
 
 
 def require_bytes(size: float) -> None:
-    """Raise an error if the machine has less memory than this."""
+    """Raise an error if the machine has fewer than `size` bytes of memory."""
     require_memory(size, _USE_LESS)
 
 
 def check_claim(file: File, shape: Sequence[int]) -> None:
-    """Refuse an array shape in a header that the file or the memory could not hold.
+    """Check the array shape that a file's header claims, before the array is allocated.
 
-    Call this before the array is allocated.
+    Raise an error if the file is too small to hold that many values even when compressed, or if
+    they would not fit in memory.
     """
     if min(shape, default=0) < 0 or math.prod(shape) > _MAX_DEFLATION * file.size:
         raise damaged(f"its header claims {' x '.join(map(str, shape))} values")
@@ -136,7 +144,10 @@ def check_claim(file: File, shape: Sequence[int]) -> None:
 
 
 def check_limits(images: int, pixels: int) -> None:
-    """Refuse so many images of so many pixels each, if they exceed our limits or the memory."""
+    """Raise an error if a dataset exceeds our limits on size, or would not fit in memory.
+
+    `images` is the number of images, and `pixels` is the number of pixels in each.
+    """
     if images > MAX_IMAGES or not 0 < pixels <= MAX_PIXELS:
         raise DigitlabError(
             f"it has {images:,} images of {pixels:,} pixels, and the limits are {MAX_IMAGES:,} "

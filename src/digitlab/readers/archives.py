@@ -17,13 +17,16 @@ from digitlab.readers.access import File, damaged, on_disk, require_bytes, unpac
 _LARGE_MEMBER = 2**26  # bytes
 _START_OF_LARGE_MEMBER = 2**20  # enough to tell its format, even if it is packed with bzip2
 _START_OF_OTHER_MEMBER = 16  # enough to tell whether it is a picture
-
+_CHECKED_AFTER_END = 2**20  # bytes
 # Takes a member's path and its first bytes, and says whether it could be part of a dataset.
 MemberTest = Callable[[Path, bytes], bool]
 
 
 def members_of(archive: Path, could_be_data: MemberTest) -> list[File]:
-    """List the files in an archive, in the order in which a folder's would be read."""
+    """List the files in an archive, sorted by path as the files of a folder would be.
+
+    For a tar, `could_be_data` chooses the files whose content is kept in memory.
+    """
     is_zip = archive.suffix.lower() == ".zip"
     members = _zip_members(archive) if is_zip else _tar_members(archive, could_be_data)
     return sorted(members, key=lambda member: member.name.split("/"))
@@ -38,11 +41,11 @@ def _zip_members(archive: Path) -> Iterator[File]:
 
 
 def _tar_members(archive: Path, could_be_data: MemberTest) -> Iterator[File]:
-    """Go through a tar once, and keep in memory the files that are likely to be read.
+    """Yield a File for each file in a tar, and keep in memory those that are likely to be read.
 
     A compressed tar can only be read from its start, so fetching each picture later would take far
-    too long. Of large files and unrelated ones only the start is kept, and the rest is fetched if
-    it is ever asked for.
+    too long. Files that pass `could_be_data` are therefore read during this one pass. If a file is
+    large or fails that test, only its first bytes are kept, and the rest is fetched on demand.
     """
     kept_bytes = 0
     with _open_tar(archive) as (tar, stream):
@@ -50,7 +53,7 @@ def _tar_members(archive: Path, could_be_data: MemberTest) -> Iterator[File]:
             name = entry.name.removeprefix("./").lstrip("/")
             path = archive / name
             is_link = entry.issym() or entry.islnk()
-            if is_link and not could_be_data(path, b""):  # it may lead out of the archive
+            if is_link and not could_be_data(path, b""):  # a link may point outside the archive
                 continue
             content = tar.extractfile(entry)
             if content is None:  # a folder
@@ -65,8 +68,9 @@ def _tar_members(archive: Path, could_be_data: MemberTest) -> Iterator[File]:
                 start += content.read(max(0, wanted - len(start)))
             fetch = cache(partial(_fetch, archive, entry))
             yield File(path, name, size, partial(_open_member, start, size, fetch))
+        # tarfile stops silently at a damaged header. After a tar's true end there are only zeros.
         stream.seek(tar.offset + tarfile.BLOCKSIZE)
-        if set(stream.read(2**20)) != {0}:  # tarfile takes a damaged header for the end
+        if set(stream.read(_CHECKED_AFTER_END)) != {0}:
             raise damaged("it does not end as a tar does")
 
 
@@ -87,13 +91,20 @@ def _fetch(archive: Path, entry: tarfile.TarInfo) -> bytes:
 
 
 def _open_member(start: bytes, size: int, fetch: Callable[[], bytes]) -> IO[bytes]:
+    """Open a file of `size` bytes in a tar, of which the first bytes, `start`, are in memory.
+
+    `fetch` returns the whole file. It is called only if something reads beyond `start`.
+    """
     if len(start) == size:
         return io.BytesIO(start)
     return io.BufferedReader(_PartlyKeptMember(start, size, fetch))
 
 
 class _PartlyKeptMember(io.RawIOBase):
-    """A stream of a file whose start is in memory. Reading past that calls `fetch` for it all."""
+    """A stream of a file whose first bytes are in memory.
+
+    A read beyond those bytes calls `fetch`, which returns the whole file.
+    """
 
     def __init__(self, start: bytes, size: int, fetch: Callable[[], bytes]) -> None:
         self._start = start

@@ -23,7 +23,7 @@ class ArffHeader(NamedTuple):
     """What an ARFF file declares about its columns, and its first row."""
 
     titles: list[str]
-    remarks: list[int]  # the columns of strings and dates that are not the label
+    ignored_columns: list[int]  # the columns of strings and dates that are not the label
     first_row: NumberedLine
 
 
@@ -40,16 +40,18 @@ def read_header(file: File, hints: Hints) -> ArffHeader:
                 text_columns.append(len(titles))
             titles.append(label_text(attribute["name"]))
     first_row = next(lines, None)
-    if first_row is None or first_row.text.startswith("{"):
+    if first_row is None or first_row.text.startswith("{"):  # ARFF puts sparse rows in braces
         raise DigitlabError("it has no rows, or sparse ones. Save it as dense ARFF, or as CSV.")
 
     def is_label(column: int) -> bool:
+        """Whether a column of text holds the labels."""
         if titles[column] == hints.label_column or titles[column].lower() in LABEL_NAMES:
             return True
-        return len(text_columns) == 1 and spare_columns(len(titles), hints) == 1  # all else: pixels
+        # The only text column is the label if the other columns make up exactly one image.
+        return len(text_columns) == 1 and spare_columns(len(titles), hints) == 1
 
-    remarks = [column for column in text_columns if not is_label(column)]
-    return ArffHeader(titles, remarks, first_row)
+    ignored_columns = [column for column in text_columns if not is_label(column)]
+    return ArffHeader(titles, ignored_columns, first_row)
 
 
 def quoted_as_csv(text: str) -> str:

@@ -1,7 +1,11 @@
 """Joining a dataset's Parts into one Dataset. This is the last step of reading one.
 
-The images are put on one scale, turned upright and given light ink on dark paper, and the test part
-is marked. Whatever is changed gets a note, which `digitlab inspect` and the report show.
+A Part holds the images and labels of one file, array or folder, as they are stored. Here the images
+are put on one scale, turned upright and given light ink on dark paper, and the test images are
+marked. Each change gets a note, which `digitlab inspect` and the report show.
+
+"ex3" is the dataset of exercise 3 in Andrew Ng's Machine Learning course. It unrolls its images of
+20 x 20 column by column, and gives digit 0 the label 10.
 """
 
 import math
@@ -31,9 +35,10 @@ class Reading(NamedTuple):
 
 
 def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) -> Reading:
-    """Join the parts, the training images first. With `labelled`, missing labels are an error.
+    """Join the parts into one Dataset, with the training images first.
 
-    `notes` has the remarks of earlier steps, to which this step's are added.
+    With `labelled`, missing labels are an error. `notes` has the notes of the earlier steps of
+    reading. The Dataset gets those notes, followed by the notes of this step.
     """
     parts, left_out = _choose_parts(parts, labelled)
     first = parts[0]
@@ -41,7 +46,8 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) 
     part_labels = [part.labels for part in parts if part.labels is not None]
     has_labels = bool(part_labels)
     labels = np.concatenate(part_labels) if has_labels else np.zeros(sum(sizes), np.int64)
-    # Test images that come without any training images are no test part.
+    # Test parts are sorted last. If even the first part is one, there is nothing to train on, and
+    # so no image is marked as a test image.
     is_test = np.repeat([part.split == "test" and first.split != "test" for part in parts], sizes)
 
     low, high = pixel_extremes(parts)
@@ -53,7 +59,7 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) 
     if by_column:
         images = np.ascontiguousarray(images.swapaxes(1, 2))
     inverted = hints.pixel_range is None and _is_dark_on_light(images)
-    if inverted:  # learners need blank paper to be 0: on white, Study B's rule learns nothing
+    if inverted:  # some learners learn nothing unless blank paper is 0
         invert(images)
     zero_label = _zero_label(labels, hints, is_ex3)
     if zero_label and has_labels:
@@ -90,15 +96,18 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) 
 
 
 def _choose_parts(parts: list[Part], labelled: bool) -> tuple[list[Part], str]:
-    """Return the parts to join, in order, and the names of those left out.
+    """Return the parts to join, and the names of the parts that are left out.
 
-    Only test images whose labels are secret, as in Kaggle's test.csv, are left out.
+    The order is training, validation, test. A test part whose labels are kept secret, such as
+    Kaggle's test.csv, is left out. Any other missing labels are an error, except when no part has
+    labels and `labelled` is false.
     """
     parts = sorted(parts, key=lambda part: (part.split == "test", part.split == "val"))
     unlabelled = [part for part in parts if part.labels is None]
     if not unlabelled or (not labelled and len(unlabelled) == len(parts)):
         return parts, ""
-    # Where labels have files of their own, a part without one is an incomplete copy.
+    # If the training labels are stored apart from their images, the test labels should be too.
+    # Their absence then means that the dataset is incomplete, not that they are secret.
     if parts[0].labels is None or parts[0].labels_apart or unlabelled[0].split != "test":
         raise DigitlabError(
             f"found no labels for {unlabelled[0].name}. Add a label file, variable or column "
@@ -112,14 +121,18 @@ def _choose_parts(parts: list[Part], labelled: bool) -> tuple[list[Part], str]:
 def _is_ex3(part: Part, labels: Array | None, lowest_pixel: float) -> bool:
     """Whether a dataset has ex3's layout: 400 pixels unrolled by column, and 10 for digit 0.
 
-    The signs are the course's file name, its slightly negative pixels, or its label 10.
+    The images must have 400 pixels, and any labels must lie within 0..10. It is then enough that
+    the file has the course's name. Otherwise no label may be 0, and there must be one more sign:
+    either slightly negative pixels, as ex3's resizing left them, or a label 10 among labels that
+    are stored apart from the images.
     """
     classes = set() if labels is None else set(np.unique(labels).tolist())
     if part.image_shape != (400,) or not classes <= set(range(11)):
         return False
     if re.search(r"(^|/)ex[34]data[^/]*$", part.name.lower()):
         return True
-    return 0 not in classes and (-0.2 < lowest_pixel < 0 or (10 in classes and part.labels_apart))
+    is_slightly_negative = -0.2 < lowest_pixel < 0
+    return 0 not in classes and (is_slightly_negative or (10 in classes and part.labels_apart))
 
 
 def _orientation(part: Part, hints: Hints, is_ex3: bool) -> tuple[bool, str]:
@@ -134,7 +147,12 @@ def _orientation(part: Part, hints: Hints, is_ex3: bool) -> tuple[bool, str]:
 
 
 def _stored_shape(parts: list[Part], hints: Hints, by_column: bool) -> tuple[int, ...]:
-    """Return the two axes of an image as it is stored, before it is turned upright."""
+    """Return the 2-D shape to give each stored image, before it is turned upright.
+
+    That is (height, width), or (width, height) if `by_column`. An image that is stored as a flat
+    row of pixels is taken to be square, unless the `shape` hint is set. If the pixels do not fit
+    the shape, the error suggests a value for that hint.
+    """
     shapes = {part.image_shape: f"{part.image_shape} in {part.name}" for part in parts}
     if len(shapes) > 1:
         raise DigitlabError(f"an image is {listed([*shapes.values()])}. Do they belong together?")
@@ -171,13 +189,17 @@ def _zero_label(labels: Array, hints: Hints, is_ex3: bool) -> int:
 
 
 def _describe_classes(labels: Array) -> str:
+    """Return the number of classes and the size of each, as in "2: 3 (7,141), 8 (6,825)"."""
     classes, counts = np.unique(labels, return_counts=True)
     sizes = [f"{label} ({count:,})" for label, count in zip(classes, counts, strict=True)]
     return f"{len(classes)}: {listed(sizes, most=12)}"
 
 
 def _origins(parts: list[Part]) -> Origins:
-    """Record each image's file and its row there. The rows of a picture file are its pages."""
+    """Record which file each image came from, and its row in that file.
+
+    For a picture file, the row is the number of the page, and so is usually 0.
+    """
     image_counts: dict[str, int] = {}
     for part in parts:
         if part.format == "pictures":

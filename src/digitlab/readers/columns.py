@@ -1,7 +1,10 @@
 """Deciding which columns of a table hold pixels and which hold the label.
 
-The table has an image in each row. It may come from a text file or be a matrix in a binary one, and
-may have a header, row numbers and further columns.
+The table has an image in each row. It may come from a text file, or be a matrix in a binary file.
+It may have a header, row numbers and further columns.
+
+The *spare* columns are those left over after one image's pixels. Images are taken to be square
+unless a hint gives their shape, so a table of 785 columns has 784 pixels and one spare column.
 """
 
 import re
@@ -15,9 +18,19 @@ from digitlab.core.errors import DigitlabError, suggest
 from digitlab.core.files import Array
 from digitlab.readers.hints import Hints
 from digitlab.readers.image_shapes import likely_shape, spare_columns
-from digitlab.readers.label_values import LABEL_NAMES, as_numbers, counts_up, is_one_hot
+from digitlab.readers.label_values import (
+    FEW_CLASSES,
+    LABEL_NAMES,
+    as_numbers,
+    counts_up,
+    is_one_hot,
+)
 
 _ROW_NAME_TITLES = {"", "unnamed: 0", "id", "imageid", "index", "rownames", "row.names"}
+# An end column is taken for the labels if it differs from its neighbour in this fraction of the
+# rows, and this many times as often as the column at the other end does.
+_MIN_DIFFERING_ROWS = 0.02
+_MIN_RATIO_OF_ENDS = 4
 
 
 class ColumnRoles(NamedTuple):
@@ -29,9 +42,10 @@ class ColumnRoles(NamedTuple):
 
 
 def column_roles(header: list[str], batches: Iterator[Array], hints: Hints) -> ColumnRoles:
-    """Find the pixel and label columns, from the header, which may be empty, and from the rows.
+    """Find which columns hold pixels and which hold labels.
 
-    `batches` yields the rows as 2-D arrays, and is read only as far as is needed.
+    `header` has the columns' titles, and may be empty. `batches` yields the rows as 2-D arrays, and
+    is read only as far as is needed.
     """
     first_batch = next(batches)
     series = numbered_series(header)
@@ -43,13 +57,17 @@ def column_roles(header: list[str], batches: Iterator[Array], hints: Hints) -> C
     pixels = [column for column in data if column not in labels]
     if len(pixels) < 2:
         raise DigitlabError("it has no columns of pixels. Give the file with the images.")
+    # If every pixel column has a numbered title, the numbers give the order of the pixels.
     by_number = [column for column in series if column not in labels]
     return ColumnRoles(by_number if sorted(by_number) == pixels else pixels, labels, label_place)
 
 
 def numbered_series(titles: list[str]) -> list[int]:
-    """Return the columns of the longest series of titles like pixel0, pixel1 ..., in that order."""
-    numbers_by_prefix: dict[str, dict[int, int]] = {}
+    """Find the largest group of titles that differ only in a final number, and return its columns.
+
+    The columns are sorted by that number, so ["label", "px1", "px0"] gives [2, 1].
+    """
+    numbers_by_prefix: dict[str, dict[int, int]] = {}  # {prefix: {column: number}}
     for column, title in enumerate(titles):
         if match := re.fullmatch(r"(\D*)(\d{1,9})", title):
             numbers_by_prefix.setdefault(match[1], {})[column] = int(match[2])
@@ -58,9 +76,11 @@ def numbered_series(titles: list[str]) -> list[int]:
 
 
 def _data_columns(header: list[str], series: list[int], sample: Array, hints: Hints) -> list[int]:
-    """Return the columns of pixels and labels, without row names, notes and empty margins.
+    """Return the columns that hold pixels or labels.
 
-    `series` has the columns with numbered titles, and `sample` is the first rows.
+    This leaves out a first column of row names or row numbers, and empty columns at either end. If
+    the header names both a whole image's pixels and the label, all other columns are left out too.
+    `series` has the columns with numbered titles such as pixel0, and `sample` has the first rows.
     """
     filled = np.flatnonzero((sample != "").any(axis=0)).tolist()
     series_is_an_image = len(series) > 1 and not spare_columns(len(series), hints)
@@ -74,8 +94,9 @@ def _data_columns(header: list[str], series: list[int], sample: Array, hints: Hi
     columns = list(range(min(used, default=0), max(used, default=0) + 1))
     if header and header[columns[0]].lower() in _ROW_NAME_TITLES - {hints.label_column}:
         return columns[1:]
-    # A few rows that count up may also be one image of each class.
-    could_be_labels = len(sample) <= 64 and spare_columns(len(columns), hints) != 2
+    # A first column of 0, 1, 2 ... usually numbers the rows. But a short table may have one image
+    # of each class. The column then holds labels, unless a second spare column can hold them.
+    could_be_labels = len(sample) <= FEW_CLASSES and spare_columns(len(columns), hints) != 2
     has_row_numbers = counts_up(sample[:, columns[0]]) and not could_be_labels
     return columns[1:] if has_row_numbers else columns
 
@@ -83,7 +104,12 @@ def _data_columns(header: list[str], series: list[int], sample: Array, hints: Hi
 def _label_columns(
     titles: list[str], batches: Iterator[Array], hints: Hints
 ) -> tuple[list[int], str]:
-    """Find the label columns in rows of only pixels and labels, and say in words which they are."""
+    """Return the positions of the label columns, and a phrase that says how they were found.
+
+    The rows in `batches` hold only pixels and labels. The evidence is tried in this order: a title,
+    one-hot columns at either end, a `label_column` hint of "first" or "last", and the values in the
+    first and last columns. If the table has no labels, the list is empty.
+    """
     sample = next(batches)
     wanted = hints.label_column
     count = sample.shape[1]
@@ -91,7 +117,8 @@ def _label_columns(
     if wanted in titles:
         return [titles.index(wanted)], f"{wanted}, as set"
     named = [column for column, title in enumerate(titles) if title.lower() in LABEL_NAMES]
-    # This holds even if a column is set, as Kaggle's test.csv shares the hints of its train.csv.
+    # A table of nothing but pixels has no labels, even if the hint names a column. Kaggle's
+    # test.csv is such a table, and is read with the same hints as its train.csv.
     if wanted == "none" or not (spare or named):
         return [], "none"
     if wanted not in (None, "first", "last"):
@@ -122,12 +149,14 @@ def _label_columns(
 def _end_with_labels(rows: Array) -> str | None:
     """Say whether the "first" or the "last" column holds labels, or None if these rows do not show.
 
-    The other end is a corner of the image, which nearly always equals the pixel beside it.
+    If the labels are at one end of a row, the other end is a corner pixel of the image. A corner
+    pixel nearly always equals the pixel beside it. So the labels are at the end that differs from
+    its neighbouring column far more often. Labels must also be whole numbers or text.
     """
     ends, beside_ends = as_numbers(rows[:, [0, -1]]), as_numbers(rows[:, [1, -2]])
     could_be_label = (np.isnan(ends) | (ends == np.rint(ends))).all(axis=0)
     first_differs, last_differs = (ends != beside_ends).mean(axis=0) * could_be_label
     less, more = sorted([first_differs, last_differs])
-    if more < max(0.02, 4 * less):
+    if more < max(_MIN_DIFFERING_ROWS, _MIN_RATIO_OF_ENDS * less):
         return None
     return "first" if first_differs > last_differs else "last"

@@ -1,8 +1,9 @@
 """Decoding a dataset's picture files into arrays of images.
 
-Pictures of one size on clean paper are kept as they are, or resized to the `shape` hint. Any others
-count as photos, and are prepared to MNIST's style exactly as `digitlab predict` prepares them. Each
-page of a file is an image, with that file's label.
+If all pictures have one size and clean paper, they are kept as they are, or resized to the `shape`
+hint. Otherwise they count as photos and are *prepared*: the digit is cut out and made to look like
+MNIST's, exactly as `digitlab predict` does it. Each page of a file, such as a TIFF, is an image
+with that file's label. A Part holds the files and labels of one split.
 """
 
 import math
@@ -34,19 +35,21 @@ PagesByFile = list[list[Array]]
 
 
 def decode(path: Path, parts: list[Part], hints: Hints, notes: list[str]) -> dict[str, Any]:
-    """Fill in the parts' images, and return the fields of the Dataset that record how.
+    """Decode the parts' picture files, and store the images in the parts.
 
-    That is `prepared_to` for photos, and otherwise `resized_from`. `path` is for messages.
+    Return one field for the Dataset, as a dictionary. For photos it is `prepared_to`, the style
+    that they were given. For other pictures it is `resized_from`, their original shape if they were
+    resized. `path` is used only in error messages.
     """
     files = [file for part in parts for file in part.pictures]
-    sample = _sample(files)
+    sample = _sample_pages(files)
     stored_shape = sample[0].size[::-1]
     photos = are_photos(sample)
     check_limits(len(files), math.prod(hints.shape or ((28, 28) if photos else stored_shape)))
 
     pages = None if photos else _decode_as_stored(files, stored_shape, hints)
     record: dict[str, Any]
-    if pages is None:
+    if pages is None:  # they look like photos, or their sizes differ
         style = mnist_style(hints.shape or (28, 28))
         pages = _decode_as_photos(files, _file_labels(parts), style)
         notes.append("The pictures were prepared as photos, to MNIST's style.")
@@ -58,12 +61,16 @@ def decode(path: Path, parts: list[Part], hints: Hints, notes: list[str]) -> dic
 
     pages_of_next_file = iter(pages)
     for part in parts:
-        _fill(part, list(islice(pages_of_next_file, len(part.pictures))))
+        _store_pages(part, list(islice(pages_of_next_file, len(part.pictures))))
     return record
 
 
-def _sample(files: list[File]) -> list[Image.Image]:
-    """Open a few evenly spaced files, and take more than the first page if there are very few."""
+def _sample_pages(files: list[File]) -> list[Image.Image]:
+    """Return up to `_SAMPLE_SIZE` pages, from files that are evenly spaced in the list.
+
+    Usually that is the first page of each chosen file. If there are few files, each gives more
+    pages.
+    """
     chosen = files[:: 1 + len(files) // _SAMPLE_SIZE]
     pages_each = max(1, _SAMPLE_SIZE // len(chosen))
     pages = (islice(pages_of(file, WORKING_SIDE), pages_each) for file in chosen)
@@ -73,9 +80,10 @@ def _sample(files: list[File]) -> list[Image.Image]:
 def _decode_as_stored(
     files: list[File], stored_shape: tuple[int, int], hints: Hints
 ) -> PagesByFile | None:
-    """Return each page in grey, or None as soon as one does not have `stored_shape`.
+    """Decode every page of every file in grey, resized to the `shape` hint if that is set.
 
-    A page of more than 8 bits comes as float32 with its stored values, and any other as uint8.
+    Return None as soon as a page does not have `stored_shape`. A page of more than 8 bits becomes
+    float32 and keeps its stored values. Any other page becomes uint8.
     """
     pages: PagesByFile = []
     count = 0
@@ -85,23 +93,27 @@ def _decode_as_stored(
             if page.size[::-1] != stored_shape:
                 return None
             grey = Image.fromarray(deep_values(page)) if is_deep(page) else opaque(page)
-            pages[-1].append(resized(grey, hints.shape))
+            image = resized(grey, hints.shape)
+            pages[-1].append(image)
             count += 1
-            check_limits(count, pages[-1][-1].size)
+            check_limits(count, image.size)
     return pages
 
 
 def _on_one_scale(pages: PagesByFile, hints: Hints) -> PagesByFile:
-    """Scale pages of more than 8 bits to 0..255, by one factor for the whole dataset.
+    """Bring 8-bit pages and deep pages, which have more than 8 bits, to one scale.
 
-    If the `pixel_range` hint gives their scale, they stay on it, and any 8-bit pages join them.
+    Normally the deep pages are scaled to 0..255, by one factor for the whole dataset. If the
+    `pixel_range` hint is set, the deep pages keep their values, and the 8-bit pages are scaled to
+    the hint's range instead.
     """
     deep = [image for images in pages for image in images if image.dtype != np.uint8]
     if not deep:
         return pages
     low = float(min(image.min() for image in deep))
     high = float(max(image.max() for image in deep))
-    # 12 bits stored in 16 look like a faint picture, so only a bright one is taken for 16 bits.
+    # A 16-bit file with low values may be a faint picture, or may hold only 12 bits. So the scale
+    # is taken to be 16 bits only if some pixel is in the upper half of that range.
     is_16_bit = low >= 0 and 2**15 <= high < 2**16
     white = max(scale_of(low, high, hints.pixel_range or (65535 if is_16_bit else None)))
 
@@ -114,7 +126,11 @@ def _on_one_scale(pages: PagesByFile, hints: Hints) -> PagesByFile:
 
 
 def _decode_as_photos(files: list[File], labels: list[str | None], style: Style) -> PagesByFile:
-    """Prepare each page to the style. A page without ink is an error, except in a blank class."""
+    """Prepare each page of each file to the style. `labels` has each file's label.
+
+    A page on which no ink is found is an error, unless its class is meant to be blank. In that case
+    the page becomes an image of bare paper.
+    """
 
     def prepare(file: File) -> list[Array | None]:
         return [prepare_picture(opaque(page), style) for page in pages_of(file, WORKING_SIDE)]
@@ -136,9 +152,10 @@ def _decode_as_photos(files: list[File], labels: list[str | None], style: Style)
 
 
 def _blank_classes(labels: list[str | None], is_blank: list[list[bool]]) -> set[str]:
-    """Find the classes that are meant to be blank, from each file's label and its blank pages.
+    """Return the labels of the classes whose pictures are meant to be blank.
 
-    Such a class has a name like `empty`, or is the only one in which most pictures are blank.
+    Such a class has a name like `empty`, or is the only class in which most pictures are blank.
+    `labels` has each file's label, and `is_blank` has a flag for each page of each file.
     """
     page_counts, blank_counts = Counter[str](), Counter[str]()
     for label, blanks in zip(labels, is_blank, strict=True):
@@ -146,7 +163,7 @@ def _blank_classes(labels: list[str | None], is_blank: list[list[bool]]) -> set[
             page_counts[label] += len(blanks)
             blank_counts[label] += sum(blanks)
     mostly_blank = {label for label in page_counts if 2 * blank_counts[label] > page_counts[label]}
-    if len(mostly_blank) > 1:  # then it is the photos that are at fault
+    if len(mostly_blank) > 1:  # several blank classes are more likely a sign of bad photos
         mostly_blank = set()
     return mostly_blank | set(filter(_BLANK_CLASS_NAME.search, page_counts))
 
@@ -159,8 +176,12 @@ def _file_labels(parts: list[Part]) -> list[str | None]:
     return labels
 
 
-def _fill(part: Part, pages: PagesByFile) -> None:
-    """Give a part its images, and repeat each file and its label once for each of its pages."""
+def _store_pages(part: Part, pages: PagesByFile) -> None:
+    """Set a part's images to the decoded pages of its files.
+
+    A file may have several pages. Its entries in `part.pictures` and `part.labels` are then
+    repeated, so that both still have one entry for each image.
+    """
     page_counts = list(map(len, pages))
     part.images = np.array([image for images in pages for image in images])
     part.pictures = [part.pictures[index] for index in np.arange(len(pages)).repeat(page_counts)]

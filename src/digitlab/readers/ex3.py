@@ -19,7 +19,11 @@ _MNIST_IMAGES = "a75f6c51dfafec29a8bf"  # the digest of the images that ex3 is m
 
 
 def rebuild(mnist: Dataset) -> tuple[Array, Array]:
-    """Return ex3's features, (5000, 400) and unrolled by column, and its labels, with 10 for 0."""
+    """Return ex3's features and labels, made from MNIST's first 500 training images of each digit.
+
+    The features have shape (5000, 400), with each image unrolled column by column. As in the
+    course, digit 0 has the label 10.
+    """
     rows = [np.flatnonzero((mnist.labels == d) & ~mnist.is_test)[:PER_DIGIT] for d in range(10)]
     chosen = np.concatenate(rows)
     if digest(mnist.images[chosen]) != _MNIST_IMAGES:
@@ -28,7 +32,8 @@ def rebuild(mnist: Dataset) -> tuple[Array, Array]:
             "Restore MNIST, or remove the ex3 dataset from the params."
         )
     images = mnist.images[chosen] / 255
-    small = _shrink(_shrink(images.transpose(1, 2, 0)))  # the axes end as (image, row, column)
+    shorter = _shrink_first_axis(images.transpose(1, 2, 0))  # (column, image, row)
+    small = _shrink_first_axis(shorter)  # (image, row, column)
     features = small.transpose(0, 2, 1).reshape(len(chosen), SIDE * SIDE)
     return features, np.repeat([10, *range(1, 10)], PER_DIGIT)
 
@@ -40,10 +45,12 @@ def write(features: Array, labels: Array, folder: Path) -> None:
     write_text(folder / "ex3data1_labs.txt", "".join(f"{label}\n" for label in labels))
 
 
-def _shrink(values: Array) -> Array:
-    """Resize the first axis to SIDE with an antialiased cubic, and move that axis last.
+def _shrink_first_axis(values: Array) -> Array:
+    """Resize the first axis to SIDE by antialiased cubic interpolation, and move that axis last.
 
-    The sums are in a fixed order, as a BLAS product would round differently on each kind of CPU.
+    Each new pixel is a weighted sum of the old pixels near it, which are its `taps`. The terms are
+    added in a fixed order, because a matrix product in BLAS would round differently on each kind of
+    CPU.
     """
     size = len(values)
     scale = size / SIDE

@@ -1,7 +1,8 @@
 """Choosing which files of a folder or an archive make up a dataset.
 
-This is the first step of reading one. It goes by the files' names, and by a look at their first
-bytes. It passes over clutter such as README files, and pairs image files with their label files.
+This is the first step of reading a dataset. Files are judged by their names and their first bytes.
+Clutter such as README files is passed over, and image files are paired with their label files. A
+*dataset file* holds many images, as a CSV or IDX file does. A *picture* is a file such as a PNG.
 """
 
 import re
@@ -46,9 +47,11 @@ def is_picture_folder(path: Path) -> bool:
 
 
 def files_at(path: Path) -> tuple[list[File], list[File]]:
-    """Return the files that a path stands for, and the files among which to look for labels.
+    """Return two lists: the files at a path, and the files that may hold their labels.
 
-    The path may be a file, a folder or an archive, or lead into an archive: digits.zip/train.csv.
+    For a folder or an archive, both lists have all the files inside. For a single file, the second
+    list has the files in the same folder. The path may also lead into an archive, as
+    digits.zip/train.csv does. The second list then has all the files of that archive.
     """
     if path.is_dir():
         files = [on_disk(file, path) for file in files_under(path)]
@@ -73,9 +76,14 @@ def files_under(folder: Path) -> list[Path]:
             continue
         if not path.is_dir():
             files.append(path)
-        elif not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
-            files += files_under(path)  # unless it is a link back up, which would never end
+        elif not _links_back(path, folder):
+            files += files_under(path)
     return files
+
+
+def _links_back(path: Path, folder: Path) -> bool:
+    """Whether `path` is a link to `folder` or to a folder above it. Following it would loop."""
+    return path.is_symlink() and folder.resolve().is_relative_to(path.resolve())
 
 
 def holds_pictures(files: list[File]) -> bool:
@@ -87,15 +95,18 @@ def holds_pictures(files: list[File]) -> bool:
 
 
 def image_files(path: Path, files: list[File]) -> list[File]:
-    """Choose the files to read images from, among those that `path` stands for.
+    """Choose the dataset files to read images from. `files` are all the files at `path`.
 
-    That is the file itself, or else a folder's training, validation and test files.
+    If `path` is a single file, that file is chosen. In a folder or an archive, the training,
+    validation and test files are chosen, without their label files. Two files for the same split
+    are an error.
     """
     if files and files[0].path == path:
         return files
 
     def is_wanted(file: File) -> bool:
-        # Notes are passed over, but a damaged test file must give its error.
+        # A file that is named after a split is kept even if it does not look like images. It may
+        # be damaged, and reading it will then report that. A .txt file may just be notes.
         return could_hold_images(file) or bool(split_of(file.name) and file.path.suffix != ".txt")
 
     files = _with_data_names(files)
@@ -117,6 +128,7 @@ def label_file_of(file: File, others: list[File]) -> File | None:
     words = _name_words(file, without=_SUFFIXES)
     if not _LABEL_WORDS.keys() & words:
         return None
+    # A pattern for the label file's name: the same words, with "labels" for "images" and so on.
     wanted = "-".join(f"({_LABEL_WORDS.get(word) or re.escape(word)})" for word in words)
     beside = [other for other in others if other.path.parent == file.path.parent]
     for other in _with_data_names(beside):
@@ -126,10 +138,15 @@ def label_file_of(file: File, others: list[File]) -> File | None:
 
 
 def _is_one_file_per_split(names: list[str]) -> bool:
-    """Whether no two files belong to the same split. The shards of one file count as that file."""
+    """Whether no two of these files belong to the same split, such as train or test.
+
+    One file may be cut into shards, such as train-00000-of-00002 and train-00001-of-00002. Its
+    shards count as a single file.
+    """
     whole_names = {_SHARD_MARK.sub("", name) for name in names}
     splits = {split_of(name) or "train" for name in whole_names}
-    # Shards with the same number and different hashes are of two versions of the dataset.
+    # A shard's name may end in a hash. Two names that differ only in that hash come from two
+    # versions of the dataset, which must not be mixed.
     without_hashes = {_SHARD_MARK.sub(lambda mark: mark["number"] or mark[0], n) for n in names}
     return len(splits) == len(whole_names) and len(without_hashes) == len(names)
 
@@ -141,6 +158,7 @@ def _uppermost(files: list[File]) -> list[File]:
 
 
 def _has_data_name(path: Path) -> bool:
+    """Whether a file is named as a dataset file could be, and not as an archive."""
     name = path.name.lower()
     return bool(_DATA_NAME.fullmatch(name)) and not ARCHIVE.fullmatch(name)
 
@@ -151,7 +169,11 @@ def _could_be_data(path: Path, start: bytes) -> bool:
 
 
 def _with_data_names(files: list[File]) -> list[File]:
-    """Keep the files that are named as dataset files are. Of `a` and `a.gz`, keep the first."""
+    """Keep the files that are named as dataset files are.
+
+    If a folder has a file both plain and compressed, such as `a` and `a.gz`, only the one that
+    comes first in `files` is kept.
+    """
     by_name: dict[tuple[object, ...], File] = {}
     for file in files:
         if _has_data_name(file.path):
@@ -160,9 +182,10 @@ def _with_data_names(files: list[File]) -> list[File]:
 
 
 def _name_words(file: File, without: str = "") -> list[str]:
-    """Split a file's name into lower-case words, without those for compression and for IDX.
+    """Split a file's name into lower-case words, and drop those that mark compression or IDX.
 
-    `without` is a pattern of further words to drop.
+    For example, train-images-idx3-ubyte.gz gives ["train", "images"]. `without` is a regular
+    expression for further words to drop.
     """
     words = re.split(r"[-_. ]+", file.path.name.lower())
     return [word for word in words if not re.fullmatch(rf"gz|bz2|idx\d?|ubyte|int|{without}", word)]

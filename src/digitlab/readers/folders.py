@@ -1,8 +1,10 @@
 """Finding the label and the split of each picture in a folder.
 
-Labels come from a folder for each class, or from a table beside the pictures. `parts_of` finds them
-for a dataset, in which every picture needs one. `picture_labels` finds them for scoring the answers
-of `digitlab read` and `digitlab predict`. No picture is decoded here.
+Labels come from a folder for each class, or from a table beside the pictures, such as labels.csv. A
+*split folder* is one with a name like train/, val/ or test/. No picture is decoded here.
+
+`parts_of` finds the labels of a dataset, in which every picture needs a label. `picture_labels`
+finds the labels against which the answers of `digitlab read` and `digitlab predict` are scored.
 """
 
 import re
@@ -28,7 +30,7 @@ _SPLIT_FOLDER = re.compile(
 class Location(NamedTuple):
     """Where a picture lies. For digits/train/3/a.png, that is (["digits", "3"], "train")."""
 
-    folders: list[str]  # those that lead to it, without the split's
+    folders: list[str]  # the folders on the picture's path, without the split folder
     split: str  # the name of the split's folder, or ""
 
 
@@ -42,9 +44,9 @@ class PictureLabels(NamedTuple):
 def picture_labels(folder: Path, pictures: list[Path], hints: Hints) -> PictureLabels:
     """Find the true labels of `pictures`, whose paths start with `folder`.
 
-    A label table comes first. Without one, a picture's label is the name of the folder that holds
-    it, whatever that is, passing over folders such as train/. The name of `folder` itself counts
-    only if it is a number and has no pictures in folders below it.
+    If a table gives labels, those are used. Otherwise a picture's label is the name of the
+    innermost folder that holds it, not counting split folders. If no picture is in such a subfolder
+    and the name of `folder` itself is a number, that number is the label of every picture.
     """
     paths = {picture.relative_to(folder).as_posix(): picture for picture in pictures}
     locations = _locate(list(paths))
@@ -52,7 +54,8 @@ def picture_labels(folder: Path, pictures: list[Path], hints: Hints) -> PictureL
     others = [path for path in files_under(folder) if not is_picture(path) and path.is_file()]
     tables = _label_tables([on_disk(path, folder) for path in others], locations, hints)
     if len(set(folder_labels.values())) > 1 and all(map(str.isdecimal, folder_labels.values())):
-        # Beside folders 0/ to 9/, a column without a label's title is more likely something else.
+        # Folders such as 0/ to 9/ are almost surely the classes. A table overrides them only if
+        # its label column has a title such as "label", or was named by the user.
         tables = [table for table in tables if table.is_titled]
 
     table_labels = {paths[name]: label for table in tables for name, label in table.labels.items()}
@@ -70,7 +73,11 @@ def picture_labels(folder: Path, pictures: list[Path], hints: Hints) -> PictureL
 
 
 def parts_of(path: Path, files: list[File], hints: Hints, notes: list[str]) -> list[Part]:
-    """Make a Part for each split of a dataset of pictures, and add a note on any other files."""
+    """Group a dataset's picture files by split, and return a Part with the labels of each split.
+
+    The Parts' images are placeholders until `decoding` fills them in. If some files are neither
+    pictures nor label tables, a note that names them is appended to `notes`.
+    """
     pictures = {file.name: file for file in files if _is_picture_file(file)}
     others = [file for file in files if file.name not in pictures]
     locations = _locate(list(pictures))
@@ -104,21 +111,29 @@ def _is_picture_file(file: File) -> bool:
     return is_picture(file.path) or start_of(file, 4).startswith(PNG_OR_JPEG)
 
 
-def _common_start(folder_lists: list[list[str]]) -> list[str]:
-    """Return the folders that all lists start with. Unpacking an archive often adds one."""
+def _common_prefix(folder_lists: list[list[str]]) -> list[str]:
+    """Return the leading folders that all paths share. Each path is a list of folder names.
+
+    For example, [["digits", "3"], ["digits", "8"]] gives ["digits"].
+    """
     levels = map(set, zip(*folder_lists, strict=False))
     return [names.pop() for names in takewhile(lambda names: len(names) == 1, levels)]
 
 
 def _locate(pictures: list[str]) -> dict[str, Location]:
-    """Find each picture's Location. The split's folder may lie above the class's, or below."""
+    """Divide the folders on each picture's path into the split folder and the other folders.
+
+    The split folder may lie above the class's folder, as in train/3/a.png, or below it, as in
+    3/train/a.png.
+    """
     folder_lists = [name.split("/")[:-1] for name in pictures]
-    top = len(_common_start(folder_lists))  # the first depth at which the pictures' folders differ
+    top = len(_common_prefix(folder_lists))  # the first depth at which the pictures' folders differ
     top_folders = {folders[top] for folders in folder_lists if len(folders) > top}
     top_has_only_splits = all(map(_SPLIT_FOLDER.fullmatch, top_folders))
     locations = {}
     for name, folders in zip(pictures, folder_lists, strict=True):
-        # A class may be called "train" too, but then it has no folders inside and others beside it.
+        # A folder called "train" is a class, not a split, if it holds its pictures directly and
+        # stands beside folders that are not splits, such as "car" and "ship".
         may_have_split = top_has_only_splits or len(folders) > top + 1
         candidates = folders[top : top + 2] if may_have_split else []
         split = next(filter(_SPLIT_FOLDER.fullmatch, candidates), "")
@@ -131,7 +146,11 @@ def _locate(pictures: list[str]) -> dict[str, Location]:
 def _label_tables(
     files: list[File], locations: dict[str, Location], hints: Hints
 ) -> list[LabelTable]:
-    """Read those of the files that name pictures. A train.csv cannot name one in test/."""
+    """Read the label tables among `files`. A label table is a file that names some of the pictures.
+
+    A table that is named after a split, such as train.csv, is not matched against the pictures in
+    the folder of another split, such as test/.
+    """
     picture_splits = {name: split_of(place.split) for name, place in locations.items()}
     tables = []
     for file in possible_tables(files, hints):
@@ -145,7 +164,12 @@ def _label_tables(
 def _group_by_split(
     locations: dict[str, Location], tables: list[LabelTable], hints: Hints
 ) -> dict[str, list[str]]:
-    """List each split's pictures. A picture outside any split's folder takes its table's split."""
+    """Map the name of each split to its pictures. Pictures of no split come under "".
+
+    A picture's split is that of its split folder. If it has no such folder, it takes the split of a
+    table that lists it, such as train.csv. Tables are used in this way only if there are no class
+    folders, or if the `label_column` hint is set.
+    """
     has_class_folders = len({tuple(place.folders) for place in locations.values()}) > 1
     table_splits: dict[str, str] = {}
     if hints.label_column or not has_class_folders:
@@ -161,12 +185,17 @@ def _group_by_split(
 def _dataset_labels(
     folders: dict[str, list[str]], table_labels: dict[str, str], expects_table: bool, hints: Hints
 ) -> tuple[list[str], str]:
-    """Return a label for each picture of one split, or no labels at all, and their source in words.
+    """Return the labels of one split's pictures, and a phrase that says where they came from.
 
-    `folders` has the folders that lead to each picture. With `expects_table`, a single folder such
-    as images/ is not taken for a class.
+    `folders` maps each picture to the folders on its path, and `table_labels` maps pictures to
+    their labels in a table. The table is used if the pictures are not sorted into class folders, or
+    if the `label_column` hint is set. Otherwise the folders' names are the labels.
+
+    If all pictures share one folder, its name is their class. But with `expects_table`, such a
+    folder is taken to be a mere container like images/, and the list of labels is empty.
     """
-    common = _common_start(list(folders.values()))
+    common = _common_prefix(list(folders.values()))
+    # A picture's class folder is the first folder below those that all the pictures share.
     by_folder = [next(iter(each[len(common) :]), "") for each in folders.values()]
     by_table = [table_labels.get(name, "") for name in folders]
     by_table = ["" if label in MISSING else label for label in by_table]
@@ -175,7 +204,8 @@ def _dataset_labels(
     if any(by_table) and (folder_count == 1 or hints.label_column):
         _require_all(list(folders), by_table, fault="not labelled in the table")
         return by_table, "the table beside the pictures"
-    if all(by_table) and len(set(zip(by_folder, by_table, strict=True))) > folder_count:
+    table_divides_a_folder = len(set(zip(by_folder, by_table, strict=True))) > folder_count
+    if all(by_table) and table_divides_a_folder:
         raise DigitlabError(
             "the table beside the pictures labels them otherwise than their folders. "
             "Set label_column to its column, or to none for the folders."

@@ -13,7 +13,7 @@ _FORMATS = {
     rb"(?s)PK\x03\x04.{26,300}?\.npy|\x93NUMPY": "NumPy",
     rb"PAR1": "Parquet",
     rb"(?i)(\xef\xbb\xbf)?(%.*\n|\s)*@relation\s": "ARFF",
-    # Comments, and blank images, which are a label alone, may come first.
+    # The first line of index:value pairs may follow comments, or blank images: a label alone.
     rb"(#.*\n|[-+.\d]+ *\r?\n)*[-+.\d]+\s+\d+:\S+\s+\d+:": "LIBSVM",
 }
 # How files start that are often mistaken for data, and what to tell the user.
@@ -49,5 +49,6 @@ def could_hold_images(file: File) -> bool:
     start = start_of(file)
     if b"\0" in start or b"@relation" in start.lower():
         return True
+    # A line's numbers are counted by their last digits, which no further text follows in the cell.
     number_ends = (re.findall(rb"\d(?![^\s,;|\"])", line) for line in start.splitlines())
     return any(len(ends) >= _FEWEST_PIXELS for ends in number_ends)

@@ -30,6 +30,7 @@ from digitlab.readers.image_shapes import likely_width
 UNNAMED = "its array"  # the name that the one array of an IDX or .npy file gets, also in messages
 ARRAY_FORMATS = {"IDX", "NumPy", "MAT", "HDF5", "Parquet", "LIBSVM"}
 _READ_IN_CHILD = {"MAT", "HDF5", "Parquet"}  # a damaged file can crash their libraries
+_MOST_FLOAT64_VALUES = 2**24  # a larger array is converted to float32
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -41,6 +42,7 @@ def arrays_of(file: File, file_format: str, hints: Hints) -> dict[str, Any]:
 
 
 def _load(file: File, file_format: str, hints: Hints) -> dict[str, Any]:
+    """Load a file's arrays in this process, and return them in one flat dictionary."""
     require_bytes(file.size)
     with unpacked(file) as stream:
         match file_format:
@@ -60,19 +62,28 @@ def _load(file: File, file_format: str, hints: Hints) -> dict[str, Any]:
 
 
 def _flattened(content: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    """Yield the name and the value of each array in nested dictionaries."""
+    """Yield the name and the value of each array in nested dictionaries.
+
+    Nested names are joined with slashes, as in train/x. Very large float64 arrays become float32.
+    """
     for name, value in content.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}/")
-        elif not name.startswith("__") and not isinstance(value, list):  # MAT's header; structs
-            if np.size(value) > 2**24 and value.dtype == float:
+        # SciPy returns a MAT file's header under names like __version__, and arrays of structs as
+        # lists. Both are skipped.
+        elif not name.startswith("__") and not isinstance(value, list):
+            if np.size(value) > _MOST_FLOAT64_VALUES and value.dtype == float:
                 value = value.astype(np.float32)  # these are pixels, and this halves their memory
             is_sparse = hasattr(value, "toarray")
             yield prefix + name, value if is_sparse else np.atleast_1d(value)
 
 
 def _load_idx(file: File, stream: IO[bytes]) -> dict[str, Any]:
-    """Read MNIST's format: two zero bytes, a type, the number of axes, their sizes, the values."""
+    """Read IDX, the format of MNIST's files, which holds a single array.
+
+    The header has two zero bytes, a byte for the dtype, a byte for the number of axes, and a 4-byte
+    size for each axis. The values follow. Everything is big-endian.
+    """
     try:
         _, type_code, axes = struct.unpack(">HBB", stream.read(4))
         count, *shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
@@ -92,6 +103,7 @@ def _load_idx(file: File, stream: IO[bytes]) -> dict[str, Any]:
 
 
 def _load_numpy(stream: IO[bytes]) -> dict[str, Any]:
+    """Read an .npy or .npz file. Arrays of pickled objects are refused."""
     try:
         loaded = np.load(stream, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -105,6 +117,7 @@ def _load_numpy(stream: IO[bytes]) -> dict[str, Any]:
 
 
 def _load_mat(file: File, stream: IO[bytes]) -> dict[str, Any]:
+    """Read a MATLAB file older than version 7.3, after checking the sizes that it claims."""
     from scipy.io import loadmat, whosmat
 
     with suppress(TypeError):  # whosmat cannot list an object, such as a table or a date
@@ -115,7 +128,11 @@ def _load_mat(file: File, stream: IO[bytes]) -> dict[str, Any]:
 
 
 def _load_hdf5(stream: IO[bytes]) -> dict[str, Any]:
-    """Read HDF5, including MAT 7.3, which stores the axes in reverse and letters as numbers."""
+    """Read an HDF5 file as nested dictionaries of arrays.
+
+    MATLAB's files of version 7.3 are HDF5 too. MATLAB stores the axes in reverse order, text as
+    character codes, and a cell array as references to its cells. All three are undone here.
+    """
     import h5py
 
     def load(item: Any) -> Any:
@@ -133,7 +150,11 @@ def _load_hdf5(stream: IO[bytes]) -> dict[str, Any]:
 
 
 def _load_parquet(stream: IO[bytes]) -> dict[str, Any]:
-    """Read an array for each column, with Hugging Face's pictures and class names resolved."""
+    """Read a Parquet file as an array for each column.
+
+    In a Hugging Face dataset, a column of pictures becomes the bytes of their files, and a column
+    of class indices becomes the names of the classes.
+    """
     from pyarrow.parquet import ParquetFile
 
     parquet = ParquetFile(stream)
@@ -172,31 +193,34 @@ def _named_classes(indices: list[int | None], names: list[str]) -> Array:
 
 
 def _load_libsvm(file: File, stream: IO[bytes], hints: Hints) -> dict[str, Any]:
-    """Read lines of a label and index:value pairs, in which pixels of 0 are left out.
+    """Read a LIBSVM file as a sparse matrix of images, X, and their labels, y.
 
-    The file therefore says neither how many zeros end each image, nor, as a rule, whether its
-    indices count from 0 or from 1.
+    Each line has a label and then an index:value pair for each nonzero pixel. As zeros are left
+    out, the file does not tell how many pixels an image has. Without a `shape` hint, the width is
+    guessed from the pixels and the images are taken to be square.
     """
     from sklearn.datasets import load_svmlight_file
 
-    # A column's number here is its index as written.
+    # With zero_based, column k holds index k as written. Where the indices start is decided below.
     columns, labels = load_svmlight_file(stream, dtype=np.float32, zero_based=True)
     last_index = columns.shape[1] - 1
     width = likely_width(columns[:100, :16384].toarray())
     pixels = math.prod(hints.shape) if hints.shape else width * width
     first_index = _first_libsvm_index(file, columns.indices.min(), last_index == pixels, hints)
     images = columns[:, first_index:]
-    if images.shape[1] > pixels:  # taller than wide: a later error suggests the shape
+    if images.shape[1] > pixels:
+        # The guessed shape is too small. Keep every pixel, so that `assembly` can suggest a shape.
         pixels = width * math.ceil(images.shape[1] / width)
     images.resize(len(labels), pixels)
     return {"X": images, "y": labels}
 
 
 def _first_libsvm_index(file: File, lowest: int, reaches_size: bool, hints: Hints) -> int:
-    """Decide whether a LIBSVM file counts from 0 or from 1, or ask for the hint.
+    """Return the index of an image's first pixel in a LIBSVM file, which is 0 or 1.
 
-    `lowest` is its lowest index, and `reaches_size` says whether its highest equals the number of
-    pixels in an image, which is possible only when counting from 1.
+    `lowest` is the lowest index in the file. `reaches_size` says whether the highest index equals
+    the number of pixels in an image, which is possible only when counting from 1. If nothing
+    settles the question, the error asks for the `first_index` hint.
     """
     if lowest == 0:
         if hints.first_index == 1:

@@ -19,7 +19,8 @@ class Hints:
     orientation: Literal["rows", "columns"] | None = None  # how an image is unrolled
     shape: tuple[Count, Count] | None = None  # height, width
     pixel_range: Positive | tuple[float, float] | None = None  # full ink, or paper and full ink
-    zero_label: Literal[0, 1, 9, 10] | None = None  # of digit 0; the other digits follow it in turn
+    # The label that stands for digit 0. Each digit is its label minus this, modulo 10.
+    zero_label: Literal[0, 1, 9, 10] | None = None
     first_index: Literal[0, 1] | None = None  # the index of the first pixel in a LIBSVM file
 
     def __post_init__(self) -> None:

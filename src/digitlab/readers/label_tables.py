@@ -37,7 +37,10 @@ class LabelTable(NamedTuple):
 
 
 def possible_tables(files: Iterable[File], hints: Hints) -> list[File]:
-    """Choose the files that could be label tables, by their suffix. The largest come first."""
+    """Choose the files that could be label tables, by their suffix.
+
+    CSV and TSV files come first, and then a few .txt files. Each group is sorted largest first.
+    """
     if hints.label_column == "none":
         return []
     largest_first = sorted(files, key=lambda file: -file.size)
@@ -54,7 +57,7 @@ def read_label_table(file: File, pictures: Sequence[str], hints: Hints) -> Label
     except (DigitlabError, csv.Error) as error:
         if "label" in file.path.name.lower():
             raise DigitlabError(f"{file.path}: {error}") from error
-        return None  # it may be any kind of notes
+        return None  # nothing says that this unreadable file was meant as a label table
     if not columns:
         return None
     name_column = max(columns, key=index.rank)
@@ -72,7 +75,7 @@ class _PictureIndex:
     """Finds the picture that a cell names by its path, its file name or its stem."""
 
     def __init__(self, pictures: Sequence[str], table_folder: str) -> None:
-        # A name that fits several pictures means the one in the table's own folder.
+        # If several pictures have the same name, the picture in the table's own folder wins.
         nearby = [name for name in pictures if name.startswith(f"{table_folder}/")]
         self._pictures = self._by_spelling(pictures) | self._by_spelling(nearby)
 
@@ -82,10 +85,11 @@ class _PictureIndex:
         return next(filter(None, matches), "")
 
     def rank(self, column: Column) -> tuple[int, bool, bool]:
-        """Score a column as the one that names the pictures: the more it names, the higher.
+        """Return a sort key that is highest for the column that holds the pictures' names.
 
-        If the pictures are 0.png, 1.png ..., row numbers name them all too. A tie therefore goes
-        to the column with file extensions, and then to the one that does not count up.
+        The key starts with the number of pictures that the column names. If the pictures are 0.png,
+        1.png and so on, a column of row numbers names them all too. A tie therefore goes to the
+        column with file extensions, and then to a column that is not consecutive numbers.
         """
         pictures = {cell: self.find(cell) for cell in set(column)}
         cells = [cell for cell in column if pictures[cell]]
@@ -95,7 +99,7 @@ class _PictureIndex:
 
     @classmethod
     def _by_spelling(cls, pictures: Sequence[str]) -> dict[str, str]:
-        """Map each spelling to its picture, or to "" if it fits several."""
+        """Map each way to write a picture's path to that picture, or to "" if it is ambiguous."""
         index: dict[str, str] = {}
         for name in pictures:
             for spelling in cls._spellings(name):
@@ -104,27 +108,31 @@ class _PictureIndex:
 
     @staticmethod
     def _spellings(path: str) -> list[str]:
-        """List the ways to name a path, most exact first: a/B.png, a/B, B.png, B, a/b.png ...
+        """List the ways in which a table may write a path, with the most exact first.
 
-        File systems differ in letter case, and in how they encode accents and spaces.
+        The exact spellings of a/B.png are a/B.png, a/B, B.png and B. A loose spelling of each
+        follows, in lower case and with Unicode normalised, because file systems differ in both.
         """
         steps = re.split(r"[/\\]", path)
         endings = ["/".join(steps[start:]) for start in range(len(steps))]
         exact = [each for ending in endings for each in (ending, _EXTENSION.sub("", ending))]
-        # The star keeps the loose spelling of one name apart from the exact spelling of another.
+        # Loose spellings start with *, so that the loose form of B.png cannot clash with b.png.
         return exact + ["*" + unicodedata.normalize("NFKC", each).casefold() for each in exact]
 
 
 def _split_into_columns(lines: list[str], index: _PictureIndex) -> list[Column]:
-    """Split the lines at the delimiter under which one column names the most pictures.
+    """Split a table's lines into columns, without knowing its delimiter in advance.
 
-    Counting delimiters would not do, as names and labels may hold spaces and commas.
+    Each delimiter is tried. The winner is the one that yields a column that names the most
+    pictures. The commonest delimiter could be the wrong one, because names and labels may hold
+    spaces and commas.
     """
 
     def as_columns(rows: list[list[str]]) -> list[Column]:
         return list(zip_longest(*rows, fillvalue=""))
 
     def pictures_named(rows: list[list[str]]) -> tuple[int, bool]:
+        """Score a delimiter on about 200 rows. In a tie, several columns beat a single one."""
         columns = as_columns(rows[:: 1 + len(rows) // 200])
         return max((index.rank(column)[0] for column in columns), default=0), len(columns) > 1
 
@@ -134,9 +142,12 @@ def _split_into_columns(lines: list[str], index: _PictureIndex) -> list[Column]:
 def _choose_label_column(
     columns: list[Column], rows: list[int], hints: Hints
 ) -> tuple[Column, bool]:
-    """Return the label column, or an empty one, and whether it was chosen by its title.
+    """Return the column that holds the labels, and whether a title or a hint identified it.
 
-    `columns` are all but the one that names the pictures, and `rows` those that name one.
+    `columns` are the table's columns, except the column of picture names. `rows` are the numbers of
+    the rows that name a picture, so any titles stand above `rows[0]`. Without a title or a hint, a
+    column is chosen only if it is the sole candidate. If none is chosen, the column returned is
+    empty.
     """
 
     def titles(column: Column) -> list[str]:
@@ -147,9 +158,9 @@ def _choose_label_column(
 
     if chosen := [column for column in columns if hints.label_column in titles(column)]:
         return chosen[0], True
-    if hints.label_column not in (None, "first", "last"):  # it lacks the column that was asked for
+    if hints.label_column not in (None, "first", "last"):  # no column has the title in the hint
         return (), False
-    if titled({"probability"}):  # digitlab's own answers, saved beside the pictures
+    if titled({"probability"}):  # the table is saved output of digitlab, and holds no true labels
         return (), False
     if chosen := titled(LABEL_NAMES - {"y"}) or titled({"y"}):  # y may also be a coordinate
         return chosen[0], True
@@ -158,17 +169,21 @@ def _choose_label_column(
     filled = [column for column in columns if any(column[row] for row in rows)]
     if filled and hints.label_column in ("first", "last"):
         return filled[0 if hints.label_column == "first" else -1], True
-    if len(filled) == 2 and counts_up(np.array(filled[0][rows[0] :])):  # the rows' numbers
+    if len(filled) == 2 and counts_up(np.array(filled[0][rows[0] :])):  # skip row numbers
         filled = filled[1:]
     return filled[0] if len(filled) == 1 else (), False
 
 
 def _labels_by_picture(row_pictures: list[str], label_column: Column) -> dict[str, str]:
-    """Pair pictures with labels. One marked NA, or given two different labels, gets none."""
+    """Map each picture to its label. `row_pictures` has the picture that each row names, or "".
+
+    A picture is left out if its label is a mark such as NA, or if two rows give it different
+    labels.
+    """
     written: dict[str, set[str]] = {}
     for picture, cell in zip(row_pictures, label_column, strict=False):
         if picture:
             written.setdefault(picture, set()).add(label_text(cell))
-    unknown = MISSING - {"", "?"}  # these two are answers: a blank picture, and no digit
+    unknown = MISSING - {"", "?"}  # "" labels a blank picture, and "?" ink that is no digit
     labels = {picture: cells.pop() for picture, cells in written.items() if len(cells) == 1}
     return {picture: label for picture, label in labels.items() if label not in unknown}

@@ -17,16 +17,23 @@ MISSING = {"", "?", "NA", "N/A", "#N/A", "nan", "NaN", "NULL", "n/a", "inf", "-i
 MISSING |= {"#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"}
 # The usual names of a column or an array of labels.
 LABEL_NAMES = {"label", "labels", "labs", "class", "target", "targets", "digit", "y"}
+FEW_CLASSES = 64  # when guessing what holds the labels, up to this many classes are plausible
+_LARGEST_EXACT_INTEGER = 2**53  # in a float64
 _LONGEST_LABEL = 255  # characters: in an array of text, every row takes the memory of the longest
 
 
 def canonical_labels(labels: Array) -> Array:
-    """Return the labels as a vector: of int64 if all are whole numbers, and otherwise of text."""
+    """Return the labels as a vector: of int64 if all are whole numbers, and otherwise of text.
+
+    A one-hot matrix, with an image in each row or in each column, becomes the indices of its ones.
+    A missing label is an error.
+    """
     if labels.ndim == 2 and min(labels.shape) > 1:
         one_hot_rows = next(filter(is_one_hot, [labels, labels.T]), None)
         if one_hot_rows is not None:
             labels = as_numbers(one_hot_rows).argmax(axis=1)
-    if labels.dtype.kind not in "biufSUO" or labels.size != max(labels.shape):
+    is_numbers_or_text = labels.dtype.kind in "biufSUO"
+    if not is_numbers_or_text or labels.size != max(labels.shape):
         raise DigitlabError(f"its labels are {labels.dtype} {labels.shape}. Save them as a vector.")
     if labels.dtype.kind in "iub":
         return labels.astype(np.int64).ravel()
@@ -37,13 +44,13 @@ def canonical_labels(labels: Array) -> Array:
     for name, row in zip(names, first_rows, strict=True):
         _check_label(name, image_number=row + 1)
     numbers = list(map(as_number, names))
-    if all(number.is_integer() and abs(number) < 2**53 for number in numbers):
+    if all(number.is_integer() and abs(number) < _LARGEST_EXACT_INTEGER for number in numbers):
         return np.array(numbers, np.int64)[class_of_row]
     return np.array(names)[class_of_row]
 
 
 def is_one_hot(rows: Array) -> bool:
-    """Whether each row has a single 1, among zeros or among minus ones."""
+    """Whether each row has exactly one 1, and all its other values are 0 or -1."""
     values = as_numbers(rows)
     return bool(((values == 1).sum(axis=1) == 1).all() and np.isin(values, (1, 0, -1)).all())
 
@@ -54,7 +61,10 @@ def counts_up(cells: Array) -> bool:
 
 
 def label_text(label: str) -> str:
-    """Strip a label's spaces and quotes. OpenML writes '5', and pandas makes b'5' of that."""
+    """Strip the spaces and quotes around a label, so that '5' and b'5' both become 5.
+
+    OpenML's files quote their labels, and pandas writes labels that are bytes as b'5'.
+    """
     return re.sub(r"""^b?(['"])(.*)\1$""", r"\2", label.strip())
 
 

@@ -1,7 +1,8 @@
 """Finding the images and the labels among the named arrays of a binary or LIBSVM file.
 
-`formats` loads the arrays. Their names tell what they hold, as x_train and y_train do, and where
-the names say nothing their sizes do. docs/data.md lists the layouts under "Named arrays".
+`formats` loads the arrays. Their names usually tell what they hold, as x_train and y_train do.
+Otherwise images and labels are matched by their lengths. A name's *stem* is what remains without
+its split, such as the x of x_train. docs/data.md lists the layouts under "Named arrays".
 """
 
 import io
@@ -19,7 +20,7 @@ from digitlab.readers.columns import column_roles, numbered_series
 from digitlab.readers.formats import UNNAMED, arrays_of
 from digitlab.readers.hints import Hints
 from digitlab.readers.image_shapes import images_are_columns, spare_columns
-from digitlab.readers.label_values import LABEL_NAMES, canonical_labels
+from digitlab.readers.label_values import FEW_CLASSES, LABEL_NAMES, canonical_labels
 from digitlab.readers.parts import Part, split_of
 
 # A split's word anywhere in a name, or its abbreviation: Xtr, te_labels, trX.
@@ -29,7 +30,9 @@ _SPLIT_WORD = re.compile(
 _ABBREVIATIONS = {"tr": "train", "trn": "train", "te": "test", "tst": "test"}
 _IMAGE_NAMES = re.compile(r"x?|data|images?|imgs?|fea(tures)?|pixels|patterns|arr0|\d+")
 _LABEL_NAMES = {*LABEL_NAMES, "arr1", "gnd"}  # numpy.savez calls its arguments arr_0 and arr_1
-_FEW_CLASSES = 64
+_MOST_OTHER_COLUMNS = 16  # a Parquet file with more columns has one for each pixel
+_MIN_PIXELS = 64  # a shorter axis is not taken for an unrolled image
+_NUMERIC_KINDS = "biuf"  # NumPy's dtype kinds: bool, signed and unsigned integer, float
 Arrays = dict[str, Any]  # by name; an array may be sparse
 
 
@@ -42,9 +45,9 @@ class LabelledImages(NamedTuple):
 
 
 def read(file: File, file_format: str, hints: Hints) -> list[Part]:
-    """Make a Part of each array of images in a file."""
+    """Return a Part, which holds images and any labels, for each array of images in a file."""
     arrays = arrays_of(file, file_format, hints)
-    if file_format == "Parquet" and len(arrays) > 16:  # it has a column for each pixel
+    if file_format == "Parquet" and len(arrays) > _MOST_OTHER_COLUMNS:
         pixel_columns = np.take(list(arrays), numbered_series(list(arrays)))
         arrays["pixels"] = np.transpose([arrays.pop(name) for name in pixel_columns])
 
@@ -85,9 +88,11 @@ def read_labels(file: File, file_format: str) -> Array:
 
 
 def find_labels(name: str, values: Array, hints: Hints) -> LabelledImages:
-    """Arrange an array that has no array of labels beside it, and look for labels elsewhere.
+    """Find the labels of an array of images that has no separate array of labels.
 
-    They may be in its name (train7), along its last axis, or in one of its columns or rows.
+    The label may be in the array's name: train7 holds images of 7. An array of shape (pixels, n,
+    10) holds n images of each digit. A matrix may have the labels in one of its columns or rows.
+    The images are returned along the first axis, and the labels are None if none were found.
     """
     if values.ndim == 1:  # encoded pictures
         return LabelledImages(values, None, "none")
@@ -98,11 +103,13 @@ def find_labels(name: str, values: Array, hints: Hints) -> LabelledImages:
             values = values.T
     else:
         first, second, third = values.shape[:3]
-        starts_with_pixels = first >= 64 and not spare_columns(first, hints)
-        if values.ndim == 3 and starts_with_pixels and third == 10 != second:  # 256 x n x 10
+        starts_with_pixels = first >= _MIN_PIXELS and not spare_columns(first, hints)
+        ends_with_digits = third == 10 and second != 10
+        if values.ndim == 3 and starts_with_pixels and ends_with_digits:
             labels = np.arange(10).repeat(second)
             return LabelledImages(values.T.reshape(-1, first), labels, "the last axis")
-        if first == second != third or (first, second) == hints.shape:  # height x width x n
+        starts_with_square = first == second and second != third
+        if starts_with_square or (first, second) == hints.shape:  # height x width x n
             values = np.moveaxis(values, 2, 0)
 
     if is_one_class:
@@ -117,7 +124,7 @@ def find_labels(name: str, values: Array, hints: Hints) -> LabelledImages:
 
 
 class _ArrayName(NamedTuple):
-    """An array's name in pieces: the split train and the stem x for x_train, Xtr or train/x."""
+    """The pieces of an array's name. x_train, Xtr and train/x all have split train and stem x."""
 
     split: str  # train, val, test or ""
     stem: str
@@ -125,6 +132,7 @@ class _ArrayName(NamedTuple):
 
 
 def _parse_name(name: str) -> _ArrayName:
+    """Divide an array's name into its split and its stem: X_test gives "test" and "x"."""
     word = _SPLIT_WORD.search(name.lower())
     split = (word[1] or _ABBREVIATIONS[word[2]]) if word else ""
     stem = _SPLIT_WORD.sub("", name.lower()).rstrip("/").rpartition("/")[2]
@@ -132,15 +140,21 @@ def _parse_name(name: str) -> _ArrayName:
 
 
 def _pair_images_with_labels(arrays: Arrays, hints: Hints) -> dict[str, str | None]:
-    """Map the name of each array of images to that of its labels, or to None if it has none."""
+    """Map the name of each array of images to the name of its array of labels, or to None.
+
+    Arrays are recognised by their stems and paired by their split, as x_train is with y_train. If
+    that gives no pair, they are paired by their lengths.
+    """
     parsed = {name: _parse_name(name) for name in arrays}
     image_names = [name for name in arrays if _IMAGE_NAMES.fullmatch(parsed[name].stem)]
-    # Beside X, an Xtr is a copy of some of its rows, and a tr may be anything.
+    # Abbreviated names count only if there are no others. In a file that has X, an array Xtr
+    # usually repeats some rows of X, and an array called tr need not hold images at all.
     image_names = [name for name in image_names if not parsed[name].is_abbreviated] or image_names
-    if any("/" not in name for name in image_names):  # then the file's structs may hold anything
+    # If there are images at the top level of the file, nested arrays such as info/x are ignored.
+    if any("/" not in name for name in image_names):
         parsed = {name: parsed[name] for name in arrays if "/" not in name}
         image_names = [name for name in image_names if name in parsed]
-    wanted = {hints.label_column} & arrays.keys() or _LABEL_NAMES
+    wanted = {hints.label_column} if hints.label_column in arrays else _LABEL_NAMES
     labels_by_split = {
         split: name for name, (split, stem, _) in parsed.items() if {name, stem} & wanted
     }
@@ -165,14 +179,16 @@ def _pair_images_with_labels(arrays: Arrays, hints: Hints) -> dict[str, str | No
 def _pair_by_length(
     arrays: Arrays, image_names: list[str], label_names: list[str], hints: Hints
 ) -> dict[str, str | None]:
-    """Pair each array that could be images with the vector of labels that has its length.
+    """Pair each array of images with the vector of labels that has one label for each image.
 
-    If several have, the one of the same split is taken. If any doubt remains, return no pairs.
+    If several vectors have the right length, the vector whose name has the same split is taken. If
+    the pairing is still ambiguous, or no vector fits any array, the result is empty.
     """
     lengths = {name: _label_count(arrays[name]) for name in label_names}
     pairs: dict[str, str | None] = {}
     for name in image_names:
-        counts = set() if lengths.get(name) else _possible_image_counts(arrays[name], hints)
+        looks_like_labels = bool(lengths.get(name))
+        counts = set() if looks_like_labels else _possible_image_counts(arrays[name], hints)
         split = _parse_name(name).split
         fitting = [vector for vector, length in lengths.items() if length in counts]
         fitting = [vector for vector in fitting if _parse_name(vector).split == split] or fitting
@@ -180,14 +196,14 @@ def _pair_by_length(
             return {}
         if fitting:
             pairs[name] = fitting[0]
-        elif counts and split:  # a part without labels must not vanish unmentioned
+        elif counts and split:  # keep it, so that `assembly` reports its missing labels
             pairs[name] = None
     return pairs if any(pairs.values()) else {}
 
 
 def _label_count(values: Any) -> int:
     """Count the labels in an array, or return 0 if it does not look like class labels."""
-    if values.ndim > 2 or (values.ndim == 2 and min(values.shape) > _FEW_CLASSES):
+    if values.ndim > 2 or (values.ndim == 2 and min(values.shape) > FEW_CLASSES):
         return 0
     if _holds_image_objects(values):
         return 0
@@ -195,19 +211,23 @@ def _label_count(values: Any) -> int:
         labels = canonical_labels(_dense(values))
     except ValueError:
         return 0
+    # `canonical_labels` turns floats into text if any of them is not a whole number.
     has_fractions = values.dtype.kind == "f" and labels.dtype.kind == "U"
-    are_identifiers = len(np.unique(labels)) > max(_FEW_CLASSES, len(labels) / 2)
+    are_identifiers = len(np.unique(labels)) > max(FEW_CLASSES, len(labels) / 2)
     return 0 if has_fractions or are_identifiers or len(labels) < 2 else len(labels)
 
 
 def _possible_image_counts(values: Any, hints: Hints) -> set[int]:
-    """Return how many images an array would hold, along its first axis or along its last.
+    """Return the numbers of images that an array could hold, or an empty set if it holds none.
 
-    A matrix with room for labels among its columns gives none, as it needs no vector beside it.
+    The images may be counted along the first axis or along the last, so there can be two answers.
+    An answer is ruled out for a matrix if each image would have 1 or 10 values to spare. Those
+    values would be a label or one-hot labels, and the matrix would then need no separate vector of
+    labels.
     """
     if _holds_image_objects(values):
         return {len(values)}
-    if values.ndim < 2 or min(values.shape) < 1 or values.dtype.kind not in "biuf":
+    if values.ndim < 2 or min(values.shape) < 1 or values.dtype.kind not in _NUMERIC_KINDS:
         return set()
     first, last = values.shape[0], values.shape[-1]
     if values.ndim > 2:
@@ -217,7 +237,10 @@ def _possible_image_counts(values: Any, hints: Hints) -> set[int]:
 
 
 def _holds_image_objects(values: Any) -> bool:
-    """Whether each element is an encoded picture, or a MATLAB cell or a list with many numbers."""
+    """Whether this is an array of Python objects, each of which is a whole image.
+
+    Such an object is the bytes of a picture file, or a MATLAB cell or a list with several numbers.
+    """
     if values.dtype != object or not values.size:
         return False
     element = values.flat[0]
@@ -233,10 +256,10 @@ def _labels_of(values: Any) -> Array | None:
 
 
 def _dense(values: Any) -> Array:
-    """Make one plain array of a sparse one, or of MATLAB cells or lists that hold arrays."""
+    """Convert a sparse matrix, or an object array whose elements are arrays, to a plain array."""
     if hasattr(values, "toarray"):
         require_bytes(math.prod(values.shape) * values.dtype.itemsize)
-        values.check_format()  # or a wrong index would crash the process
+        values.check_format()  # `toarray` would crash the process on an index out of range
         values = values.toarray()
     while values.size and isinstance(values.flat[0], np.ndarray):
         stacked = np.stack(list(values.flat))
@@ -256,10 +279,11 @@ def _with_channels_last(name: str, values: Array) -> Array:
     if values.ndim == 1 and name == UNNAMED:
         raise DigitlabError("it holds labels. Give the image file, or the folder with both.")
     if values.ndim == 4 and 1 in values.shape[1:]:
-        values = values.squeeze(values.shape.index(1, 1))
-    if values.dtype.kind in "biuf" and values.ndim < 4:
+        channel_axis = 1 + values.shape[1:].index(1)  # grey images with a single channel
+        values = values.squeeze(channel_axis)
+    if values.dtype.kind in _NUMERIC_KINDS and values.ndim < 4:
         return np.atleast_2d(values)
-    if values.dtype.kind in "biuf" and values.ndim == 4:
+    if values.dtype.kind in _NUMERIC_KINDS and values.ndim == 4:
         for axis in (3, 1, 2):  # where Keras, PyTorch and MATLAB have the channels
             channels = np.moveaxis(values, axis, 3)
             is_opaque_rgba = channels.shape[3] == 4 and np.ptp(channels[..., 3]) == 0
@@ -272,8 +296,11 @@ def _with_channels_last(name: str, values: Array) -> Array:
 
 
 def _samples_first(values: Array, count: int) -> Array:
-    """Move the axis of `count` images to the front. MATLAB users often count along the last."""
-    last_axis = min(values.ndim, 3) - 1  # a fourth has the colour channels
-    if len(values) != count == values.shape[last_axis]:
+    """Return the array with its `count` images along the first axis.
+
+    MATLAB users often store images along the last axis, which is then moved to the front.
+    """
+    last_axis = min(values.ndim, 3) - 1  # a fourth axis would hold the colour channels
+    if len(values) != count and values.shape[last_axis] == count:
         return np.moveaxis(values, last_axis, 0)
     return values

@@ -53,7 +53,10 @@ class Part:
 
 
 def split_of(name: str) -> str:
-    """Return the split that a file's name or else its nearest folder's marks, or "" if none."""
+    """Return the split that a path names: "train", "val", "test", or "" if it names none.
+
+    The file's own name is looked at first, and then its folders from the innermost outwards.
+    """
     for step in reversed(name.lower().split("/")):
         for split, words in _SPLIT_WORDS.items():
             if re.search(rf"(?<![a-z])(x|mnist)?({words})", step):

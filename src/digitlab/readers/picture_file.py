@@ -26,9 +26,10 @@ _TIFF_SUBFILE_TYPE = 254  # the tag whose lowest bit marks a page as a thumbnail
 
 
 def open_picture(file: Path | File, enough: int | None = None) -> Image.Image:
-    """Open a file that holds one picture, and return it as `as_viewed` does.
+    """Open a file that holds one picture, and return it upright, opaque and with values of 0..255.
 
-    A large JPEG is decoded at a reduced size, if `enough` pixels each way remain.
+    If `enough` is given, a large JPEG is decoded at a reduced size, which is faster. The reduction
+    leaves at least `enough` pixels in both width and height.
     """
     file = file if isinstance(file, File) else on_disk(file, file.parent)
     pages = pages_of(file, enough)
@@ -47,7 +48,11 @@ def as_viewed(picture: Image.Image) -> Image.Image:
 
 
 def full_size(picture: Image.Image) -> tuple[int, int]:
-    """The upright width and height of a picture that `open_picture` may have decoded smaller."""
+    """Return the width and height that a picture has in its file, once it is turned upright.
+
+    This is larger than `picture.size` if `open_picture` decoded a JPEG at a reduced size.
+    """
+    # The size was recorded before the picture was turned, so its two sides may be swapped.
     shorter, longer = sorted(picture.info.get(_FULL_SIZE, picture.size))
     return (longer, shorter) if picture.width > picture.height else (shorter, longer)
 
@@ -55,7 +60,9 @@ def full_size(picture: Image.Image) -> tuple[int, int]:
 def pages_of(file: File, enough: int | None = None) -> Iterator[Image.Image]:
     """Yield each page of a TIFF, each frame of an animation, or else the file's one picture.
 
-    The pages are upright, but keep the mode and the values that the file gives them.
+    The pages are upright, but keep the mode and the values that the file gives them. Thumbnails are
+    skipped. With `enough`, a large JPEG is decoded at a reduced size, which leaves at least that
+    many pixels in both width and height.
     """
     with reading(file.path), file.open() as stream:
         picture = _open_stream(stream)
@@ -67,7 +74,8 @@ def pages_of(file: File, enough: int | None = None) -> Iterator[Image.Image]:
         if count == 1:
             yield _upright_copy(picture)
             return
-        for page in [page for page in range(count) if not _is_thumbnail(picture, page)] or [0]:
+        full_pages = [page for page in range(count) if not _is_thumbnail(picture, page)]
+        for page in full_pages or [0]:
             picture.seek(page)
             yield _upright_copy(picture)
 
@@ -92,15 +100,15 @@ def opaque(picture: Image.Image) -> Image.Image:
 
 
 def _open_stream(stream: IO[bytes]) -> Image.Image:
-    """Tell the picture's format from its content. The pixels are not decoded yet."""
+    """Open a picture in the format that its content shows. The pixels are not decoded yet."""
     start = stream.read(12)
     stream.seek(0)
-    if start.startswith(b"\xff\xd8\xff"):  # Image.open would refuse the largest phone photos
+    if start.startswith(b"\xff\xd8\xff"):  # a JPEG. Image.open would refuse the largest photos
         return JpegImagePlugin.JpegImageFile(stream)
     try:
         return Image.open(stream, formats=_FORMATS)
     except UnidentifiedImageError:
-        if start[4:8] == b"ftyp":
+        if start[4:8] == b"ftyp":  # HEIC, which needs an optional package
             return import_module("pillow_heif").HeifImageFile(stream)  # type: ignore[no-any-return]
         raise DigitlabError("this is no picture that can be read. Use PNG or JPEG.") from None
     except Image.DecompressionBombError:
@@ -135,7 +143,7 @@ def _scaled_to_255(picture: Image.Image) -> Image.Image:
 
 
 def _on_paper(picture: Image.Image) -> Image.Image:
-    """Fill what is transparent with white, or with black if all that shows is light ink."""
+    """Lay an RGBA picture on white paper, or on black paper if all its visible pixels are light."""
     alpha = picture.getchannel("A")
     visible_greys = np.asarray(picture.convert("L"))[np.asarray(alpha) > 127]
     has_light_ink = visible_greys.min(initial=255) > 160

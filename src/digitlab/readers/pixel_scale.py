@@ -21,20 +21,29 @@ _VALUES_AT_ONCE = 2**19
 
 
 def pixel_extremes(parts: list[Part]) -> tuple[float, float]:
-    """Return the lowest and the highest pixel. All must be finite, and all parts on one scale."""
+    """Return the lowest and the highest pixel value in all the parts.
+
+    Raise an error if a pixel is not finite, or if one part is on a scale of 0..1 and another is
+    not.
+    """
     extremes = np.array([(part.images.min(), part.images.max()) for part in parts], float)
     for part, (low, high) in zip(parts, extremes, strict=True):
         if not np.isfinite([low, high]).all():
             index = tuple(np.argwhere(~np.isfinite(part.images))[0])
             fault = f"image {index[0] + 1} has a pixel that is {part.images[index]}"
             raise DigitlabError(f"in {part.name}, {fault}. Correct or remove that image.")
-        if 0 < high <= 1 and extremes.max() > 2:  # it would come out black
+        if 0 < high <= 1 and extremes.max() > 2:  # on the larger scale, this part would be black
             raise DigitlabError(f"only the pixels of {part.name} are 0..1. Save all on one scale.")
     return float(extremes.min()), float(extremes.max())
 
 
 def scale_of(low: float, high: float, pixel_range: float | Scale | None) -> Scale:
-    """Return the scale of pixels that run from `low` to `high`: the hint's, 0..1 or 0..255."""
+    """Return the two stored values that should become 0 and 1, such as (0, 255).
+
+    `low` and `high` are the lowest and the highest pixel. The `pixel_range` hint gives the scale if
+    it is set. Otherwise the scale is 0..1 or 0..255, whichever the pixels fill more than half of.
+    If the pixels do not fit the scale, the error suggests a value for the hint.
+    """
     observed = f"the pixels run from {low:g} to {high:g}"
     likely = _likely_range(low, high)
     remedy = f"Set pixel_range to {likely}, or to the [low, high] of their true scale."
@@ -52,7 +61,11 @@ def scale_of(low: float, high: float, pixel_range: float | Scale | None) -> Scal
 
 
 def join_rescaled(parts: list[Part], scale: Scale) -> Array:
-    """Join the parts' images, in grey: as bytes if that is exact, and otherwise as float32."""
+    """Concatenate the parts' images, make them grey, and rescale them from `scale`.
+
+    The result is uint8 of 0..255 if every pixel falls on one of those levels, and otherwise float32
+    of about 0..1.
+    """
     as_bytes = _join_as_bytes(parts, scale)
     if as_bytes is not None:
         return as_bytes
@@ -79,6 +92,7 @@ def _join_as_bytes(parts: list[Part], scale: Scale) -> Array | None:
 
 
 def _allocate(parts: list[Part], dtype: type) -> Array:
+    """Return an empty array for the grey images of all parts, after checking that it fits."""
     shape = sum(len(part.images) for part in parts), *parts[0].image_shape
     require_bytes(np.prod(shape, dtype=float) * np.dtype(dtype).itemsize)
     return np.empty(shape, dtype)
@@ -96,7 +110,10 @@ def _batches(parts: list[Part]) -> Iterator[tuple[slice, Array]]:
 
 
 def _grey(colours: Array) -> Array:
-    """Weigh the channels by a plain sum, as a BLAS product would round differently on each CPU."""
+    """Convert RGB values, along the last axis, to grey.
+
+    This avoids a matrix product, because BLAS would round differently on each kind of CPU.
+    """
     return np.asarray((colours * _LUMA_WEIGHTS).sum(axis=-1))
 
 
@@ -104,6 +121,6 @@ def _likely_range(low: float, high: float) -> str:
     """Suggest a value for the `pixel_range` hint."""
     if not 0 <= low < high:
         return f"[{low:g}, {high:g}]"
-    if 511 < high < 2**16:  # a sensor's 10 to 16 bits
+    if 511 < high < 2**16:  # probably a sensor of 10 to 16 bits: suggest its top level, as in 4095
         return str(2 ** int(high).bit_length() - 1)
     return f"{high:g}"

@@ -30,13 +30,16 @@ MNIST_MEANS = [
 ]
 _MIN_CORRELATION = 0.45  # datasets of digits have 0.5 to 0.85, and those of other things under 0.4
 _MIN_GAIN = 0.3  # in correlation, over the reading that the hints give now
+_MIN_CLASSES_FOR_SHIFT = 8  # shifted labels are suspected only if most digits are present
 _SIDE = 8
 
 
 def check_resemblance(images: Array, labels: Array, hints: Hints, by_column: bool) -> None:
-    """Stop if the classes look unlike their digits, and would look like them under other hints.
+    """Raise an error if the classes would look much more like their digits under other hints.
 
-    `by_column` says whether the images have been transposed already.
+    The hints tried are transposing the images, and taking label 1 or label 9 for digit 0. A hint
+    that the user has set is not questioned. `by_column` says whether the images have been
+    transposed already.
     """
     classes = [label for label in range(10) if label in labels]
     if 10 in labels and 0 not in classes:  # then 10 may stand for digit 0
@@ -48,7 +51,7 @@ def check_resemblance(images: Array, labels: Array, hints: Hints, by_column: boo
     # Each reading is a pair: whether to transpose the images, and the label of digit 0.
     plain_zero = 10 if 10 in classes else 0
     transposings = [False] if hints.orientation else [False, True]
-    may_be_shifted = hints.zero_label is None and len(classes) > 7
+    may_be_shifted = hints.zero_label is None and len(classes) >= _MIN_CLASSES_FOR_SHIFT
     zero_labels = [plain_zero, 1, 9] if may_be_shifted else [plain_zero]
     correlations = {}
     for transpose, zero_label in product(transposings, zero_labels):
@@ -75,7 +78,9 @@ def mean_digit(images: Array) -> Array:
     mean = unit_scale(images.mean(axis=0).astype(images.dtype))
     ink = mean.max() - mean if has_dark_ink(mean) else mean - mean.min()
     ink = cropped(ink / ink.max() if ink.any() else np.ones_like(ink))
-    for _ in range(2):  # average the rows down and transpose, so that the columns come next
+    # Each pass shrinks the first axis to 8 and then transposes. Repeating every row 8 times lets
+    # any number of rows be averaged in 8 equal groups.
+    for _ in range(2):
         ink = ink.repeat(_SIDE, axis=0).reshape(_SIDE, *ink.shape).mean(axis=1).T
     return np.asarray(ink)
 
@@ -85,4 +90,5 @@ def _correlation_with_mnist(means: Array, digits: Array) -> float:
     mnist = np.array([[int(level, 16) for level in mean.replace(" ", "")] for mean in MNIST_MEANS])
     with np.errstate(invalid="ignore"):  # a blank class gives NaN, which counts as 0
         matrix = np.corrcoef(means.reshape(len(means), -1), mnist[digits])
-    return float(np.nan_to_num(matrix.diagonal(len(means))).mean())
+    # The matrix covers our means followed by MNIST's, so matching pairs lie on an offset diagonal.
+    return float(np.nan_to_num(matrix.diagonal(offset=len(means))).mean())

@@ -16,7 +16,8 @@ from digitlab.readers.access import MAX_PIXELS, File, unpacked
 Delimiter = str | None  # None means any run of spaces
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", None: "spaces"}
 _MAX_LINE = 32 * MAX_PIXELS
-# An empty row, as a spreadsheet writes it, or an ARFF comment. A row may have the label %.
+# Matches an empty row, as a spreadsheet writes it, or an ARFF comment, which starts with %. If a
+# delimiter and a number follow the %, the line is a row whose label is %.
 _NO_ROW = re.compile(r'[\s,;"]*$|%(?!\W+\d)')
 
 
@@ -52,9 +53,13 @@ def cells_of(line: str, delimiter: Delimiter) -> list[str]:
 
 
 def delimiter_of(lines: Iterable[str]) -> Delimiter:
-    """Return the commonest delimiter in the line with the most numbers."""
+    """Guess a table's delimiter: the commonest one in the line that has the most numbers.
+
+    None means that the cells are separated by spaces.
+    """
     text = max(lines, key=lambda text: len(re.findall(r"\b\d", text)), default="")
     counts: dict[Delimiter, float] = {mark: text.count(mark) for mark in ";\t|"}
     counts[None] = len(re.findall(r"[^\s,;|] +(?=[^\s,;|])", text))
-    counts[","] = text.count(",") / 2  # beside any other delimiter, these are decimal commas
+    # Commas count half, so that in a line like 0,5;1,5 they are taken for decimal commas.
+    counts[","] = text.count(",") / 2
     return max(counts, key=counts.__getitem__)

@@ -42,6 +42,9 @@ from digitlab.readers.text_lines import (
 )
 
 _BATCH_LINES = 200
+_LAYOUT_LINES = 100  # the layout is detected from this many lines at the top of a file
+_MOST_HEADING_LINES = 3  # that are expected above the labels in a label file
+_LARGEST_PIXEL = 1e38  # a little below the largest float32
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,19 @@ class _TextTable:
     header: list[str]  # empty if there is none
     width: int  # cells in each row
     is_arff: bool = False
-    remarks: Sequence[int] = ()  # columns known to hold neither pixels nor labels
+    ignored_columns: Sequence[int] = ()  # columns known to hold neither pixels nor labels
 
     def batches(self) -> Iterator[list[NumberedLine]]:
-        """Yield the lines of data in batches, with decimal points and with CSV's quoting."""
+        """Yield the lines of data in batches. Each line has been through `_normalised`."""
         lines = map(self._normalised, lines_of(self.file, self.first_line))
         while batch := list(islice(lines, _BATCH_LINES)):
-            # The check is repeated, as gzip does not say how much is still to come.
-            require_bytes(4 * batch[-1].number * self.width)
+            # A gzip file does not tell its unpacked size, so memory is checked as the lines come.
+            cells_so_far = batch[-1].number * self.width
+            require_bytes(cells_so_far * np.dtype(np.float32).itemsize)
             yield batch
 
     def cells(self, line: NumberedLine) -> list[str]:
-        """Split a line into its cells, and check that it has as many as the others."""
+        """Split a line into its cells, and check that it has as many cells as the other rows."""
         if line.text.count('"') % 2:
             raise DigitlabError(f"line {line.number}: a quote is not closed. Correct the line.")
         cells = cells_of(line.text, self.delimiter)
@@ -77,6 +81,7 @@ class _TextTable:
         return cells
 
     def _normalised(self, line: NumberedLine) -> NumberedLine:
+        """Rewrite ARFF's quotes as CSV's, and decimal commas as decimal points."""
         text = arff.quoted_as_csv(line.text) if self.is_arff else line.text
         if self.delimiter != ",":
             text = re.sub(r",(?=\d)", ".", text)
@@ -87,6 +92,7 @@ def read(file: File, file_format: str, hints: Hints) -> list[Part]:
     """Read a text table or an ARFF file as one Part."""
     table = _arff_layout(file, hints) if file_format == "ARFF" else _detect_layout(file)
     if _has_images_in_columns(table, hints):
+        # Parse every cell as a number. `find_labels` transposes the matrix and finds the labels.
         all_columns = ColumnRoles(list(range(table.width)), [], "none")
         content = find_labels("", _parse(table, all_columns).images, hints)
     else:
@@ -106,7 +112,8 @@ def read(file: File, file_format: str, hints: Hints) -> list[Part]:
 def read_labels(file: File) -> Array:
     """Read a text file that holds nothing but labels.
 
-    They are all on one line, or one on each line, perhaps after a row name and under a header.
+    The labels are either all on one line, or one on each line. In the second case a row name may
+    come before each label, and a header may stand above them.
     """
     lines = list(lines_of(file))
     if len(lines) == 1:
@@ -121,7 +128,8 @@ def read_labels(file: File) -> Array:
                 f"line {line.number}: {len(row)} cells. Put one label on each line."
             )
     labels = [label_text(row[-1]) for row in rows]
-    are_numbers = not any(map(_is_word, labels[3:] or labels[-1:]))
+    below_headings = labels[_MOST_HEADING_LINES:] or labels[-1:]
+    are_numbers = not any(map(_is_word, below_headings))
     if are_numbers:
         labels = list(dropwhile(_is_word, labels))  # any words above them are a title or a header
     elif labels[0].lower() in {*LABEL_NAMES, "x"}:  # R gives a vector the title x
@@ -130,8 +138,12 @@ def read_labels(file: File) -> Array:
 
 
 def _detect_layout(file: File) -> _TextTable:
-    """Find the delimiter, any title lines and any header in a table's first lines."""
-    lines = list(islice(lines_of(file), 100))
+    """Find the delimiter, any title lines and any header in a table's first lines.
+
+    A title is a line of words, such as "My digits", that fills under half of the columns. The
+    header is the line that names the columns.
+    """
+    lines = list(islice(lines_of(file), _LAYOUT_LINES))
     delimiter = delimiter_of(line.text for line in lines)
     rows = [cells_of(line.text, delimiter) for line in lines]
     widest = max(map(len, rows), default=0)
@@ -148,7 +160,8 @@ def _detect_layout(file: File) -> _TextTable:
     [(width, _)] = Counter(map(len, rows)).most_common(1)
     first_line = lines[-len(rows)].number
     if header and len(header) == width - 1:
-        # The rows end in a delimiter, or else they start with names, which R gives no title.
+        # The header is one cell short. Either each row ends in a delimiter, or each row starts with
+        # a row name, for which R writes no header cell.
         header = [*header, ""] if rows[0][-1] == "" else ["", *header]
     if header and len(header) != width:
         fault = f"the rows have {width} cells and the header has {len(header)}"
@@ -157,10 +170,11 @@ def _detect_layout(file: File) -> _TextTable:
 
 
 def _arff_layout(file: File, hints: Hints) -> _TextTable:
-    titles, remarks, first_row = arff.read_header(file, hints)
+    """Take an ARFF file's columns from its header, and its delimiter from its first row."""
+    titles, ignored_columns, first_row = arff.read_header(file, hints)
     without_strings = re.sub(r'"[^"]*"', "0", arff.quoted_as_csv(first_row.text))
     delimiter = delimiter_of([without_strings])
-    return _TextTable(file, delimiter, first_row.number, titles, len(titles), True, remarks)
+    return _TextTable(file, delimiter, first_row.number, titles, len(titles), True, ignored_columns)
 
 
 def _is_word(cell: str) -> bool:
@@ -169,12 +183,14 @@ def _is_word(cell: str) -> bool:
 
 
 def _is_mostly_words(row: list[str]) -> bool:
+    """Whether at least half of a row's non-empty cells hold text rather than numbers."""
     return 2 * sum(map(_is_word, row)) >= sum(map(bool, row))
 
 
 def _is_header(row: list[str]) -> bool:
     """Whether a row has names, or the numbers 0, 1, 2 ... that pandas gives to columns."""
-    return _is_mostly_words(row) or (len(row) > 9 and counts_up(np.array(row[2:-1])))
+    inner_cells = row[2:-1]  # the cells at the ends may head the row names and the labels
+    return _is_mostly_words(row) or (len(row) > 9 and counts_up(np.array(inner_cells)))
 
 
 def _has_images_in_columns(table: _TextTable, hints: Hints) -> bool:
@@ -182,14 +198,19 @@ def _has_images_in_columns(table: _TextTable, hints: Hints) -> bool:
     if any(map(_is_word, table.header)):
         return False
     # Counting can stop once there are far more lines than an image has pixels.
-    most_batches = 1 + 2 * math.prod(hints.shape or (32, 32)) // _BATCH_LINES
+    most_pixels = math.prod(hints.shape or (32, 32))  # 32 x 32 is the largest usual image
+    most_batches = 1 + 2 * most_pixels // _BATCH_LINES
     line_count = sum(map(len, islice(table.batches(), most_batches)))
     return images_are_columns(line_count, table.width, hints)
 
 
 def _roles_in(table: _TextTable, hints: Hints) -> ColumnRoles:
-    """Find a table's pixel and label columns, passing over its remarks."""
-    columns = [column for column in range(table.width) if column not in table.remarks]
+    """Find a table's pixel and label columns, numbered as in the whole table.
+
+    `column_roles` is not shown the table's `ignored_columns`, so the positions that it returns are
+    mapped back to the table's column numbers.
+    """
+    columns = [column for column in range(table.width) if column not in table.ignored_columns]
     header = [table.header[column] for column in columns] if table.header else []
     batches = (np.array(list(map(table.cells, lines)), object) for lines in table.batches())
     roles = column_roles(header, (batch[:, columns] for batch in batches), hints)
@@ -217,20 +238,31 @@ def _parse(table: _TextTable, roles: ColumnRoles) -> LabelledImages:
 def _parse_as(
     dtype: type, table: _TextTable, lines: list[NumberedLine], roles: ColumnRoles
 ) -> tuple[Array, Array] | None:
-    """Return the lines' pixels in this dtype and their label cells, or None if a cell is unfit."""
+    """Parse a batch of lines into an array of pixels of `dtype` and an array of label texts.
+
+    Return None if a pixel is no finite number of that dtype, a label is missing, or a row has the
+    wrong number of cells.
+    """
     label_cells: list[str] = []
 
     def collect_label(cell: str) -> int:
         label_cells.append(label_text(cell))
         return 0
 
-    # loadtxt wants a number of every column, so those that are no pixels are converted to dummies.
+    # loadtxt needs a number from every column. The converters give it a dummy number for each cell
+    # that is not a pixel, and `collect_label` saves the text of the labels on the way.
     converters: dict[Any, Any] = dict.fromkeys(set(range(table.width)) - set(roles.pixels), bool)
     converters |= dict.fromkeys(roles.labels, collect_label)
     texts = [line.text for line in lines]
     try:
         rows: Array = np.loadtxt(
-            texts, dtype, None, table.delimiter, converters, ndmin=2, quotechar='"'
+            texts,
+            dtype,
+            comments=None,
+            delimiter=table.delimiter,
+            converters=converters,
+            ndmin=2,
+            quotechar='"',
         )
     except ValueError:
         return None
@@ -247,7 +279,7 @@ def _explain_bad_cell(
     pixel_columns = set(roles.pixels)
     for line in lines:
         for column, cell in enumerate(table.cells(line)):
-            is_number = cell.isascii() and abs(as_number(cell)) < 1e38  # that float32 can hold
+            is_number = cell.isascii() and abs(as_number(cell)) < _LARGEST_PIXEL
             if column in pixel_columns and not is_number:
                 expected = "pixel"
             elif column in roles.labels and label_text(cell) in MISSING:
