@@ -44,27 +44,37 @@ app.add_typer(export_commands.app, name="export")
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # imports and parsing would set off collections that find nothing
-    for stream in (sys.stdout, sys.stderr):  # on Windows, a file would get the locale's encoding
+    """Run the command line.
+
+    A project holds its own copy of digitlab's source. Inside a project, the command is handed over
+    to that copy, so that it runs the same code as the pipeline. `init`, `upgrade` and `read` always
+    use the installed copy.
+    """
+    gc.set_threshold(100_000)  # collect rarely: imports make many objects but little garbage
+    for stream in (sys.stdout, sys.stderr):  # on Windows, redirected output is not UTF-8 by default
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     with exit_on_error():
-        if sys.argv[1:2] not in (["init"], ["upgrade"], ["read"]) and _switch_to_project():
+        command = sys.argv[1] if len(sys.argv) > 1 else None
+        if command not in ("init", "upgrade", "read") and _switch_to_project():
             import_module("digitlab.cli").main()
         else:
             app(prog_name="digitlab")
 
 
 def _switch_to_project() -> bool:
-    """Make imports use the copy of digitlab in the project around the working directory, if any.
+    """If the working directory is in a project, make imports use that project's copy of digitlab.
 
-    Return whether that is another copy than this one, so that the command must start over in it.
+    A project holds its own copy of the source, which its user may edit. Return True if that copy is
+    not the one now running. The loaded digitlab modules have then been forgotten, and the caller
+    must import the command line again.
     """
     if not (project := project_of(here := Path.cwd())):
         return False
     source = project / SOURCE
     if project != here and source.stat().st_uid != here.stat().st_uid:
-        return False  # anyone may leave code in a shared folder above ours
-    sys.path[:0] = str(source.parent), str(project)  # as in a stage; the second is for custom/
+        return False  # do not run code that another user has left in a folder above this one
+    # The pipeline's stages have the same two paths. The project's root lets custom/ be imported.
+    sys.path[:0] = str(source.parent), str(project)
     if source.samefile(Path(__file__).parents[1]):
         return False
 

@@ -1,4 +1,8 @@
-"""The commands `compare` and `diff`, which show how the results of revisions differ."""
+"""The commands `compare` and `diff`, which show how the results of revisions differ.
+
+A revision is a DVC experiment, a git commit or the workspace. A *verdict* says whether the
+difference between two scores is statistically significant.
+"""
 
 import sys
 from dataclasses import dataclass
@@ -47,7 +51,11 @@ class ComparisonOptions:
         return self.named_metric or "accuracy"
 
     def check(self, keys: list[str] | None = None) -> None:
-        """Refuse a bad option before any work is done. `keys` are the params that will differ."""
+        """Raise an error for a bad option, before any work is done.
+
+        `keys` are the params that a sweep will vary. If they are given, --sort is checked against
+        them.
+        """
         from digitlab.evaluation.scores import SCORES
         from digitlab.experiments.comparison import columns_named
 
@@ -76,7 +84,11 @@ class ComparisonOptions:
         self._print(comparisons, revisions[0], notes)
 
     def run_gate(self, names: list[str]) -> int:
-        """Judge the later revisions against the first, print the result, and return the status."""
+        """Do the work of --fail-if-worse: test whether a later revision is worse than the first.
+
+        Print the result, and return the exit status. That is 1 if a revision is significantly
+        worse, 2 if that cannot be told, and otherwise 0.
+        """
         from digitlab.experiments.comparison import sort_settings
         from digitlab.experiments.gate import judge
         from digitlab.experiments.revisions import read_revisions
@@ -102,7 +114,11 @@ class ComparisonOptions:
     def _print(
         self, comparisons: list["ModelComparison"], first: "Revision", findings: list[str]
     ) -> None:
-        """Print the tables, and write any plot. Only the HTML page uses `first` and `findings`."""
+        """Print the comparisons in the chosen format, and write the plot if --plot was given.
+
+        `first` is the first of the compared revisions, and `findings` are remarks on the
+        comparison. Both are used only for the HTML page.
+        """
         from digitlab.evaluation.scores import SCORES
         from digitlab.experiments.comparison_tables import FORMATS
 
@@ -219,7 +235,10 @@ def diff(
 
 
 def _print_changes(changes: "ChangedImages") -> None:
-    """Print how many of one model's images were fixed and broken, and list the first of them."""
+    """Print how many images one model newly gets right (fixed) and newly gets wrong (broken).
+
+    A table of the first few images of each kind follows.
+    """
     from digitlab.reporting.text import plain_table
 
     header, *rows = changes.rows(_MOST_LISTED)

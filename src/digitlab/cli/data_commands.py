@@ -15,10 +15,10 @@ app = typer.Typer()
 
 
 def _hints(pairs: list[str] | None) -> "Hints":
-    """The hints that were given as KEY=VALUE."""
+    """Parse the --hint KEY=VALUE options, which say how to read a dataset. Each value is YAML."""
     from digitlab.readers.hints import Hints
 
-    if not pairs:  # parsing and checking them have slow imports
+    if not pairs:  # return early, because the imports below are slow
         return Hints()
     from digitlab.core.settings import build
     from digitlab.project.pipeline.yaml_parser import parse_yaml
@@ -126,7 +126,11 @@ def predict(
 
 
 def _finish(found: "Findings", output: str, preview: Path | None) -> NoReturn:
-    """Print the answers and the remarks, draw any preview, and exit with 1 after an error."""
+    """End `read` or `predict`: print the output, and then any notes and errors.
+
+    The preview is drawn if one was asked for. The exit status is 1 if there was an error, or else
+    0.
+    """
     typer.echo(output, nl=False)
     for line in [*found.notes, *(f"error: {error}" for error in found.errors)]:
         tell(line)

@@ -20,7 +20,8 @@ app = typer.Typer(
     """,
     no_args_is_help=True,
 )
-_OF_A_MODEL = {
+# The help text of each subcommand that takes just a model and an output file.
+_DESCRIPTIONS = {
     "theta": "One-vs-all weights as CSV: the intercepts, then a row per pixel.",
     "cost": "One-vs-all costs as CSV: a row per iteration, a column per class.",
     "weights": "The layers as a .mat file: W1, b1, W2, b2 and so on.",
@@ -31,7 +32,10 @@ _OF_A_MODEL = {
 
 
 def _task_of(model: Path) -> tuple[Any, Any]:
-    """The subset and the split in the project that this model's folder lies in."""
+    """Open the Subset and the Split of the task that a model was trained on.
+
+    The task is known from the model's path, which must be data/models/<task>/<model> in a project.
+    """
     from digitlab.data.splits import Split
     from digitlab.data.subset import Subset
     from digitlab.project.pipeline import paths
@@ -52,11 +56,12 @@ def _add_command(name: str, description: str) -> None:
         from digitlab.serving import exports
 
         with writing(out, force) as draft:
+            # These two exports hold images, and so need the task's data as well as the model.
             task = _task_of(model) if name in ("subset", "mistakes") else ()
             getattr(exports, name)(model, *task, draft)
 
 
-for _entry in _OF_A_MODEL.items():
+for _entry in _DESCRIPTIONS.items():
     _add_command(*_entry)
 
 

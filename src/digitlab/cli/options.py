@@ -29,7 +29,11 @@ def tell(message: str) -> None:
 
 
 def check_target(target: Path, force: bool) -> None:
-    """Raise an error if writing `target` would replace a file, or a stage would later delete it."""
+    """Raise an error unless `target` is a safe place for a command's output file.
+
+    It must not be a folder, nor lie among the pipeline's outputs, where a stage would later delete
+    it. An existing file may be replaced only with `force`.
+    """
     from digitlab.project.places import refuse_stage_output
 
     refuse_stage_output(target)
@@ -49,7 +53,10 @@ def check_picture_target(target: Path | None, force: bool) -> None:
 
 @contextmanager
 def writing(target: Path, force: bool) -> Iterator[Path]:
-    """Check `target`, and yield a temporary path to write to, which then replaces it."""
+    """Check that `target` may be written, and yield a temporary path to write to.
+
+    When the block ends, the temporary file is moved to `target` and the user is told.
+    """
     from digitlab.core.files import replacing
 
     check_target(target, force)

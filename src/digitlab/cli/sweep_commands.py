@@ -18,6 +18,7 @@ app = typer.Typer()
 
 def _tidy_up_on_sigterm() -> None:
     """Make `kill` raise SystemExit, so that the workers are stopped and temporary files removed."""
+    # By convention, a program that a signal ends exits with 128 plus the signal's number.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 

@@ -1,6 +1,7 @@
 """The cache on disk, which holds compiled kernels and checkpoints. Its files only save time.
 
-Each file begins with a checksum. One that is damaged, or could not be written, counts as missing.
+Each file begins with a checksum. A file that is damaged, or could not be written, counts as
+missing.
 """
 
 import hashlib
@@ -35,7 +36,11 @@ def recall(file: Path) -> bytes | None:
 
 
 def keep(file: Path, content: bytes) -> None:
-    """Store the content, if that is possible. The file's name must begin with a `digest`."""
+    """Store the content in a cache file. A failure to write is ignored.
+
+    The file's name must begin with a hash from `files.digest`, because old entries are recognised
+    and deleted by that pattern.
+    """
     with suppress(OSError):
         with replacing(file) as draft:
             draft.write_bytes(_checksum(file, content) + content)
@@ -49,12 +54,16 @@ def forget(file: Path) -> None:
 
 
 def _checksum(file: Path, content: bytes) -> bytes:
+    """Hash the content with the file's name, so that a renamed file also counts as damaged."""
     return hashlib.sha256(file.name.encode() + content).digest()
 
 
 @cache
 def _prune(folder: Path) -> None:
-    """Delete the folder's cache entries that are over 30 days old. It runs once in a process."""
+    """Delete the folder's cache entries that are over 30 days old.
+
+    Because of `@cache`, each folder is pruned only once in a process.
+    """
     for entry in folder.iterdir():
         with suppress(OSError):
             if _ENTRY_NAME.fullmatch(entry.name) and is_old(entry):

@@ -8,6 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+_MOST_CHOICES = 30  # that one message lists
+_INTERRUPTED = 130  # the usual exit status after Ctrl-C
+
 
 class DigitlabError(ValueError):
     """Bad input or a failed fit. The message names the cause and the remedy."""
@@ -24,11 +27,14 @@ def listed(names: Sequence[object], most: int = 5) -> str:
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:
-    """Return a sentence that offers the choice nearest to a wrong word, or else lists them all."""
+    """Return a sentence for an error message, which suggests the choice nearest to a wrong word.
+
+    If no choice is near, the sentence lists the choices instead.
+    """
     names = [str(choice) for choice in choices]
     if close := get_close_matches(str(word), names, n=1):
         return f"Did you mean {close[0]}?"
-    shown = [*names[:30], "..."] if len(names) > 30 else names
+    shown = [*names[:_MOST_CHOICES], "..."] if len(names) > _MOST_CHOICES else names
     return f"Choose from {', '.join(shown)}."
 
 
@@ -49,4 +55,4 @@ def exit_on_error() -> Iterator[None]:
     except (DigitlabError, OSError, MemoryError) as error:
         sys.exit(f"error: {str(error) or 'out of memory'}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)

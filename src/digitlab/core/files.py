@@ -1,7 +1,7 @@
 """Writing, reading and hashing the files that digitlab stores.
 
-Files are written atomically, so a killed run leaves no half of one. They hold no timestamp or trace
-of the machine, so the same content gives the same bytes and DVC sees no change.
+Files are written atomically, so a killed run never leaves a half-written file. They hold no
+timestamp or trace of the machine, so the same content gives the same bytes and DVC sees no change.
 """
 
 import csv
@@ -32,7 +32,11 @@ _THIRTY_DAYS = 30 * 86400  # seconds
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a temporary path for a file or folder, and move that to `target` if all goes well."""
+    """Yield a temporary path to write a file or folder to, and then move it to `target`.
+
+    If the block raises an error, `target` is left as it was. The temporary folder is named after
+    this machine and process, so that a later run can tell whether it was abandoned.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     machine = digest(platform.node())[:6]
     _clear_drafts(target.parent, machine)
@@ -41,7 +45,8 @@ def replacing(target: Path) -> Iterator[Path]:
         draft = Path(scratch, target.name)
         yield draft
         if draft.is_dir() and target.is_dir():
-            # Moving the old folder away is atomic, and deleting it in place is not.
+            # A rename cannot replace a folder that has files. The old folder is moved away rather
+            # than deleted here, so that a killed run cannot leave it half deleted.
             target.replace(Path(scratch, f"old-{target.name}"))
         draft.replace(target)
 
@@ -49,7 +54,8 @@ def replacing(target: Path) -> Iterator[Path]:
 def _clear_drafts(folder: Path, machine: str) -> None:
     """Remove the temporary folders that `replacing` left behind when its process was killed.
 
-    One from this machine goes if its process has ended, and one from any other once it is old.
+    A folder is removed if it was made on this machine by a process that has ended. Processes on
+    other machines cannot be checked, so any such folder is also removed once it is thirty days old.
     """
     for draft in folder.glob(".partial-*"):
         writer = re.match(r"\.partial-(?P<machine>[0-9a-f]{6})-(?P<pid>\d+)-", draft.name)
@@ -80,6 +86,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write JSON atomically. NumPy scalars become plain numbers, and NaN is an error."""
     text = json.dumps(content, indent=1, allow_nan=False, default=np.generic.item)
     write_text(path, text + "\n")
 
@@ -92,6 +99,7 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     """Format rows as CSV. Text that a spreadsheet would run as a formula gets a ' before it."""
 
     def escaped(cell: Any) -> Any:
+        # A formula starts with =, +, - or @. A plain negative number is not a formula.
         is_formula = isinstance(cell, str) and re.match(r"(?!-?[\d.]+$)\s*[=+\-@]", cell)
         return f"'{cell}" if is_formula else cell
 
@@ -111,7 +119,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
             entry = zipfile.ZipInfo(f"{name}.npy")
-            entry.create_system = _UNIX  # or else Windows would write other bytes
+            entry.create_system = (
+                _UNIX  # the default differs on Windows, and would change the bytes
+            )
             with archive.open(entry, "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 

@@ -1,7 +1,8 @@
 """How many cores and how much memory this process may use. No result depends on either.
 
-Training, the compiler and the readers all ask here. The fits that run in this process divide among
-themselves the cores that other programs leave free.
+Training, the compiler and the dataset readers all get these limits from this module. Several fits
+may run at once in this process. They then share equally the cores that other programs leave free.
+The environment variable DIGITLAB_WORKERS fixes the number of cores instead.
 """
 
 import os
@@ -16,8 +17,9 @@ import psutil
 from digitlab.core.errors import DigitlabError
 
 _CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-_MEASURE_SECONDS = 0.2  # long against the ticks, of up to 16 ms, in which CPU time is counted
-_running_fits: list[None] = []  # an item for each. Unlike a counter, a list needs no lock
+_MEASURE_SECONDS = 0.2  # CPU time is counted in ticks of up to 16 ms, so this must be much longer
+# This has one item for each running fit. Unlike a counter, a list needs no lock between threads.
+_running_fits: list[None] = []
 
 
 def usable_cores() -> int:
@@ -31,7 +33,11 @@ def usable_cores() -> int:
 
 
 def most_threads() -> int:
-    """An upper limit for all that `threads` may return, by which working memory is sized."""
+    """The largest number of threads that a fit may ever be given in this process.
+
+    The number that a fit may use changes with the machine's load. Scratch memory for threads is
+    allocated in advance, so it is sized for this upper limit.
+    """
     return max(os.cpu_count() or 1, usable_cores() if os.environ.get("DIGITLAB_WORKERS") else 1)
 
 
@@ -43,7 +49,7 @@ def cores() -> int:
 
 
 def threads() -> int:
-    """How many threads the calling fit may use just now."""
+    """How many threads one fit may use just now: the free cores, divided among the running fits."""
     return max(1, cores() // max(1, len(_running_fits)))
 
 
@@ -58,7 +64,10 @@ def sharing_cores() -> Iterator[None]:
 
 
 def _spare_seconds() -> float:
-    """The total time that this process's cores have so far spent idle, or on this process."""
+    """The CPU seconds so far that other programs have not used, on the cores that we may run on.
+
+    That is the time those cores spent idle, plus the time that this process itself has used.
+    """
     times = psutil.cpu_times(percpu=True)
     has_affinity = hasattr(os, "sched_getaffinity")  # only Linux has it
     our_cores = os.sched_getaffinity(0) if has_affinity else range(len(times))
@@ -68,18 +77,23 @@ def _spare_seconds() -> float:
 
 
 class _FreeCoreMeter:
-    """Measures how many cores are free, from how quickly `_spare_seconds` grows."""
+    """Measures how many cores other programs leave free.
+
+    `_spare_seconds` counts the CPU time that other programs have not used. If it grows by 3 seconds
+    in one second, three cores are free.
+    """
 
     def __init__(self) -> None:
         self._last = time.monotonic(), _spare_seconds(), os.cpu_count() or 1
 
     def free_cores(self) -> int:
-        """The latest measurement. It is renewed if `_MEASURE_SECONDS` have passed."""
+        """The number of free cores. It is measured again once `_MEASURE_SECONDS` have passed."""
         then, spare_then, free = self._last
         now = time.monotonic()
         if now > then + _MEASURE_SECONDS:
             spare_now = _spare_seconds()
-            free = int((spare_now - spare_then) / (now - then) + 0.4)  # 60% of a core counts as one
+            spare_cores = (spare_now - spare_then) / (now - then)
+            free = int(spare_cores + 0.4)  # a core that is at least 60% free counts as free
             self._last = now, spare_now, free
         return free
 
@@ -114,9 +128,9 @@ def require_memory(size: float, remedy: str) -> None:
 
 
 def kill_descendants(process: int | None) -> None:
-    """Kill all that a process has started, such as the workers of an estimator with `n_jobs`.
+    """Kill the children of the process with this id, and their children in turn.
 
-    With None, that process is the present one.
+    An example is the workers of an estimator with `n_jobs`. None stands for the current process.
     """
     with suppress(psutil.NoSuchProcess):
         for child in psutil.Process(process).children(recursive=True):

@@ -1,17 +1,21 @@
 """Deriving independent random generators from one seed, each named by its purpose.
 
-Splitting, shuffling and initialising each ask for their own, as in `stream(seed, "split", 0)`. So
-drawing more numbers in one place never changes those of another.
+Splitting, shuffling and initialising each ask for a generator of their own, as in `stream(seed,
+"split", 0)`. Drawing more numbers for one purpose therefore never changes the numbers drawn for
+another.
 """
 
 import numpy as np
 
 from digitlab.core.files import digest
 
+_SEED_HEX_DIGITS = 13  # so a derived seed has 52 bits
+
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
     """Return a new seed that depends on `seed` and `purpose` alone."""
-    return int(digest(*map(str, (seed, *purpose)))[:13], 16)
+    hexadecimal = digest(*map(str, (seed, *purpose)))
+    return int(hexadecimal[:_SEED_HEX_DIGITS], 16)
 
 
 def stream(seed: int, *purpose: str | int) -> np.random.Generator:

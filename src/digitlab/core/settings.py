@@ -7,6 +7,7 @@ one declaration checks both params.yaml and the library's keyword arguments, by 
 import dataclasses
 import re
 from collections.abc import Mapping
+from dataclasses import MISSING
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_type_hints
 
@@ -47,17 +48,21 @@ def checked(cls: type, settings: object) -> dict[str, Any]:
             requirements = (_requirement(fault["msg"]) for fault in error.errors())
             wanted = " or ".join(dict.fromkeys(requirements))
             raise DigitlabError(f"{key}: {value!r} is not allowed. It {wanted}.") from None
-        if isinstance(value, bool) and not isinstance(values[key], bool):  # pydantic made it 1 or 0
+        # pydantic accepts true and false as the numbers 1 and 0, which would hide a mistake.
+        if isinstance(value, bool) and not isinstance(values[key], bool):
             raise DigitlabError(f"{key}: {value!r} is not allowed. It should be a number.")
     for field in dataclasses.fields(cls):
-        required = field.default is field.default_factory is dataclasses.MISSING
+        required = field.default is MISSING and field.default_factory is MISSING
         if required and field.name not in values:
             raise DigitlabError(f"{field.name}: this key is missing. Add it.")
     return values
 
 
 def _requirement(message: str) -> str:
-    """Cut one of pydantic's messages down to its "should be ...", in the terms of a YAML file."""
+    """Reword one of pydantic's error messages for a user who is editing a YAML file.
+
+    For example, "Input should be a valid tuple" becomes "should be a list in [brackets]".
+    """
     from_should = message[max(message.find("should"), 0) :]
     requirement = re.split(", unable| after validation", from_should)[0]
     return re.sub("a valid (tuple|list)", "a list in [brackets]", requirement)

@@ -1,7 +1,7 @@
 """Finding exact copies among a dataset's images.
 
-A model that is scored on a copy of a training image only has to remember it. So `splits` keeps all
-copies of an image on one side, and `digitlab inspect` counts them.
+A model that is scored on a copy of a training image only has to remember it. So `splits` keeps the
+copies of an image together when it draws folds, and `digitlab inspect` counts the copies.
 """
 
 from hashlib import sha256
@@ -27,10 +27,10 @@ def image_hashes(images: Array, rows: Array, threshold: float | None) -> Array:
 
 
 def originals(images: Array, rows: Array | None = None, threshold: float | None = None) -> Array:
-    """For each of `images[rows]`, return the position of its original: the first that is equal.
+    """For each of `images[rows]`, return the position of the first image that is equal to it.
 
-    An image that copies no earlier one is its own original. So `mask[originals(...)]` puts every
-    copy on the side that the mask gives to its original.
+    That first image is its *original*. For example, the images [a, b, a] give [0, 1, 0]. With a
+    `threshold`, images are binarized before they are compared.
     """
     hashes = image_hashes(images, np.arange(len(images)) if rows is None else rows, threshold)
     _, first_of_group, group = np.unique(hashes, return_index=True, return_inverse=True)
@@ -38,9 +38,9 @@ def originals(images: Array, rows: Array | None = None, threshold: float | None 
 
 
 def count_copies(original: Array, is_test: Array) -> tuple[int, int]:
-    """Count the images that repeat an earlier one, and the test images that are training ones too.
+    """Count the images that repeat an earlier image, and the test images equal to a training image.
 
-    `original` is the result of `originals`.
+    `original` has, for each image, the position of the first image that is equal to it.
     """
     is_copy = original != np.arange(len(original))
     in_both_parts = np.isin(original[is_test], original[~is_test])
@@ -48,7 +48,11 @@ def count_copies(original: Array, is_test: Array) -> tuple[int, int]:
 
 
 def describe_copies(copies: int, across: int) -> str:
-    """Put the two counts of `count_copies` into words."""
+    """Describe a dataset's exact copies in words.
+
+    `copies` counts the images that repeat an earlier image. `across` counts the official test
+    images that are also among the training images.
+    """
     if not copies:
         return "none"
     text = f"{copies:,} {'images repeat' if copies > 1 else 'image repeats'} another"
@@ -58,7 +62,11 @@ def describe_copies(copies: int, across: int) -> str:
 
 
 def _binarized(images: Array, threshold: float) -> Array:
-    """Mark the pixels above a threshold of 0..1. Bytes are compared as bytes, which is faster."""
+    """Mark the pixels that are above a threshold, which is on a scale of 0..1.
+
+    For uint8 images, the threshold is converted to a grey level. That is faster than converting
+    every pixel to a float.
+    """
     if images.dtype != np.uint8:
         return unit_scale(images) > threshold
     levels = np.arange(256, dtype=np.uint8)

@@ -63,7 +63,11 @@ class Dataset:
         return len(self.labels)
 
     def style(self, rows: Array | None = None) -> Style:
-        """Return the style that a new image must be given, for a model fitted on these rows."""
+        """Return the Style of these rows: their greys, and their digits' size and position.
+
+        A model that is fitted on these rows needs new photos to be converted to this style. If the
+        dataset was itself converted from photos, the style that it was converted to is returned.
+        """
         if self.prepared_to:
             return self.prepared_to
         return replace(style_of(self.images, rows), resized_from=self.resized_from)
@@ -71,11 +75,13 @@ class Dataset:
     def save(self, folder: Path, rows: Array | None = None) -> None:
         """Write all images, or those of `rows`, into an existing folder."""
         rows = np.arange(len(self)) if rows is None else rows
+        # np.save would need a copy of all chosen images in memory. So the .npy header is written
+        # by hand, and the images follow in batches.
         with (folder / "images.npy").open("wb") as file:
             header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(self.images[:1]))
             shape = (len(rows), *self.images.shape[1:])
             np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
-            for start in range(0, len(rows), _ROWS_AT_ONCE):  # so that no whole copy is made
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
                 self.images[rows[start : start + _ROWS_AT_ONCE]].tofile(file)
         columns = {"labels": self.labels, "is_test": self.is_test}
         columns |= {"file": self.origins.file, "row": self.origins.row}
@@ -84,7 +90,7 @@ class Dataset:
             "layout": self.layout,
             "notes": self.notes,
             "files": self.origins.names,
-            "prepared_to": self.prepared_to and asdict(self.prepared_to),
+            "prepared_to": asdict(self.prepared_to) if self.prepared_to else None,
             "resized_from": self.resized_from,
         }
         write_json(folder / "source.json", source)
@@ -94,7 +100,7 @@ class Dataset:
         """Read the folder that `save` wrote. The images are memory-mapped, not copied."""
         columns = read_arrays(folder / "rows.npz")
         source = read_json(folder / "source.json")
-        # Version 0.1 stored no notes, style or earlier shape.
+        # Version 0.1 did not store `notes`, `prepared_to` or `resized_from`.
         style, resized_from = source.get("prepared_to"), source.get("resized_from")
         return cls(
             images=np.load(folder / "images.npy", mmap_mode="r"),

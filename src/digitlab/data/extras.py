@@ -23,7 +23,7 @@ class Extra:
     name: str  # of the dataset
     subset: Subset  # it may be empty
     repeats: int  # how often each row is among a fit's training rows
-    fingerprint: str  # a hash of the rows as the dataset has them, before they got the style
+    fingerprint: str  # a hash of the source's images and the chosen rows, before any restyling
     note: str  # says how many images are used, and why others are left out
 
     @property
@@ -33,7 +33,7 @@ class Extra:
 
 
 def tested_on(name: str, dataset: str) -> str:
-    """Return the name under which a model's or a task's scores on an also_test dataset appear."""
+    """Name a model's or a task's scores on an also_test dataset, as in mlp@usps."""
     return f"{name}@{dataset}"
 
 
@@ -43,7 +43,7 @@ def plain_name(name: str) -> str:
 
 
 def used(extras: Sequence[Extra], key: str) -> list[Extra]:
-    """Select the extra datasets of TRAIN or of TEST that have at least one image left."""
+    """Return the extra datasets that are listed under `key`, TRAIN or TEST, and are not empty."""
     return [extra for extra in extras if extra.key == key and len(extra.subset.data)]
 
 

@@ -1,7 +1,7 @@
 """The Outcome of training a model: its held-out predictions, learning curves and pictures.
 
-The train stage saves it beside the model. Scores and figures are made from it alone, so the stages
-that make them do not depend on the learners' code.
+The train stage saves the Outcome beside the model. Scores and figures are made from the Outcome and
+never from the model, so the stages that make them do not depend on the learners' code.
 """
 
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from digitlab.core.files import Array, read_arrays, read_json, write_arrays, wri
 _ARRAY_FIELDS = "row", "seed", "fold", "predicted", "probabilities", "ranking"
 _JSON_FIELDS = "name", "warnings", "split", "scored_on", "is_random", "idle", "training_scores"
 _JSON_FILE = "fit.json"
-MIN_PROBABILITY = 1e-15  # in a log loss, so that one sure mistake does not make it infinite
+MIN_PROBABILITY = 1e-15  # a floor, so that one confident mistake cannot make a log loss infinite
 
 
 def log_losses(truth: Array, probabilities: Array) -> Array:
@@ -67,11 +67,16 @@ class Outcome:
 
     @property
     def scores(self) -> Array | None:
-        """The values by which to rank the predictions for each class, as ROC curves do."""
+        """The per-class scores for ROC curves: `ranking` if there is one, or else probabilities."""
         return self.probabilities if self.ranking is None else self.ranking
 
     def save(self, folder: Path) -> None:
-        """Write the predictions to heldout.npz, and the rest to fit.json and exhibits.npz."""
+        """Write the Outcome into a folder, as three files.
+
+        heldout.npz has the predictions, and fit.json has the other fields. The arrays of the
+        learning curves and pictures go into exhibits.npz, and fit.json refers to them by their keys
+        there.
+        """
         columns = {name: getattr(self, name) for name in _ARRAY_FIELDS}
         present = {name: column for name, column in columns.items() if column is not None}
         write_arrays(folder / "heldout.npz", present)
@@ -102,7 +107,7 @@ class Outcome:
         record = read_json(folder / _JSON_FILE)
         columns: dict[str, Any] = read_arrays(folder / "heldout.npz")
         columns.setdefault("seed", np.zeros_like(columns["fold"]))  # version 0.1 had one seed
-        if "curves" not in record:  # version 0.1 stored them in another form
+        if "curves" not in record:  # version 0.1 stored curves in another form, which is not read
             return cls(**columns, **record)
 
         exhibits = read_arrays(folder / "exhibits.npz")

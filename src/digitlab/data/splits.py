@@ -1,7 +1,11 @@
 """Dividing a task's rows into folds, each with rows to fit and rows to score.
 
-The split stage does this once for a task, and all of its models share the result. Every split is
-stratified. Only distinct images are drawn, and each exact copy goes where its original goes.
+A task is a choice of classes from a dataset. The split stage divides its rows once, and all of its
+models share the result. Every split that is drawn at random is stratified.
+
+An image's *original* is the first row with the same pixels, and an array called `original` has that
+row's position for each row. Only originals are drawn at random. Each copy then goes where its
+original went, so that the draw never holds out a copy of a training image.
 
 With `validation`, the rows that a final score would use are *sealed*: no fold fits or scores them,
 and the folds are drawn from the rest.
@@ -74,7 +78,7 @@ class Split:
     sealed: str | None = None  # a hash of the sealed images, if validation is on
     copies: int = 0  # how many rows repeat another, after any binarizing
     copies_across: int = 0  # how many official test images are in the training part too
-    reserved: Array | None = None  # marks the sealed rows, or the test part that `official` scores
+    reserved: Array | None = None  # marks the rows never fitted: sealed or official test rows
 
     def __len__(self) -> int:
         return len(self.roles)
@@ -98,10 +102,14 @@ class Split:
         return np.flatnonzero(self.roles[fold] & SCORED)
 
     def usable(self) -> Array:
-        """Return the rows that a refit trains on: all that are not reserved, in `order`."""
+        """Return the rows for a fit on all training data, in the order that learners get them.
+
+        These are all rows except the reserved ones, which are the sealed or official test rows.
+        """
         return self.order if self.reserved is None else self.order[~self.reserved[self.order]]
 
     def save(self, folder: Path) -> None:
+        """Write the fields that are arrays to folds.npz, and the other fields to split.json."""
         fields = vars(self)
         arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
         others = {name: value for name, value in fields.items() if name not in arrays}
@@ -116,7 +124,10 @@ class Split:
 def split(
     data: Dataset, settings: SplitSettings, seed: int, threshold: float | None = None
 ) -> Split:
-    """Draw a task's folds. With a `threshold`, images that binarize alike count as copies."""
+    """Draw a task's folds, as the settings say.
+
+    With a `threshold`, two images count as copies if they are equal after binarizing.
+    """
     labels = data.labels
     original = originals(data.images, threshold=threshold)
     reserved = _reserved(data, original, settings, seed)
@@ -157,13 +168,16 @@ def split(
 
 
 def _fingerprint(data: Dataset, roles: Array) -> str:
+    """Hash the images, the labels, and which rows each fold scores."""
     return digest(data.images, data.labels, roles & SCORED)
 
 
 def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int) -> Array:
-    """Mark the rows that no fold may fit: the official test part, or the sealed rows.
+    """Return a mask of the rows that no fold may fit.
 
-    `original` has the position of each row's original, as `copies.originals` gives it.
+    Without validation, these are the official test rows if the method is "official", and otherwise
+    there are none. With validation they are the sealed rows: any official test rows and their
+    copies, plus a holdout unless the method is "official".
     """
     official = settings.method == "official"
     if official and (data.is_test.all() or not data.is_test.any()):
@@ -173,14 +187,14 @@ def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int
     if not settings.validation:
         return data.is_test & official
     sealed = np.isin(original, original[data.is_test])
-    if not official:  # the very rows that a single holdout would score
+    if not official:  # this stream draws the rows that a holdout without validation would score
         sealed |= _holdout(data.labels, original, settings.holdout, stream(seed, "split", 0))
     _require_classes(data.labels, np.flatnonzero(~sealed), "validation")
     return sealed
 
 
 def _require_classes(labels: Array, rows: Array, key: str) -> None:
-    """Raise an error that blames the params key `key` unless the rows include every class."""
+    """Raise an error unless `rows` include every class. Its message names the params key `key`."""
     missing = np.setdiff1d(labels, labels[rows])
     if len(missing):
         raise DigitlabError(
@@ -197,7 +211,7 @@ def _folds(
     if settings.method in ("official", "resubstitution") and not settings.validation:
         yield pool, np.flatnonzero(reserved)
         return
-    # From here on, rows are counted within the pool.
+    # From here on, `labels` and `original` cover only the pool, and use positions within it.
     labels = labels[pool]
     original = np.searchsorted(pool, original[pool])
     for repeat in range(settings.repeats):
@@ -213,12 +227,16 @@ def _folds(
 
 def _distinct_rows(labels: Array, original: Array, random: np.random.Generator) -> dict[Any, Array]:
     """Map each class to its rows that are not copies, in random order."""
-    classes = shuffled_classes(labels, random)
-    return {labels[rows[0]]: rows[original[rows] == rows] for rows in classes}
+    is_original = original == np.arange(len(original))
+    rows_by_class = shuffled_classes(labels, random)
+    return {labels[rows[0]]: rows[is_original[rows]] for rows in rows_by_class}
 
 
 def _holdout(labels: Array, original: Array, fraction: float, random: np.random.Generator) -> Array:
-    """Mark a fraction of each class's distinct rows, rounded down, and all their copies."""
+    """Return a mask of rows to hold out: a random `fraction` of each class's distinct images.
+
+    The count is rounded down. Every copy of a held-out image is held out too.
+    """
     held = np.zeros(len(labels), bool)
     for label, rows in _distinct_rows(labels, original, random).items():
         count = int(Fraction(str(fraction)) * len(rows))  # in floats, 0.29 x 100 is below 29
@@ -232,7 +250,11 @@ def _holdout(labels: Array, original: Array, fraction: float, random: np.random.
 
 
 def _assign_folds(labels: Array, original: Array, folds: int, random: np.random.Generator) -> Array:
-    """Return each row's fold number. The rows of each class go to the folds in rotation."""
+    """Return each row's fold number.
+
+    The distinct images are dealt out to the folds like cards, one class after another, which keeps
+    the folds stratified. A copy gets the fold of its original.
+    """
     classes = _distinct_rows(labels, original, random)
     rarest = min(classes, key=lambda label: len(classes[label]))
     if len(classes[rarest]) < folds:

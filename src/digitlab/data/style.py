@@ -1,7 +1,11 @@
 """A dataset's Style: a few numbers that say how its images look.
 
-They give the grey of paper and ink, and a digit's usual size, position and stroke width. A model
-stores the style of its training images, so that `pictures` can make a new photo look like them.
+The numbers give the grey of paper and ink, and a digit's usual size, position and stroke width. A
+model stores the style of its training images, so that the `pictures` package can make a new photo
+look like those images.
+
+An image's *traits* are five measurements of that one image, which `_traits` makes. An image *has* a
+style if each trait lies within the limits that the style records.
 
 An array called `ink` here runs from 0 for bare paper to 1 for a full stroke, whatever their greys.
 """
@@ -20,6 +24,8 @@ _PIXELS_AT_ONCE = 2**20
 _MNIST_LIMITS = (0, 0.95, 0.62, 0.46, 0.46), (0.02, 1, 0.76, 0.54, 0.54)
 _NO_LIMITS = (0, 0.3, 0, 0, 0), (0.2, 1, 1, 1, 1)
 _MIN_MARGINS = np.array([0.02, 0.05, 0.04, 0.02, 0.02])  # by which a sample's limits are widened
+_SIZE_TRAIT = 2  # the position of the digit's size among the traits
+_ROUNDING_MARGIN = 1e-4  # allows for float32's rounding when traits are compared with limits
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,10 @@ class Style:
     resized_from: tuple[int, int] | None = None  # the pictures' shape, if a hint resized them
 
     def __post_init__(self) -> None:
+        """Turn lists into tuples, and fill in the limits if there are none."""
         for name in ("shape", "centre", "stroke", "resized_from"):  # JSON gives back lists
             value = getattr(self, name)
-            object.__setattr__(self, name, value and tuple(value))
+            object.__setattr__(self, name, tuple(value) if value else value)
         # A style that version 0.1 stored has no limits.
         like_mnist = (self.shape, self.box) == ((28, 28), 20)
         limits = self.limits or (_MNIST_LIMITS if like_mnist else _NO_LIMITS)
@@ -53,7 +60,15 @@ def mnist_style(shape: tuple[int, int] = (28, 28)) -> Style:
     """Return MNIST's style, scaled to images of this shape."""
     scale = min(shape) / 28
     centre = shape[0] / 2, shape[1] / 2
-    return Style(shape, 0.0, 1.0, 20 * scale, centre, (1.64 * scale, 3 * scale), _MNIST_LIMITS)
+    return Style(
+        shape=shape,
+        paper=0.0,
+        ink=1.0,
+        box=20 * scale,
+        centre=centre,
+        stroke=(1.64 * scale, 3 * scale),
+        limits=_MNIST_LIMITS,
+    )
 
 
 def style_of(images: Array, rows: Array | None = None) -> Style:
@@ -83,8 +98,9 @@ def style_of(images: Array, rows: Array | None = None) -> Style:
 
 
 def have_style(images: Array, style: Style) -> Array:
-    """Mark the images, all of the style's shape, whose traits lie within the style's limits."""
-    lower, upper = np.array(style.limits) + np.array([[-1e-4], [1e-4]])  # for float32's rounding
+    """Return a mask of the images that already have the style. All must be of the style's shape."""
+    lower, upper = np.array(style.limits)
+    lower, upper = lower - _ROUNDING_MARGIN, upper + _ROUNDING_MARGIN
     white = np.float32(255 if images.dtype == np.uint8 else 1)
     size = 1 + _PIXELS_AT_ONCE // images[0].size
     batches = (images[start : start + size] / white for start in range(0, len(images), size))
@@ -97,7 +113,9 @@ def _grey_levels(images: Array) -> tuple[float, float]:
     paper = float(np.median(border(images)))
     peaks = images.min(axis=(1, 2)) if has_dark_ink(images) else images.max(axis=(1, 2))
     full_ink = float(np.median(peaks.clip(0, 1)))
-    if abs(full_ink - paper) < 0.01:  # most images are blank, so take the paper's opposite
+    if (
+        abs(full_ink - paper) < 0.01
+    ):  # most images are blank: assume white ink on black, or the reverse
         full_ink = 1 - round(paper)
     return paper, full_ink
 
@@ -108,17 +126,19 @@ def _trait_limits(sample: Array, paper: float, full_ink: float) -> tuple[tuple[f
     # Images that vary much will also stray further beyond the range of a sample.
     interquartile_ranges = np.ptp(np.quantile(traits, [0.25, 0.75], axis=0), axis=0)
     margins = np.maximum(_MIN_MARGINS, 1.5 * interquartile_ranges)
-    margins[2] = max(margins[2], 1.1 / min(sample.shape[1:]))  # a size is a whole number of pixels
+    # A digit's size changes in whole pixels, so its margin must be a little over one pixel.
+    margins[_SIZE_TRAIT] = max(margins[_SIZE_TRAIT], 1.1 / min(sample.shape[1:]))
     lower = (traits.min(axis=0) - margins).round(2)
     upper = (traits.max(axis=0) + margins).round(2)
     return tuple(lower.tolist()), tuple(upper.tolist())
 
 
 def _traits(images: Array, paper: float, full_ink: float) -> Array:
-    """Describe each image by five numbers of 0..1, which tell whether it has a style.
+    """Measure the five traits of each image. The result has shape (images, 5) and values of 0..1.
 
-    They are how much ink its edges show, its strongest ink, its digit's size, and the row and the
-    column of its centre of mass. The last three are fractions of the image.
+    The traits are the amount of ink along the image's edges, its strongest ink, its digit's size,
+    and the row and the column of its centre of mass. The last three are fractions of the image's
+    size.
     """
     inks = ((images - paper) / (full_ink - paper)).clip(1e-9, 1)
     shape = np.array(inks.shape[1:])
@@ -134,6 +154,7 @@ def _digit_sizes(inks: Array) -> Array:
     """Return the longer side of the box around each image's visible ink, in pixels."""
 
     def extent(has_ink: Array) -> Array:
+        """For each row of flags, the length from its first True to its last."""
         blank_before, blank_after = has_ink.argmax(axis=1), has_ink[:, ::-1].argmax(axis=1)
         return np.asarray(has_ink.shape[1] - blank_before - blank_after)
 
@@ -149,7 +170,8 @@ def border(images: Array) -> Array:
 def has_dark_ink(images: Array) -> bool:
     """Whether evenly lit images have ink that is darker than their paper.
 
-    The edges show the paper's grey, and the ink pulls the mean of all pixels away from it.
+    The pixels along the edges are taken to be paper. Dark ink makes the mean of all pixels darker
+    than those edges.
     """
     return bool(images.mean() < np.median(border(images)))
 
@@ -174,7 +196,8 @@ def stroke_width(ink: Array) -> Array:
     """Estimate the width of the strokes in one image, or in each of many, in pixels.
 
     A long stroke's area is its width times its length, and its outline is twice its length. So the
-    width is twice the area over the outline, which is measured as the sum of the gradient's norm.
+    width is twice the area divided by the outline. The outline's length is measured by summing the
+    magnitude of the image's gradient over all pixels.
     """
     padded = np.zeros((*ink.shape[:-2], ink.shape[-2] + 2, ink.shape[-1] + 2), ink.dtype)
     padded[..., 1:-1, 1:-1] = ink

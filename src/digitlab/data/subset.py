@@ -58,7 +58,7 @@ class Subset:
         return np.searchsorted(self.classes, self.data.labels)
 
     def seen(self, rows: Array) -> Array:
-        """Return the images of these rows as models get them: in 0..1, and binarized if set."""
+        """Return these rows' images as models get them: in 0..1, and binarized at any threshold."""
         values = unit_scale(self.data.images[rows])
         return values if self.threshold is None else 1.0 * (values > np.float32(self.threshold))
 
@@ -74,7 +74,11 @@ class Subset:
 
 
 def write_subset(dataset: Dataset, settings: SubsetSettings, seed: int, folder: Path) -> int:
-    """Save the rows that the settings choose, in the dataset's order, and return their number."""
+    """Save a task's Subset into the folder, and return its number of rows.
+
+    It has the dataset's rows of the classes that the settings name, in the dataset's order. With
+    `max_rows`, it has a stratified sample of those rows.
+    """
     present = {str(label): label for label in np.unique(dataset.labels).tolist()}
 
     def label_named(key: str, name: object) -> Any:
@@ -109,7 +113,11 @@ def write_subset(dataset: Dataset, settings: SubsetSettings, seed: int, folder: 
 
 
 def _check_threshold(threshold: float, style: Style) -> None:
-    """Refuse a threshold so low that the paper, or even dark ink, would be above it."""
+    """Refuse a binarizing threshold that is so low that nearly every pixel would become 1.
+
+    That happens if the threshold is below the paper's grey level, and is also below or only just
+    above the ink's grey level.
+    """
     if threshold < min(style.paper, style.ink + 0.1):
         raise DigitlabError(
             f"threshold: {threshold:g} would make nearly every pixel 1, as this data has ink of "
@@ -126,9 +134,11 @@ def shuffled_classes(labels: Array, random: np.random.Generator) -> list[Array]:
 
 
 def stratified_sample(labels: Array, size: int, random: np.random.Generator) -> Array:
-    """Draw `size` positions, sorted, among which each class keeps its fraction of the rows.
+    """Draw `size` positions in `labels`, so that each class keeps its share. They come sorted.
 
-    With the same random numbers, a larger sample contains a smaller one.
+    Each class is shuffled, and its rows get evenly spaced ranks from 0 to 1. The rows with the
+    lowest ranks are taken. With the same random state, a larger sample therefore contains a smaller
+    one.
     """
     rank_in_class = np.empty(len(labels))  # from 0 to 1
     for rows in shuffled_classes(labels, random):

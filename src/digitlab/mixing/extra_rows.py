@@ -1,7 +1,9 @@
 """Choosing the rows that a task takes from the datasets in its `also_train` and `also_test`.
 
-The split stage calls `choose_extras`. It brings each dataset's images to the task's style, and
-leaves out other classes and any image that would be both trained on and scored.
+A task is a choice of classes from one main dataset. It may also train on, or be scored on, other
+datasets. The split stage calls `choose_extras`, which converts their images to the task's *style*:
+the same shape, greys and digit size. It leaves out images of other classes, and any image that
+would be both trained on and scored.
 """
 
 from collections.abc import Mapping
@@ -29,9 +31,11 @@ _SEALED = "sealed by validation"
 def choose_extras(
     task: Subset, split: Split, train: Mapping[str, Dataset], test: Mapping[str, Dataset]
 ) -> list[Extra]:
-    """Return what the task uses of each dataset, first those in `train` and then those in `test`.
+    """Return the images that the task uses from each dataset in `train`, and then in `test`.
 
-    An image that the task has too stays the task's. One that is in both lists is only tested on.
+    An extra training image is left out if it is blank, or is a copy of one of the task's own images
+    or of an extra test image. An extra test image is left out if the task trains on a copy of it.
+    While the task is scored on validation rows, all extra test images are held back.
     """
     task_images = task.data.images
     all_task_rows = np.arange(len(task_images))
@@ -61,7 +65,11 @@ class _Candidates:
     """The rows of one extra dataset that may still be used, and a count of those left out."""
 
     def __init__(self, key: str, name: str, data: Dataset, task: Subset, style: Style) -> None:
-        """Start with the rows of the task's classes, in the official part that `key` calls for."""
+        """Start with the dataset's rows of the task's classes, converted to the task's style.
+
+        If the dataset has official training and test parts, only one is used: the training part if
+        `key` is TRAIN, and the test part if it is TEST.
+        """
         self.name = name
         self.raw = data.images  # all images, as the dataset has them
         self.rows = np.arange(len(data))
@@ -78,8 +86,8 @@ class _Candidates:
             self.drop("of its official test part", data.is_test)
         elif has_official_parts:
             self.drop("of its official training part", ~data.is_test)
-        # How images are prepared depends on their common style. So the part is prepared whole,
-        # other classes included, as `predict` would prepare it.
+        # `to_style` looks at the images as a group to decide how to convert them. Other classes are
+        # therefore dropped only afterwards, so that the result is the same as in `predict`.
         self.styled = np.zeros((len(data), *style.shape), task.data.images.dtype)
         self.styled[self.rows] = as_type(to_style(data.images[self.rows], style), self.styled.dtype)
         self.drop("of other classes", ~np.isin(self._labels[self.rows], self._class_names))
@@ -90,16 +98,19 @@ class _Candidates:
             )
 
     def drop(self, reason: str, mask: Array) -> None:
-        """Leave out those of the remaining rows that the mask marks, and count them."""
+        """Leave out the remaining rows that `mask` marks, and record their count under `reason`."""
         if mask.any():
             self.rows = self.rows[~mask]
             self._left_out[reason] = int(mask.sum())
 
     def drop_copies(self, description: str, raw: Array, rows: Array, styled: Array) -> None:
-        """Leave out the rows that are copies of some `rows` of another set of images.
+        """Leave out our rows that are copies of images in another dataset.
 
-        That set comes as its source has it (`raw`) and in the task's style (`styled`). A copy is a
-        near-duplicate of a raw image, or equals a styled one once both are binarized.
+        `raw` has the other dataset's images as stored, `styled` has them in the task's style, and
+        `rows` says which of them to compare with. Our image is a copy if it is a near-duplicate of
+        a raw image, or if it equals a styled image. Equality is tested both as the task's models
+        see the images and after binarizing at mid-grey. `description` names the other images in the
+        note.
         """
         is_copy = find_near_duplicates(self.raw, self.rows, raw, rows)
         mid_grey = (self._style.paper + self._style.ink) / 2
@@ -111,6 +122,7 @@ class _Candidates:
     def as_extra(self, repeats: int) -> Extra:
         """Return the remaining rows, in the task's style and with the task's own labels."""
         data, rows = self._data, self.rows
+        # Labels are matched as text, because one dataset may have 3 where another has "3".
         order = np.argsort(self._class_names)
         class_indices = order[np.searchsorted(self._class_names, self._labels[rows], sorter=order)]
         labels = np.array(self._task.classes)[class_indices]

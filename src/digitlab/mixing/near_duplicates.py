@@ -1,9 +1,16 @@
 """Finding images that another dataset has too, perhaps at another size, polarity or contrast.
 
-`extra_rows` uses this to keep a task from training on what it is scored on. Each image is reduced
-to a sketch (see `sketches`) and paired with the known image whose sketch correlates best with it.
-The two are near-duplicates if scaling and blurring the known sketch reproduces the other almost
-exactly. We do not know how a copy was resized, so this is tried with each way of shrinking.
+`extra_rows` uses this to keep a task from training on images that it is scored on. Each image is
+reduced to a *sketch*: a vector of its lowest spatial frequencies. Sketches called `new` are of the
+images being checked, and sketches called `old` are of the known images that they may duplicate.
+
+Changing an image's contrast or blurring it slightly moves its sketch within a two-dimensional
+subspace, which we call that sketch's *plane*. The *residual* of a pair is the distance from the new
+sketch, scaled to length 1, to the old sketch's plane. A new image is a near-duplicate if its
+residual against the most similar old sketch is tiny.
+
+Images of different sizes are first shrunk to one shape. We do not know how a copy was resized, so
+each *shrinker*, or method of resizing, is tried in turn.
 """
 
 import numpy as np
@@ -18,16 +25,17 @@ from digitlab.mixing.sketches import (
     unit_vectors,
 )
 
-# The fraction of a sketch's norm that the best match may leave unexplained. A resized copy or a
-# JPEG leaves less. Each of MNIST's test images leaves more, against its training images.
+# The largest residual of a near-duplicate. A resized copy or a JPEG has a smaller residual. Each of
+# MNIST's test images has a larger one against MNIST's training images.
 _MAX_RESIDUAL = 0.05
 _COMPONENTS = 16  # principal components, in which _Screen estimates distances
-_ROUNDING_MARGIN = 0.002  # far more than any BLAS's rounding can change such an estimate by
+_PCA_SAMPLE = 2000  # the most sketches from which those components are computed
+_ROUNDING_MARGIN = 0.002  # far more than the rounding error of those estimates, with any BLAS
 _BATCH = 512  # sketches: all the pairs of two such batches stay in the CPU's cache
 
 
 def find_near_duplicates(images: Array, rows: Array, known: Array, known_rows: Array) -> Array:
-    """Return a mask over `rows`: which of those images are the same drawing as a known one."""
+    """Mark each of `images[rows]` that is a near-duplicate of any of `known[known_rows]`."""
     is_duplicate = np.zeros(len(rows), bool)
     if not len(rows) or not len(known_rows):
         return is_duplicate
@@ -41,7 +49,8 @@ def find_near_duplicates(images: Array, rows: Array, known: Array, known_rows: A
         old = sketches_of(known, known_rows, shape, shrinker)
         screen = screen or _Screen(new, old, frequencies)
         new_suspects, old_suspects = screen.suspects(remaining, new, old)
-        # A match among the suspects counts only if no other known image is nearer.
+        # The screen's suspects are the sketches that could be in a match. Only the nearest of all
+        # known images counts, so each match among the suspects is checked again against them all.
         matched = new_suspects[_matches(new[new_suspects], old[old_suspects], frequencies)]
         if len(old_suspects) < len(old):
             matched = matched[_matches(new[matched], old, frequencies)]
@@ -52,20 +61,26 @@ def find_near_duplicates(images: Array, rows: Array, known: Array, known_rows: A
 
 
 def _matches(new: Array, old: Array, frequencies: Array) -> Array:
-    """Mark the new sketches that their nearest old one reproduces, once scaled and blurred."""
+    """Mark each new sketch whose residual against its nearest old sketch is below the limit."""
     is_match = np.zeros(len(new), bool)
     if not len(old):
         return is_match
     for batch in batches(len(new), _BATCH):
         points = unit_vectors(new[batch].astype(float))
         scaling, blurring = _plane_axes(old[_nearest(new[batch], old)].astype(float), frequencies)
+        # The points have length 1 and the two axes are orthonormal. By Pythagoras, the squared
+        # residual is 1 minus the squared length of the point's projection onto the plane.
         explained = np.vecdot(points, scaling) ** 2 + np.vecdot(points, blurring) ** 2
         is_match[batch] = np.sqrt(np.maximum(1 - explained, 0)) < _MAX_RESIDUAL
     return is_match
 
 
 def _nearest(new: Array, old: Array) -> Array:
-    """Find each new sketch's nearest old one: the first with the largest absolute dot product."""
+    """For each new sketch, return the index of the old sketch that is most similar to it.
+
+    All sketches have about the same norm, so the dot product measures similarity. Its sign is
+    ignored, because inverting an image negates its sketch. In a tie, the first old sketch wins.
+    """
     nearest, largest = np.zeros(len(new), int), np.zeros(len(new), np.float32)
     for batch in batches(len(old), _BATCH):
         products = new @ old[batch].T
@@ -78,10 +93,12 @@ def _nearest(new: Array, old: Array) -> Array:
 
 
 def _plane_axes(sketches: Array, frequencies: Array) -> tuple[Array, Array]:
-    """Return two orthonormal vectors for each sketch, which span its *plane* of variations.
+    """Return two arrays with a unit vector for each sketch. The two vectors span its plane.
 
-    A change of contrast scales a sketch, and so moves it along the first. A slight blur weakens
-    each number in proportion to its squared frequency, and so moves it along the second.
+    A change of contrast scales a sketch, so the first vector is the sketch's own direction. A
+    slight blur weakens each of the sketch's numbers in proportion to its squared frequency, which
+    is given in `frequencies`. The second vector is that direction of change, made orthogonal to the
+    first.
     """
     scaling = unit_vectors(sketches)
     weights = frequencies.astype(sketches.dtype)
@@ -90,17 +107,19 @@ def _plane_axes(sketches: Array, frequencies: Array) -> tuple[Array, Array]:
 
 
 class _Screen:
-    """Rules out most images cheaply, so that few need comparing under each way of shrinking.
+    """Rules out most images cheaply, so that few need a full comparison under each shrinker.
 
-    The residual of a pair is the distance of the new sketch from the old one's plane. Projecting
-    both onto a few principal components can only shorten it. That shorter distance is computed
-    once, for all pairs. Under another way of shrinking, it falls by no more than the sketch and the
-    plane have moved. So no image that could match is ever ruled out.
+    It works with a lower bound on each pair's residual. Projecting a sketch and a plane onto a few
+    principal components can only shorten the distance between them. That shorter distance is
+    computed once for all pairs, with the first shrinker. Another shrinker moves each sketch and
+    each plane a little, and the distance can fall by no more than those two moves. A pair whose
+    bound is still above the limit cannot match, so no true match is ever ruled out.
     """
 
     def __init__(self, new: Array, old: Array, frequencies: Array) -> None:
+        """Find the principal components, and the least projected distance for each sketch."""
         self._frequencies = frequencies
-        sample = unit_vectors(old[:: 1 + len(old) // 2000])
+        sample = unit_vectors(old[:: 1 + len(old) // _PCA_SAMPLE])
         _, directions = np.linalg.eigh(sample.T @ sample)  # the strongest come last
         self._components = directions[:, -_COMPONENTS:].copy()
         self._points, self._planes = self._project(new, old)
@@ -109,18 +128,24 @@ class _Screen:
     def suspects(self, positions: Array, new: Array, old: Array) -> tuple[Array, Array]:
         """Return the indices into `new` and into `old` of the sketches that could be in a match.
 
-        `positions` says where each of `new` stood among those that the screen was made with.
+        `new` and `old` may come from another shrinker than the screen was made with. `new` may also
+        have lost some rows since then, so `positions` gives each row's index in the original `new`.
         """
         points, planes = self._project(new, old)
         new_moves = np.linalg.norm(points - self._points[positions], axis=1)
         old_moves = np.linalg.norm(planes - self._planes, axis=(1, 2))
         limit = _MAX_RESIDUAL + _ROUNDING_MARGIN
+        # A distance can have fallen by at most this sketch's move plus its partner's move. The
+        # partner is unknown, so the largest move on the other side is assumed.
         new_is_near = self._new_distances[positions] - new_moves - old_moves.max() < limit
         old_is_near = self._old_distances - old_moves - new_moves.max() < limit
         return np.flatnonzero(new_is_near), np.flatnonzero(old_is_near)
 
     def _project(self, new: Array, old: Array) -> tuple[Array, Array]:
-        """Return points of shape (new, components), and planes of shape (old, components, 2)."""
+        """Project the new sketches and the old sketches' planes onto the principal components.
+
+        Return points of shape (new, components), and planes of shape (old, components, 2).
+        """
         planes = np.empty((len(old), self._components.shape[1], 2), np.float32)
         for batch in batches(len(old), _BATCH):
             for index, axis in enumerate(_plane_axes(old[batch], self._frequencies)):
@@ -129,9 +154,10 @@ class _Screen:
 
 
 def _least_distances(points: Array, planes: Array) -> tuple[Array, Array]:
-    """Return each point's distance from its nearest plane, and each plane's from its nearest point.
+    """Return each point's distance to the nearest plane, and each plane's to the nearest point.
 
-    `points` has shape (points, dimensions), and `planes` has shape (planes, dimensions, 2).
+    `points` has shape (points, dimensions), and no point is longer than 1. `planes` has shape
+    (planes, dimensions, 2): each plane goes through the origin and is spanned by two vectors.
     """
     axes = np.linalg.qr(planes).Q.T.copy()  # orthonormal: (2, dimensions, planes)
     squared_norms = np.vecdot(points, points)

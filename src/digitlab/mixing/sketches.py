@@ -1,8 +1,12 @@
 """Describing an image by about a hundred numbers that survive a change of size or contrast.
 
 A *sketch* is the lowest 10 x 10 frequencies of an image's discrete cosine transform, without the
-first, which is its mean grey. `near_duplicates` compares the images of two datasets by them. Images
-of different sizes are first shrunk to the same shape, by one of the SHRINKERS.
+first, which is the mean grey. `near_duplicates` compares the images of two datasets by their
+sketches.
+
+Images of different sizes are first shrunk to the same shape. A *shrinker* imitates one library's
+way of resizing. It takes an old and a new length, and returns the matrix of shape (new, old) that
+resizes one row or column of pixels.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,15 +18,16 @@ from PIL import Image
 from digitlab.core.files import Array
 
 _FREQUENCIES = 10  # along each axis
-# A sketch is scaled to this norm and rounded. Any BLAS then sums its dot products exactly.
+# A sketch is scaled to this norm and rounded to whole numbers. Dot products of sketches are then
+# exact in float32, and so are the same with any BLAS.
 _NORM = 2048
 _PIXELS_AT_ONCE = 2**16  # few enough to stay in the CPU's cache
 
-# Takes an old and a new length, and gives the (new, old) matrix that shrinks a line of pixels.
 Shrinker = Callable[[int, int], Array]
 
 
 def _shrink_as_pillow(pillow_filter: Image.Resampling, old: int, new: int) -> Array:
+    """Return the matrix of one of Pillow's filters, found by resizing an identity matrix."""
     identity = Image.fromarray(np.eye(old, dtype=np.float32))
     weights = np.asarray(identity.resize((old, new), pillow_filter), float)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))  # so that flat grey stays flat
@@ -44,7 +49,7 @@ def _linear_interpolation(positions: Array, length: int) -> Array:
 
 
 def _crop_to_centre(old: int, new: int) -> Array:
-    """Cut off both ends alike, which undoes padding."""
+    """Return the matrix that keeps the middle `new` of `old` pixels, which undoes padding."""
     return np.eye(new, old, (old - new) // 2)
 
 
@@ -58,15 +63,17 @@ SHRINKERS: list[Shrinker] = [
 
 
 def sketches_of(images: Array, rows: Array, shape: tuple[int, ...], shrinker: Shrinker) -> Array:
-    """Shrink `images[rows]` to `shape`, and return a row of float32 for each: its sketch."""
+    """Shrink `images[rows]` to `shape`, and return their sketches, one float32 row each."""
     shrink_height, shrink_width = map(shrinker, images.shape[1:], shape)
     vertical, horizontal = map(_cosines, shape)
-    # A filter with negative weights overshoots, and the program that used it will have clipped.
+    # A filter with negative weights, such as bicubic, can give values beyond an image's range. A
+    # program that made a resized copy will have clipped those values, so we clip them too.
     overshoots = min(shrink_height.min(), shrink_width.min()) < -1e-6
     if not overshoots:  # shrinking and transforming are then a single linear map
         vertical, horizontal = vertical @ shrink_height, horizontal @ shrink_width
 
-    sketches = np.empty((len(rows), len(vertical) * len(horizontal) - 1), np.float32)
+    sketch_length = len(vertical) * len(horizontal) - 1  # the mean grey is left out
+    sketches = np.empty((len(rows), sketch_length), np.float32)
     for batch in batches(len(rows), 1 + _PIXELS_AT_ONCE // images[0].size):
         pixels = images[rows[batch]]
         if overshoots:
@@ -90,11 +97,12 @@ def unit_vectors(vectors: Array) -> Array:
 
 
 def norms_of(vectors: Array) -> Array:
-    """Return a column of the rows' norms, each kept just above zero so that it can divide."""
+    """Return each row's norm, as a column. A small floor makes the result safe to divide by."""
     return np.asarray(np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-3)[:, None])
 
 
 def batches(count: int, size: int) -> Iterator[slice]:
+    """Yield slices that cover `count` items, `size` at a time."""
     return (slice(start, start + size) for start in range(0, count, size))
 
 

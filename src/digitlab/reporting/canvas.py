@@ -48,8 +48,9 @@ def new_figure(
 ) -> tuple[Any, list[Any]]:
     """A figure, and a list of `columns` axes that stand side by side in it.
 
-    Its size, and the left, right, bottom and top margins of each of the axes, are in inches. They
-    are fixed because an automatic layout would draw everything twice.
+    `width` and `height` are the figure's size in inches. `margins` are the left, right, bottom and
+    top margins around each of the axes, also in inches. The margins are fixed because matplotlib's
+    automatic layout would draw everything twice.
     """
     figure = Figure((width, height), dpi=DPI)
     left, right, bottom, top = margins
@@ -65,6 +66,7 @@ def log_scale(axes: Any, which: str) -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
+    # A narrow range holds few powers of ten, so it needs ticks between them.
     if high / low < 100:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     if high / low < 5:
@@ -74,7 +76,7 @@ def log_scale(axes: Any, which: str) -> None:
 
 
 def png(figures: Sequence[Any], columns: int = 1) -> bytes:
-    """The bytes of one PNG file that shows the figures in a grid with so many columns."""
+    """The bytes of one PNG file that shows the figures in a grid, `columns` to a row."""
     images = [_as_image(figure) for figure in figures]
     column_width = max(image.width for image in images)
     corners, top = [], 0

@@ -24,8 +24,9 @@ def training_curves(
 ) -> Any:
     """A model's training curves, with a panel for each quantity, such as the loss.
 
-    `fits` has each fit's panels. The first fit is drawn in full, and the others faintly. `finals`
-    gives, by quantity, the label and value of a score to mark at the end of that panel.
+    `fits` has a list of panels for each fit of the model, such as one fit for each fold. The first
+    fit is drawn with solid colours, and the other fits faintly. `finals` maps a quantity to the
+    label and the value of a final score, which is marked at the right end of that quantity's panel.
     """
     # One-vs-all has a line for each class. Other fits' lines would then only clutter the panel.
     is_crowded = max(len(panel.lines) for panel in fits[0]) > 3
@@ -79,18 +80,24 @@ def curves_together(title: str, fits: Mapping[str, Sequence[tuple[float, float]]
 
 
 def _plot_curve(axes: Any, values: Array, **style: Any) -> Any:
-    """Plot values against their steps, counted from 1, and return the line. Many are thinned."""
+    """Plot values against their steps, counted from 1, and return the line.
+
+    A long curve is thinned to `_MOST_POINTS` evenly spaced points.
+    """
     steps = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).astype(int))
     [line] = axes.plot(steps + 1, values[steps], marker="." if len(steps) < 10 else "", **style)
     return line
 
 
 def confusion_matrix(name: str, counts: Array, classes: Sequence[object]) -> Any:
-    """A model's (true class, predicted class) counts, shaded by their fraction of each row."""
+    """Draw a model's confusion matrix, from `counts[true class, predicted class]`.
+
+    Each cell is shaded by its share of its row.
+    """
     size = len(classes)
     names = [short(label) for label in classes]
     longest_name = max(map(len, names))
-    has_long_names = longest_name > 3  # which are turned upright under the matrix
+    has_long_names = longest_name > 3  # long names are written vertically under the matrix
     side = min(1.8 + 0.2 * size, 6.5)
     left = 0.45 + 0.07 * longest_name
     bottom = left if has_long_names else 0.5
@@ -112,7 +119,10 @@ def confusion_matrix(name: str, counts: Array, classes: Sequence[object]) -> Any
 
 
 def _write_counts(axes: Any, counts: Array, shade: Array) -> None:
-    """Write each count into its cell. With more than two classes, a 0 is left out."""
+    """Write each count into its cell of a confusion matrix.
+
+    Zeros are left out, unless there are only two classes.
+    """
     classes = len(counts)
     font_size = 10 if classes < 5 else min(7.5, 34 / len(str(counts.max())))
     for (row, column), count in np.ndenumerate(counts):
@@ -124,12 +134,14 @@ def _write_counts(axes: Any, counts: Array, shade: Array) -> None:
 def roc_and_precision(curves: Mapping[str, Mapping[str, Array]], subject: str) -> Any:
     """The ROC curves of a task's models, beside their precision-recall curves.
 
-    `curves` has what `scores.pooled_curves` returns for each model, by its entry in the legend.
+    `curves` maps each model's legend entry to its arrays of "false_positive_rate", "recall" and
+    "precision", which have a value for each threshold. `subject` goes into the titles.
     """
     figure, (roc, precision) = new_figure(7.6, 3.6, 2)
     rates = np.geomspace(1e-4, 1, _MOST_POINTS)
     for curve in curves.values():
         roc.plot(rates, np.interp(rates, curve["false_positive_rate"], curve["recall"]))
+        # Thin the precision-recall curve to evenly spaced recalls, and keep its last point.
         points = np.searchsorted(curve["recall"], np.linspace(0, 1, _MOST_POINTS))
         points = np.append(points[points < len(curve["recall"])], -1)
         precision.plot(curve["recall"][points], curve["precision"][points], drawstyle="steps-pre")
@@ -145,7 +157,12 @@ def roc_and_precision(curves: Mapping[str, Mapping[str, Array]], subject: str) -
 
 
 def calibration_curves(models: Mapping[str, Record]) -> Any:
-    """A reliability diagram of the named models, from what `scores.calibration` gives for each."""
+    """Draw a reliability diagram: each model's accuracy against its confidence.
+
+    `models` maps a model's name to its predictions, binned by confidence. Each bin has a mean
+    "confidence", an "accuracy" and a number of "rows". "error" is the mean gap between the first
+    two.
+    """
     figure, [axes] = new_figure(4.6, 3.8)
     axes.plot([0, 1], [0, 1], "-", color="#bbbbbb", linewidth=0.8)
     for name, bins in models.items():

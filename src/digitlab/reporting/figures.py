@@ -1,7 +1,8 @@
 """The work of the plot stage: which figures a task and each of its models get.
 
-charts.py and sheets.py draw them. Their number and size do not grow with the rows. To add a figure
-to the report, add a `yield` to `_task_figures` or `_model_figures`.
+charts.py and sheets.py draw the figures. A *sheet* is a grid of small images. A larger dataset does
+not give more or larger figures. To add a figure to the report, add a `yield` to `_task_figures` or
+`_model_figures`.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,14 +31,15 @@ def draw_task(results: Record, subset: Subset, outcomes: list[Outcome], folder: 
 
 
 def draw_model(subset: Subset, outcome: Outcome, folder: Path) -> None:
-    """Save the figures of one model, which depend on no other model, into the folder."""
+    """Save the figures that show a single model into the folder."""
     _draw_and_save(_model_figures(subset, outcome), folder)
 
 
 def draw_extras(extras: list[Extra], folder: Path) -> None:
-    """Save a sheet of labelled samples of each dataset of also_train and also_test.
+    """Save a sheet of labelled samples for each extra dataset that a task trains or is scored on.
 
-    The images are shown as the models get them.
+    These are the datasets under `also_train` and `also_test`. The images are shown as the models
+    get them, so they are binarized if the task binarizes.
     """
     for extra in extras:
         title = f"images of {short(extra.name, 24)}"
@@ -73,7 +75,8 @@ def _model_figures(subset: Subset, outcome: Outcome) -> Drawings:
     yield "confusion", partial(charts.confusion_matrix, name, counts, classes)
     yield "mistakes", partial(_mistakes_figure, subset, outcome)
     if any(outcome.curves):
-        final = f"final, {outcome.scored_on} rows", float(np.mean(truth == outcome.predicted))
+        accuracy = float(np.mean(truth == outcome.predicted))
+        final = f"final, {outcome.scored_on} rows", accuracy  # marked at the end of the curve
         yield "training", partial(charts.training_curves, name, outcome.curves, {"accuracy": final})
     for number, pictures in enumerate(outcome.pictures):
         yield f"weights{number or ''}", partial(sheets.pictures_sheet, name, pictures)
@@ -94,9 +97,12 @@ def _roc_figure(results: Record, subset: Subset, outcomes: list[Outcome]) -> Any
 
 
 def _mistakes_figure(subset: Subset, outcome: Outcome) -> Any:
-    """A sheet of the model's most confident mistakes in each class, or in the worst of many."""
+    """A sheet of the model's most confident mistakes, grouped by their true class.
+
+    If there are too many classes to show, those with the most mistakes are chosen.
+    """
     truth, classes = subset.targets[outcome.row], subset.classes
-    wrong = mistakes_of(outcome, truth)
+    wrong = mistakes_of(outcome, truth)  # positions of predictions, the most confident first
     worst_first = np.argsort(-np.bincount(truth[wrong], minlength=len(classes)), stable=True)
     by_class = []
     for true_class in sorted(worst_first[: sheets.MOST_CLASSES_SHOWN]):

@@ -1,6 +1,8 @@
 """The report of all tasks' results, in three forms: an HTML page, Markdown and plain text.
 
-The report stage writes the first two into plots/, and prints the last at the end of `dvc repro`.
+The report stage writes the first two into plots/, and prints the last at the end of `dvc repro`. A
+`task` here is the dictionary of one task's results, with an entry for each of its models. A
+*verdict* is the result of a significance test between two models.
 """
 
 from collections.abc import Iterator, Mapping
@@ -51,7 +53,11 @@ def page(
 
 
 def _task_settings(params: Mapping[str, Any], name: str, task: Record) -> Record:
-    """The params of a task and its dataset, without those that have no effect on its results."""
+    """The params of a task and of its dataset, as one flat dictionary for the report.
+
+    Params that had no effect are left out, such as `folds` when the split is a holdout. `task` has
+    the results of the task called `name`.
+    """
     entry = params["tasks"][name]
     subset, split = entry.get("subset") or {}, entry.get("split") or {}
     method = split.get("method", "holdout")
@@ -111,7 +117,7 @@ def _score_rows(task: Record) -> list[list[str]]:
 def _best_models(task: Record) -> list[str]:
     """The names of the models with the highest accuracy.
 
-    None is named if all are tied, or if they were scored on their training rows.
+    The list is empty if all models are tied, or if they were scored on their training rows.
     """
     accuracies = {name: model["scores"]["accuracy"] for name, model in task["models"].items()}
     top = [name for name, accuracy in accuracies.items() if accuracy == max(accuracies.values())]
@@ -120,7 +126,8 @@ def _best_models(task: Record) -> list[str]:
 
 def _spread_lines(task_name: str, task: Record) -> Iterator[str]:
     """A sentence for each model with several seeds, on how much its accuracy varies among them."""
-    # On a dataset of also_test, every fold's fit counts as a seed.
+    # A name like task@dataset holds scores on an extra test dataset. The model of every fold is
+    # scored on that whole dataset, so `seeds` then counts all those fits.
     unit = "seeds" if task_name == plain_name(task_name) else "fits"
     for name, model in task["models"].items():
         count, spread = model["seeds"], model["spreads"]["accuracy"]
@@ -129,7 +136,7 @@ def _spread_lines(task_name: str, task: Record) -> Iterator[str]:
 
 
 def _notes(task_name: str, task: Record) -> Iterator[str]:
-    """The remarks under a task's table: on its other datasets, and on its models' seeds."""
+    """The remarks under a task's table, on its extra datasets and on its models' seeds."""
     yield from task.get("extras", [])
     yield from _spread_lines(task_name, task)
     models = task["models"].items()
@@ -139,14 +146,16 @@ def _notes(task_name: str, task: Record) -> Iterator[str]:
 
 
 def _warning_lines(tasks: Tasks) -> Iterator[str]:
+    """A line for each warning that was raised while a model was fitted."""
     for names, _, model in each_model(tasks):
         yield from (f"warning: {names['model']}: {warning}" for warning in model["warnings"])
 
 
 def _verdict_lines(task: Record, neighbours_only: bool = False) -> list[str]:
-    """A sentence for each pair of the task's models, on whether one really beats the other.
+    """A sentence for each pair of the task's models, on whether one significantly beats the other.
 
-    The best model comes first. With `neighbours_only`, each is compared only with the next best.
+    The task's verdicts are already sorted from the best model to the worst. With `neighbours_only`,
+    only each model's first verdict is kept, which compares it with the next best model.
     """
     tests = task["verdicts"]
     if neighbours_only:

@@ -21,6 +21,7 @@ _GAP = None, ""  # a cell without an image
 MOST_CLASSES_SHOWN = 62
 MISTAKES_PER_CLASS = 5
 _LONGEST_SIDE = 96  # in pixels. Larger images are subsampled to about this size
+_LETTERS_PER_INCH = 15  # in a caption
 
 
 class MisreadImage(NamedTuple):
@@ -39,11 +40,13 @@ def sheet(
     signed: bool = False,
     cell: float = 0.55,
 ) -> Any:
-    """Images in a grid with cells `cell` inches wide, each above its caption. None leaves a gap.
+    """Draw images in a grid, each above its caption. An image that is None leaves its cell empty.
 
-    Values of 0..1 are drawn in grey. If `signed`, values of -1..1 are drawn from blue to red.
+    `cell` is the width of a cell in inches. Values of 0..1 are drawn in grey. If `signed`, values
+    of -1..1 are drawn from blue to red.
     """
     rows = math.ceil(len(images) / columns)
+    # These sizes are in inches. The figure is widened if its title would not fit.
     caption_height = max((0.2 + 0.13 * caption.count("\n") for caption in captions), default=0)
     figure_width = max(columns * cell + 0.2, 0.075 * len(title) + 0.2)
     figure_height = rows * (cell + caption_height) + 0.45
@@ -52,12 +55,13 @@ def sheet(
     axes.set_axis_off()
     axes.set_title(title)
 
-    # All images are pasted into one array, which draws much faster than axes for each. From here
-    # on, sizes are in its pixels.
+    # All images are pasted into one array, which draws much faster than separate axes would. From
+    # here on, sizes are in the pixels of that array.
     shape = next((image.shape for image in images if image is not None), (1, 1))
     step = 1 + max(shape) // _LONGEST_SIDE
     height, width = (math.ceil(length / step) for length in shape)
-    cell_width = max(height, width) + 1 + max(height, width) // 16
+    gap = 1 + max(height, width) // 16
+    cell_width = max(height, width) + gap
     cell_height = round(cell_width * (1 + caption_height / cell))
     mosaic = np.full((rows * cell_height, columns * cell_width), np.nan)
     for index, image in enumerate(images):
@@ -75,7 +79,10 @@ def sheet(
 
 
 def sample_rows(count: int) -> Array:
-    """The indices of up to 100 of `count` images, for a sample sheet. They are always the same."""
+    """Choose up to 100 of `count` images for a sheet of samples, and return their indices.
+
+    The choice is random, but its seed is fixed, so the same count always gives the same indices.
+    """
     return stream(0, "sheet").permutation(count)[:100]
 
 
@@ -107,7 +114,11 @@ def mistakes_sheet(name: str, by_class: Sequence[Sequence[MisreadImage]]) -> Any
 
 
 def changes_sheet(title: str, fixed: Sequence[Shown], broken: Sequence[Shown]) -> Any:
-    """The sheet of `digitlab diff`: fixed images on the left, and broken ones on the right."""
+    """The sheet of `digitlab diff`, which compares a model in an old and a new revision.
+
+    On the left are the `fixed` images, which only the new model gets right. On the right are the
+    `broken` images, which only the old model gets right.
+    """
     width = MISTAKES_PER_CLASS
     cells: list[tuple[Array | None, str]] = []
     for first in range(0, max(len(fixed), len(broken), 1), width):
@@ -118,7 +129,7 @@ def changes_sheet(title: str, fixed: Sequence[Shown], broken: Sequence[Shown]) -
 
 
 def _filled_with_gaps(shown: Sequence[Shown]) -> list[tuple[Array | None, str]]:
-    """The images, followed by as many empty cells as make `MISTAKES_PER_CLASS` in all."""
+    """Pad a list of captioned images with empty cells, to a length of `MISTAKES_PER_CLASS`."""
     return [*shown, *[_GAP] * (MISTAKES_PER_CLASS - len(shown))]
 
 
@@ -134,6 +145,6 @@ def pictures_sheet(name: str, pictures: Pictures) -> Any:
         columns, cell = 1, 2.4
     if any(len(label) > 8 for label in labels):
         cell = max(cell, 0.85)
-    captions = [short(label, int(cell * 15)) for label in labels]
+    captions = [short(label, int(cell * _LETTERS_PER_INCH)) for label in labels]
     title = f"{name}: {what} (red +, blue -)"
     return sheet(list(scaled), min(columns, len(images)), title, captions, signed=True, cell=cell)

@@ -1,6 +1,8 @@
 """Formatting scores, tables and test results as text, for the terminal and for Markdown.
 
-The report and `digitlab compare` share these, so that both say a thing in the same words.
+The report and `digitlab compare` share these functions, so that both use the same words. A
+*verdict* says whether one model's lead over another is significant. A `test` is the dictionary that
+records that significance test.
 """
 
 import json
@@ -54,16 +56,22 @@ def markdown_table(rows: Rows) -> str:
 
 
 def escape_markdown(text: object) -> str:
-    """The text on one line, with a backslash before all that Markdown would take for markup.
+    """The text on one line, with a backslash before each character that Markdown treats as markup.
 
-    An underscore inside a word, as in mnist38_mlp, is no markup and is left alone.
+    An underscore inside a word, as in mnist38_mlp, is not markup and is left alone.
     """
     one_line = " ".join(str(text).split())
-    return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line)
+    symbol = r"[\\`*\[\]<>|~&$@#]"
+    letter_or_digit = r"[^\W_]"
+    outer_underscore = rf"(?<!{letter_or_digit})_|_(?!{letter_or_digit})"
+    return re.sub(f"{symbol}|{outer_underscore}", r"\\\g<0>", one_line)
 
 
 def short(name: object, most: int = 12) -> str:
-    """A name cut to `most` characters in its middle, since names often differ only at the end."""
+    """Shorten a name to `most` characters, by replacing its middle with an ellipsis.
+
+    The end is kept because names often differ only there.
+    """
     text = str(name)
     tail = most // 3
     return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
@@ -74,7 +82,7 @@ def p_value(p: float) -> str:
 
 
 def basis(test: Record) -> str:
-    """What a verdict rests on, in brackets: the test's name and its corrected p-value."""
+    """The name of a significance test and its Holm-corrected p-value, in brackets."""
     return f"({test['test']}, {p_value(test['p_holm'])})"
 
 
@@ -87,12 +95,15 @@ def verdict(better: str, worse: str, test: Record) -> str:
 
 
 def is_single_fit(model: Record, seeds: int) -> bool:
-    """Whether a random learner was fitted only once, so that no test can count its seed's noise."""
+    """Whether a model's training is random, and it was fitted with only one seed on only one fold.
+
+    A significance test then cannot tell how much the model's score varies from seed to seed.
+    """
     return seeds == len(model["folds"]) == 1 and bool(model.get("is_random", True))
 
 
 def single_fits(names: Sequence[str]) -> str:
-    """The remark that these models were fitted with one seed, and what that means for a verdict."""
+    """A remark that these models had only one seed, and that another may change a verdict."""
     return (
         f"Fitted with one seed: {listed(names)}. A verdict speaks only of that fit, and another "
         "seed may change it. To judge its settings, give the model seeds: 3."
