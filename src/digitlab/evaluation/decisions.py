@@ -1,7 +1,8 @@
 """The report's advice on probabilities: when to trust an answer, and where to put the threshold.
 
-Both come from sorting the held-out rows by a probability, and trying every cut-off between two of
-them. A cut-off always means "above this probability", as `decision_threshold` does.
+Both come from sorting the held-out rows by a probability, and trying every *cut-off* between two
+neighbouring rows. A cut-off selects the rows whose probability is strictly above it, as
+`decision_threshold` does.
 """
 
 from typing import NamedTuple
@@ -13,12 +14,13 @@ from digitlab.evaluation.scores import Record
 
 WANTED_ACCURACIES = 0.99, 0.999
 WANTED_PRECISIONS_AND_RECALLS = 0.8, 0.9, 0.95, 0.99
+_FLOAT64_DIGITS = 17  # so many significant digits give any float64 exactly
 
 
 class _CutOffs(NamedTuple):
     """Every way to split the rows by their probability, from the highest cut-off to the lowest.
 
-    Each array has an entry for each cut-off. None lies below a probability of 0.
+    Each array has an entry for each cut-off. Rows with a probability of 0 are never above one.
     """
 
     rows_above: Array
@@ -28,17 +30,21 @@ class _CutOffs(NamedTuple):
 
     @classmethod
     def of(cls, is_hit: Array, probability: Array) -> "_CutOffs":
+        """Find the cut-offs, given each row's probability and whether the row is a hit."""
         order = np.argsort(-probability)
-        descending = np.append(probability[order].astype(float), 0)
-        last_above = np.flatnonzero(np.diff(descending))
+        descending = np.append(probability[order].astype(float), 0)  # the 0 allows a last cut-off
+        last_above = np.flatnonzero(np.diff(descending))  # a cut-off lies wherever the value drops
         hits_above = np.cumsum(is_hit[order])[last_above]
         return cls(last_above + 1, hits_above, descending[last_above], descending[last_above + 1])
 
     def probability(self, index: int) -> float:
-        """A probability that makes cut-off number `index`, with as few digits as it needs."""
+        """A round number that lies between the probabilities on either side of cut-off `index`.
+
+        It is their midpoint with as few digits as possible, such as 0.7 for 0.68 and 0.74.
+        """
         low, high = self.just_below[index], self.just_above[index]
         middle: float = (low + high) / 2
-        for digits in range(1, 18):
+        for digits in range(1, _FLOAT64_DIGITS + 1):
             rounded = float(f"{middle:.{digits}g}")
             if low < rounded < high:
                 return rounded
@@ -46,10 +52,14 @@ class _CutOffs(NamedTuple):
 
 
 def coverage(correct: Array, confidence: Array) -> list[Record]:
-    """For each wanted accuracy, how many rows a model can answer with it if it skips the rest.
+    """How many rows a model can answer at each wanted accuracy, if it skips its least sure rows.
 
-    A record has the `accuracy`, the fraction of the rows that are answered as `share`, and the
-    confidence `above` which they are. That is None if no cut-off reaches the accuracy.
+    There is a record for each of `WANTED_ACCURACIES`, with these keys:
+
+    - `accuracy` is the wanted accuracy.
+    - `share` is the largest fraction of the rows that can be answered with that accuracy.
+    - `above` is the confidence that a row must exceed to be answered. It is None if no cut-off
+      reaches the accuracy.
     """
     cut_offs = _CutOffs.of(correct, confidence)
     accuracies = cut_offs.hits_above / cut_offs.rows_above
@@ -66,9 +76,13 @@ def coverage(correct: Array, confidence: Array) -> list[Record]:
 
 
 def thresholds(is_positive: Array, probability: Array) -> list[Record]:
-    """For each wanted precision, the threshold with the best recall, and the other way round.
+    """Suggest decision thresholds for a task of two classes.
 
-    `probability` is that of the positive class. A threshold is None if none reaches what is wanted.
+    For each wanted precision, find the threshold that reaches it with the best recall. For each
+    wanted recall, find the threshold that reaches it with the best precision. A record's
+    `threshold` is None if the wanted value cannot be reached.
+
+    `probability` has each row's predicted probability of the positive class.
     """
     cut_offs = _CutOffs.of(is_positive, probability)
     scores = {

@@ -14,9 +14,11 @@ from digitlab.data.outcome import Outcome, log_losses
 def probability_effects(
     metric: str, outcome: Outcome, seed: int, targets: Array, positive: int | None
 ) -> Array:
-    """For each row that one seed's fit scored, how much lower `metric` would be without it.
+    """For each row that one seed's fit scored, how much lower `metric` would be without that row.
 
-    `metric` is "auc" or "log_loss". `targets` has the class index of every row of the task.
+    `metric` is "auc" or "log_loss". `outcome` holds the model's held-out predictions, and `targets`
+    has the class index of every row of the task. `positive` is the index of the positive class. If
+    it is None, the AUC is the mean over the classes.
     """
     of_seed = outcome.seed == seed
     truth = targets[outcome.row[of_seed]]
@@ -34,8 +36,9 @@ def probability_effects(
 def _auc_effects(is_positive: Array, scores: Array) -> Array:
     """Each row's effect on the AUC of one class against the rest, by DeLong's method.
 
-    A row's placement is the fraction of the other side's rows that it is ranked correctly against.
-    The AUC is the mean placement of either side.
+    A positive row's *placement* is the fraction of the negative rows that score below it. A
+    negative row's placement is the fraction of the positive rows that score above it. The AUC is
+    the mean placement of the positive rows, and also that of the negative rows.
     """
     effects = np.zeros(len(scores))
     # A negative row should score low, so its scores are negated to make higher better.

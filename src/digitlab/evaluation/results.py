@@ -1,5 +1,9 @@
 """Scoring all the models of one task from their held-out predictions: the score stage.
 
+A `Subset` is the task's images and labels, and a `Split` is its folds. An `Outcome` holds one
+model's predictions, for all seeds and folds end to end. A *fit* is the model of one seed and fold,
+and a *run* is one seed's fits on all folds. `truth` has each prediction's true class index.
+
 The results are plain data, which the stage writes to metrics/tasks/<task>.json. The report, the
 tables and `digitlab compare` are all made from that file. docs/evaluation.md describes it.
 """
@@ -22,7 +26,7 @@ from digitlab.evaluation.scores import COUNTS, Record
 from digitlab.evaluation.statistics import Evidence, compare_all, interval
 
 BASELINE = "majority class"
-_CONFIDENT_MISTAKES = 12  # how many of them are listed for each model
+_CONFIDENT_MISTAKES = 12  # how many of a model's most confident mistakes are listed
 
 
 def evaluate_task(subset: Subset, split: Split, outcomes: list[Outcome]) -> Record:
@@ -31,6 +35,7 @@ def evaluate_task(subset: Subset, split: Split, outcomes: list[Outcome]) -> Reco
     Always answering with the commonest class takes part in those tests, as a baseline.
     """
     targets = subset.targets
+    # The mean number of training rows in a fold. The significance tests need it.
     fitted_per_fold = float(np.count_nonzero(split.roles & FITTED) / len(split))
     task = _describe_task(subset, split, targets)
     models, evidence = {}, {}
@@ -47,7 +52,10 @@ def evaluate_task(subset: Subset, split: Split, outcomes: list[Outcome]) -> Reco
 
 
 def _test_all_pairs(evidence: dict[str, Evidence]) -> list[Record]:
-    """A significance test for each pair of the named models, those of the best model first."""
+    """Test each pair of models for a significant difference. `evidence` is by the model's name.
+
+    Each record names the `better` and the `worse` model. The best model's pairs come first.
+    """
     best_first = sorted(evidence, key=lambda name: -evidence[name].mean)
     name_of = {evidence[name]: name for name in best_first}
     return [
@@ -57,7 +65,10 @@ def _test_all_pairs(evidence: dict[str, Evidence]) -> list[Record]:
 
 
 def evaluate_extra(extra: Extra, outcomes: list[Outcome]) -> Record:
-    """The results on a dataset of also_test, as those of a task whose one fold scores every row."""
+    """The models' results on an extra test dataset, one that the task lists under `also_test`.
+
+    The dataset is treated as a task of its own, with a single fold in which every row is scored.
+    """
     subset = extra.subset
     all_rows = splits.split(
         subset.data, splits.SplitSettings("resubstitution"), 0, subset.threshold
@@ -70,7 +81,7 @@ def evaluate_extra(extra: Extra, outcomes: list[Outcome]) -> Record:
 
 
 def _describe_task(subset: Subset, split: Split, targets: Array) -> Record:
-    """The part of a task's results that is about its data and its split, and no model."""
+    """The part of a task's results that describes its data and its split."""
     task: Record = {
         "classes": subset.classes,
         "class_sizes": np.bincount(targets, minlength=len(subset.classes)).tolist(),
@@ -85,7 +96,9 @@ def _describe_task(subset: Subset, split: Split, targets: Array) -> Record:
         "scored_rows": split.fingerprint,
         "sealed_rows": split.sealed,
     }
-    if len(split) == 1:  # significance tests then compare single rows, and need to know them
+    # With a single fold, the significance tests compare the models row by row. They then need each
+    # row's true class, and which rows are copies of one image.
+    if len(split) == 1:
         rows = split.scored(0)
         task["truth"] = packed(targets[rows], len(subset.classes))
         if split.copies:
@@ -161,11 +174,18 @@ def _evaluate_model(
 def _one_class_warnings(
     fits: list[Array], truth: Array, predicted: Array, subset: Subset
 ) -> list[str]:
-    """A warning, if some fit gave all its rows one class although they have several.
+    """A list with one warning if any fit predicted a single class for rows of several classes.
 
-    `fits` has the positions of each fit's predictions.
+    Otherwise the list is empty. `fits` has, for each fit, the positions of its predictions in
+    `truth` and `predicted`.
     """
-    collapsed = [fit for fit in fits if np.ptp(predicted[fit]) == 0 and np.ptp(truth[fit]) > 0]
+
+    def is_one_class(labels: Array) -> bool:
+        return bool(labels.min() == labels.max())
+
+    collapsed = [
+        fit for fit in fits if is_one_class(predicted[fit]) and not is_one_class(truth[fit])
+    ]
     if not collapsed:
         return []
     label = subset.classes[predicted[collapsed[0][0]]]
@@ -174,7 +194,10 @@ def _one_class_warnings(
 
 
 def _about_probabilities(outcome: Outcome, subset: Subset, truth: Array) -> Record:
-    """The part of a model's results that needs probabilities. Without them its values are empty."""
+    """The part of a model's results that is computed from its probabilities.
+
+    For a model that gives no probabilities, the keys are the same and the values are empty.
+    """
     if outcome.probabilities is None:
         return {"calibration": None, "confident_mistakes": [], "coverage": [], "thresholds": []}
     correct = truth == outcome.predicted
@@ -193,17 +216,23 @@ def _about_probabilities(outcome: Outcome, subset: Subset, truth: Array) -> Reco
 
 
 def _split_where_it_changes(column: Array, positions: Array) -> list[Array]:
-    """The positions, split into stretches within which the column has one value."""
+    """Split `positions` into consecutive groups, wherever `column[positions]` changes its value.
+
+    For example, the column [7, 7, 8] splits the positions [0, 1, 2] into [0, 1] and [2].
+    """
     return np.split(positions, np.flatnonzero(np.diff(column[positions])) + 1)
 
 
 def _of_predicted_class(outcome: Outcome, scores: Array) -> Array:
-    """From a (prediction, class) array, each prediction's entry for the class that it names."""
+    """From a (prediction, class) array, pick each prediction's value for its predicted class."""
     return scores[np.arange(len(scores)), outcome.predicted].astype(float)
 
 
 def mistakes_of(outcome: Outcome, truth: Array) -> Array:
-    """The positions of wrong predictions, the most confident first, and each image only once."""
+    """The positions of the wrong predictions, the most confident first.
+
+    An image that several seeds or folds got wrong is listed only once.
+    """
     wrong = np.flatnonzero(truth != outcome.predicted)
     if outcome.scores is not None:
         confidence = _of_predicted_class(outcome, outcome.scores)
@@ -230,7 +259,8 @@ def _describe_mistake(outcome: Outcome, subset: Subset, index: int) -> Record:
 def rounded(content: Any) -> Any:
     """A copy of nested lists and dicts, with every float rounded to 8 significant digits.
 
-    Results are stored like this, so that the rounding of a machine's maths library does not show.
+    Machines can differ in the last digits of a float. Rounding keeps that out of the stored
+    results.
     """
     if isinstance(content, dict):
         return {key: rounded(value) for key, value in content.items()}

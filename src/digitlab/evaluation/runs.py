@@ -1,8 +1,10 @@
-"""Storing a model's runs, and reading them back. A run is one seed's fits on all folds.
+"""Storing a model's runs, and reading them back. A *run* is one seed's fits on all folds.
 
-metrics/tasks/<task>.json keeps each run's scores by fold. On a single split it also keeps which
-rows were wrong, packed into short texts. So `digitlab compare` can test two experiments from git
-alone, without DVC's cache.
+metrics/tasks/<task>.json keeps each run's scores by fold. If there is only one fold (a *single
+split*), it also keeps which rows were wrong, packed into short texts. That file is in git, so
+`digitlab compare` can test two experiments without DVC's cache.
+
+A row's *effect* on a score is how much lower the score would be without that row (the jackknife).
 """
 
 import base64
@@ -29,7 +31,7 @@ class Run(NamedTuple):
     fitted: float  # the training rows of a fold, on average
     scored: float  # the held-out rows of a fold, on average
     mistakes: str  # a bit for each row, in base64: 1 if it was wrong. Empty with several folds
-    answers: str | None  # the classes given to those rows, `packed`. Version 0.1 stored none
+    answers: str | None  # the wrong rows' predicted classes, `packed`. None in version 0.1
 
     @classmethod
     def of(
@@ -41,9 +43,11 @@ class Run(NamedTuple):
         return cls(folds, fitted, len(truth) / len(folds), _bits_as_text(wrong), answers)
 
     def effects(self, task: Record, metric: str) -> Array:
-        """For each row of a single split, how much lower the score would be without it.
+        """Each held-out row's effect on `metric`. The run must be of a single split.
 
-        `metric` is accuracy or a score of `BY_CLASS`, which depend on the labels alone.
+        `task` is the task's stored results. `metric` is accuracy, or a score such as F1 that needs
+        only the predicted labels. Those labels are rebuilt from the true ones and the stored
+        mistakes.
         """
         wrong = _bits_of_text(self.mistakes, round(self.scored)) > 0
         if metric == "accuracy":
@@ -57,9 +61,11 @@ class Run(NamedTuple):
 
 
 def of_distinct_images(task: Record, effects: Array) -> Array:
-    """The rows' effects on a score, with that of each exact copy moved to the image it copies.
+    """Merge the effects of rows that are exact copies of one image.
 
-    A significance test then counts an image and its copies as one observation.
+    The first such row gets the sum of their effects, and the others get 0. A significance test then
+    counts the image as one observation. `task["originals"]` has, for each row, the first row with
+    the same image. It is missing if there are no copies.
     """
     if not task.get("originals"):
         return effects
@@ -110,11 +116,12 @@ def spreads_of(runs: Sequence[Run]) -> Record:
 
 
 def packed(numbers: Array, limit: int) -> str:
-    """Whole numbers below `limit` as a short text: their count, a colon, and their bits in base64.
+    """Encode whole numbers below `limit` as a short text, of the form "<count>:<bits in base64>".
 
-    Each number takes as many bits as `limit - 1` has.
+    Each number takes as many bits as `limit - 1` needs, with the lowest bit first.
     """
-    bits = (numbers[:, None] >> np.arange((limit - 1).bit_length())) & 1
+    width = (limit - 1).bit_length()
+    bits = (numbers[:, None] >> np.arange(width)) & 1
     return f"{len(numbers)}:{_bits_as_text(bits)}"
 
 
@@ -123,7 +130,8 @@ def _unpacked(text: str, limit: int) -> Array:
     count, content = text.split(":")
     width = (limit - 1).bit_length()
     bits = _bits_of_text(content, int(count) * width).reshape(-1, width)
-    return np.asarray(bits @ (1 << np.arange(width)))
+    place_values = 1 << np.arange(width)  # 1, 2, 4 and so on
+    return np.asarray(bits @ place_values)
 
 
 def _bits_as_text(bits: Array) -> str:

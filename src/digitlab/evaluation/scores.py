@@ -1,7 +1,9 @@
 """The scores of a classifier's predictions: precision, recall, F1, accuracy, AUC and log loss.
 
-`truth` and `predicted` are always indices into the classes. A ratio whose denominator is 0 counts
-as 0, so no score is ever NaN. results.py calls these functions for each fold.
+`truth` and `predicted` are always indices into the classes. An integer `positive` is the index of
+the positive class in a task of two classes, and is None with more classes. A ratio whose
+denominator is 0 counts as 0, so no score is ever NaN. results.py calls these functions for each
+fold.
 """
 
 import math
@@ -79,10 +81,11 @@ def by_class(truth: Array, predicted: Array, scores: Array | None, classes: int)
 
 
 def overall(classes: list[Record], positive: int | None) -> Record:
-    """One set of counts and scores for all classes, from the records of `by_class`.
+    """Combine the records of `by_class` into one set of counts and scores.
 
-    With two classes they are the positive one's. With more, counts are summed and scores are macro
-    averages, which leave out a class that is neither among the rows nor among the predictions.
+    With two classes, the result is the positive class's record. With more, the counts are summed,
+    and precision, recall, F1 and AUC are macro averages. A class that is neither among the true
+    labels nor among the predictions is left out of the averages.
     """
     if positive is not None:
         return dict(classes[positive])
@@ -94,7 +97,7 @@ def overall(classes: list[Record], positive: int | None) -> Record:
 
 
 def accuracy_effects(correct: Array) -> Array:
-    """Each row's effect on the accuracy: how much lower it would be without that row.
+    """Each row's effect on the accuracy: how much lower the accuracy would be without that row.
 
     These leave-one-out differences (the jackknife) give the variance for significance tests.
     """
@@ -102,16 +105,19 @@ def accuracy_effects(correct: Array) -> Array:
 
 
 def row_effects(name: str, truth: Array, predicted: Array, positive: int | None) -> Array:
-    """For each row, how much lower a score of `BY_CLASS`, such as F1, would be without it.
+    """For each row, how much lower the score `name`, such as "f1", would be without that row.
 
-    The score is the positive class's, or with more than two classes the macro average.
+    The score is the positive class's, or with more than two classes the macro average. For each
+    class, a row is a true or false positive or negative, so leaving it out lowers one of that
+    class's four counts by 1.
     """
     classes = 1 + max(truth.max(), predicted.max(), positive or 0)
     score, counts = BY_CLASS[name], Counts.of(truth, predicted, classes)
-    is_averaged = counts.tn < len(truth) if positive is None else np.arange(classes) == positive
+    is_present = counts.tn < len(truth)  # among the true labels or the predictions
+    is_averaged = is_present if positive is None else np.arange(classes) == positive
 
     def effect_of_one(kind: str) -> Array:
-        """For each class, how far the average falls if it loses one count of this kind."""
+        """For each class, how far the score falls if its count `kind`, such as "tp", is 1 lower."""
         with_one_less = counts._replace(**{kind: getattr(counts, kind) - 1})
         return np.asarray((score(counts) - score(with_one_less)) * is_averaged / is_averaged.sum())
 
@@ -124,7 +130,7 @@ def row_effects(name: str, truth: Array, predicted: Array, positive: int | None)
 
 
 def mean_of(records: list[Record], name: str) -> float | None:
-    """The mean of one score over the records that have it, or None if none has."""
+    """The mean of the score `name` over the records that have it, or None if no record has it."""
     values = [record[name] for record in records if record.get(name) is not None]
     return math.fsum(values) / len(values) if values else None
 
@@ -134,9 +140,10 @@ def log_loss(truth: Array, probabilities: Array) -> float:
 
 
 def _positives_by_threshold(positive: Array, scores: Array) -> tuple[Array, Array]:
-    """The numbers of true and of false positives as a threshold falls past each distinct score.
+    """The numbers of true and of false positives, as a threshold falls past each distinct score.
 
-    Both arrays start with 0, for a threshold above all scores.
+    `positive` is a boolean for each row. Both results start with 0, for a threshold above all
+    scores.
     """
     order = np.argsort(-scores)
     last_of_each_score = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
@@ -147,12 +154,16 @@ def _positives_by_threshold(positive: Array, scores: Array) -> tuple[Array, Arra
 def auc(positive: Array, scores: Array) -> float | None:
     """The area under the ROC curve, or None unless there are both positive and negative rows."""
     tp, fp = _positives_by_threshold(positive, scores)
-    pairs = tp[-1] * fp[-1]
+    pairs = tp[-1] * fp[-1]  # the number of positive rows times the number of negative rows
     return float(np.trapezoid(tp, fp) / pairs) if pairs else None
 
 
 def pooled_curves(truth: Array, scores: Array, positive: int | None) -> dict[str, Array]:
-    """The ROC and precision-recall curves of the positive class, or of all classes pooled."""
+    """The points of the ROC and precision-recall curves, from (row, class) scores.
+
+    With two classes they are the positive class's curves. With more they are micro averages: each
+    (row, class) pair counts as one yes-or-no prediction.
+    """
     if positive is None:
         one_hot = truth[:, None] == np.arange(scores.shape[1])
         tp, fp = _positives_by_threshold(one_hot.ravel(), scores.ravel())
@@ -166,10 +177,11 @@ def pooled_curves(truth: Array, scores: Array, positive: int | None) -> dict[str
 
 
 def calibration(correct: Array, confidence: Array) -> Record:
-    """A reliability diagram: the rows, mean confidence and accuracy in each bin of confidence.
+    """The data of a reliability diagram, from each row's confidence and whether it was correct.
 
-    Empty bins are left out. `error` is the expected calibration error: the gap between confidence
-    and accuracy, averaged over the bins by their rows.
+    The rows are put into bins by confidence. For each bin that is not empty, the result has its
+    number of `rows`, their mean `confidence` and their `accuracy`. `error` is the expected
+    calibration error: the mean gap between confidence and accuracy, with bins weighted by size.
     """
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     rows = np.bincount(bins)

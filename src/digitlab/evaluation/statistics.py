@@ -1,9 +1,11 @@
 """Confidence intervals for a score, and significance tests of the gap between two models.
 
-The report, `digitlab compare` and its gate all use these. docs/evaluation.md gives the formulas.
+The report and `digitlab compare` use these. docs/evaluation.md gives the formulas.
 
-With several folds, a test compares the folds' scores. On a single split it compares the rows'
-effects: a row's effect is how much lower the score would be without it (the jackknife).
+With several folds, a test compares the folds' scores. With one fold (a *single split*) it compares
+the rows' *effects*: a row's effect is how much lower the score would be without that row (the
+jackknife). The sum of the squared effects estimates the score's variance. A model that was fitted
+with several random seeds has a *run* for each, and the seeds add a variance of their own.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,7 +28,7 @@ class SeedNoise(NamedTuple):
     """How uncertain a model's score on a single split is because of its random seeds."""
 
     variance: float  # what the seeds add to the variance that comes from the rows
-    satterthwaite_term: float  # their squared variance over its degrees of freedom
+    satterthwaite_term: float  # (the seeds' whole variance)² / (seeds - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +48,18 @@ class Evidence:
     def of(
         cls, task: Record, runs: Sequence[Run], metric: str, by_run: Sequence[Array] = ()
     ) -> "Evidence":
-        """The evidence in a model's runs, of which there is one for each seed.
+        """Collect the evidence from a model's runs. `task` is the task's stored results.
 
-        `by_run` has each run's row effects, for AUC and log loss, which a run cannot compute.
+        A run does not store probabilities, so it cannot compute its rows' effects on AUC or log
+        loss. For those two metrics, the caller passes each run's effects in `by_run`.
         """
         values = np.array([[fold[metric] for fold in run.folds] for run in runs])
-        if runs[0].mistakes:  # there is one fold
+        if runs[0].mistakes:  # they are stored only for a single split
             by_run = by_run or [run.effects(task, metric) for run in runs]
             effects = np.array([of_distinct_images(task, of_run) for of_run in by_run])
         else:
             effects = np.empty((len(runs), 0))
+        has_copied_images = "originals" in task
         return cls(
             metric,
             values,
@@ -63,7 +67,7 @@ class Evidence:
             fitted=runs[0].fitted,
             effects=effects.mean(axis=0),
             variance_within_rows=float(np.sum(_variance_of_mean(effects))),
-            is_binomial=values.size == 1 and metric == "accuracy" and "originals" not in task,
+            is_binomial=values.size == 1 and metric == "accuracy" and not has_copied_images,
         )
 
     @property
@@ -76,39 +80,47 @@ class Evidence:
 
     @property
     def folds(self) -> int:
-        return len(self.values.T)
+        return int(self.values.shape[1])
 
     def seed_noise(self) -> SeedNoise:
-        """The noise of the seeds on a single split. With one seed it is 0."""
+        """What the seeds add to the mean score's variance on a single split. One seed adds 0."""
         variance = float(_variance_of_mean(self.values[:, 0]))
-        # The rows' effects hold a part of that variance already, which must not count twice.
+        # Where seeds disagree on a row, that noise is already in the row's effect. It is
+        # subtracted here, so that it does not count twice.
         beyond_rows = max(variance - self.variance_within_rows, 0)
         return SeedNoise(beyond_rows, variance**2 / max(self.seeds - 1, 1))
 
 
 def _special() -> Any:
-    """`scipy.special`, imported late: that takes a fifth of a second, and few stages need it."""
+    """The module `scipy.special`. It is imported only on demand, since that takes 0.2 seconds.
+
+    Its `stdtr` is the CDF of Student's t, `stdtrit` is that CDF's inverse, and `bdtr` is the
+    binomial CDF.
+    """
     from scipy import special
 
     return special
 
 
 def _variance_of_mean(by_seed: Array) -> Any:
-    """The estimated variance of the mean over the first axis, which is that of the seeds."""
+    """The squared standard error of the mean over the seeds, which are the first axis."""
     return by_seed.var(axis=0) / max(len(by_seed) - 1, 1)
 
 
 def _degrees_of_freedom(variance: Any, satterthwaite_terms: Any) -> Any:
-    """Satterthwaite's degrees of freedom for a variance that comes from both rows and seeds.
+    """The Welch-Satterthwaite degrees of freedom, for a variance that comes from rows and seeds.
 
-    There are so many rows that only the seeds' terms count. Without any, the result is infinite.
+    The formula is variance² / sum(part² / the part's degrees of freedom), over the parts of the
+    variance. `satterthwaite_terms` is that sum for the seeds' parts. The rows' part is left out,
+    because there are so many rows that its term is about 0. If the seeds' terms or the variance are
+    0, the result is infinite, which turns a t-test into a z-test.
     """
-    has_noise = (satterthwaite_terms > 0) & (variance > 0)  # two equal results differ by none
+    has_noise = (satterthwaite_terms > 0) & (variance > 0)
     return np.where(has_noise, ratio(variance**2, satterthwaite_terms), np.inf)
 
 
 def wilson(fraction: float, rows: float) -> tuple[float, float]:
-    """Wilson's 95% confidence interval for a fraction that was observed among so many rows."""
+    """Wilson's 95% confidence interval for a fraction that was observed in this many rows."""
     z = NormalDist().inv_cdf(1 - ALPHA / 2)
     half_width = z * (fraction * (1 - fraction) / rows + z**2 / (4 * rows**2)) ** 0.5
     centre, scale = fraction + z**2 / (2 * rows), 1 + z**2 / rows
@@ -118,25 +130,27 @@ def wilson(fraction: float, rows: float) -> tuple[float, float]:
 def interval(evidence: Evidence) -> tuple[float, float]:
     """The 95% confidence interval of a model's mean score.
 
-    It is Wilson's for the accuracy of one fit. Otherwise it is a t interval, widened to Wilson's
-    if that is wider.
+    The accuracy of a single fit gets Wilson's binomial interval. Anything else gets a t interval.
+    For a score that is a fraction, the t interval is extended to cover Wilson's interval too.
     """
     mean, folds = evidence.mean, evidence.folds
     is_fraction = evidence.metric != "log_loss"
-    # Folds that happen to agree do not make a fraction more certain than its rows allow.
+    # If the folds happen to agree, the t interval is too narrow. Wilson's interval for the number
+    # of distinct rows that were scored is the narrowest that is believable.
     distinct_rows = min(evidence.scored * folds, evidence.scored + evidence.fitted)
     low, high = wilson(mean, distinct_rows) if is_fraction else (mean, mean)
     if evidence.is_binomial:
         return low, high
     if folds > 1:
-        correction = 1 / folds + evidence.scored / evidence.fitted  # Nadeau and Bengio's
+        # Nadeau and Bengio's correction, which allows for the overlap of the folds' training rows.
+        correction = 1 / folds + evidence.scored / evidence.fitted
         variance = correction * evidence.values.mean(axis=0).var(ddof=1)
         degrees_of_freedom = folds - 1
     else:
         seeds = evidence.seed_noise()
         variance = np.sum(evidence.effects**2) + seeds.variance
         degrees_of_freedom = _degrees_of_freedom(variance, seeds.satterthwaite_term)
-    t = _special().stdtrit(degrees_of_freedom, 1 - ALPHA / 2)
+    t = _special().stdtrit(degrees_of_freedom, 1 - ALPHA / 2)  # a quantile of Student's t
     half_width = float(t * np.sqrt(variance))
     low, high = min(low, mean - half_width), max(high, mean + half_width)
     return max(low, 0), min(high, 1 if is_fraction else np.inf)
@@ -145,9 +159,12 @@ def interval(evidence: Evidence) -> tuple[float, float]:
 def compare_all(groups: Iterable[Sequence[Evidence]]) -> dict[tuple[Evidence, Evidence], Record]:
     """Test each pair of models within each group. A group's models were scored on the same rows.
 
-    A pair's record has the `difference` (the first's score minus the second's), the name of the
-    `test`, its `p`, that value after Holm's correction over the pairs of all groups as `p_holm`,
-    and whether the difference is significant as `real`.
+    Returns a record for each pair, with these keys:
+
+    - `difference` is the first model's score minus the second's.
+    - `test` is the name of the test, and `p` is its p-value.
+    - `p_holm` is the p-value after Holm's correction, over the pairs of all the groups.
+    - `real` says whether the difference is significant after that correction.
     """
     records: dict[tuple[Evidence, Evidence], Record] = {}
     for models in groups:
@@ -166,16 +183,21 @@ def compare_all(groups: Iterable[Sequence[Evidence]]) -> dict[tuple[Evidence, Ev
 
 
 def _test_on_folds(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Array]:
-    """Nadeau and Bengio's corrected t-test. Returns its name and p-value for each (model, model).
+    """Nadeau and Bengio's corrected t-test, for every pair of models that have several folds.
 
-    t = mean(d) / sqrt((1/J + scored/fitted) var(d)), where d is the differences in the J folds.
-    Every fold is fitted from seeds of its own, so var(d) holds the noise of the seeds too.
+    `gaps` is the (model, model) matrix of absolute differences in mean score. The result is two
+    such matrices: the test's name, and its p-values. With d as a pair's differences in the J folds,
+
+        t = mean(d) / sqrt((1/J + held-out rows / training rows) * var(d))
+
+    Every fold is fitted with different seeds, so var(d) already includes the noise of the seeds.
     """
     folds = models[0].folds
     fitted = np.array([model.fitted for model in models])
     centred = [model.values.mean(axis=0) - model.mean for model in models]
     correction = 1 / folds + models[0].scored / np.minimum.outer(fitted, fitted)
     standard_error = np.sqrt(correction * _squared_distances(centred) / (folds - 1))
+    # `stdtr` is the CDF of Student's t.
     of_t_test = 2 * _special().stdtr(folds - 1, -ratio(gaps, standard_error))
     # If all folds have the same difference, t is undefined, and the sign test takes over.
     of_sign_test = np.where(gaps > _NO_GAP, 2 * 0.5**folds, 1)
@@ -184,10 +206,14 @@ def _test_on_folds(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Arra
 
 
 def _test_on_rows(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Array]:
-    """The paired test on a single split. Returns its name and p-value for each (model, model).
+    """The paired test on a single split, for every pair of models.
 
-    t = (gap - continuity correction) / sqrt(the variance from rows + the variance from seeds).
-    Two single fits' accuracies get the exact McNemar test in its place.
+    `gaps` is the (model, model) matrix of absolute differences in mean score. The result is two
+    such matrices: the name of each pair's test, and its p-value. The statistic is
+
+        t = (gap - continuity correction) / sqrt(variance from the rows + variance from the seeds)
+
+    If both scores are the accuracy of a single fit, the exact McNemar test is used instead.
     """
     row_variance = _squared_distances([model.effects for model in models])
     seed_variances, terms = np.array([model.seed_noise() for model in models]).T
@@ -196,7 +222,8 @@ def _test_on_rows(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Array
     steps = np.array([np.ptp(model.effects) / model.seeds for model in models])
     corrected_gaps = np.maximum(gaps - np.maximum.outer(steps, steps), 0)
     t = corrected_gaps / np.maximum(np.sqrt(variance), _NO_GAP)
-    p = 2 * _special().stdtr(_degrees_of_freedom(variance, np.add.outer(terms, terms)), -t)
+    degrees_of_freedom = _degrees_of_freedom(variance, np.add.outer(terms, terms))
+    p = 2 * _special().stdtr(degrees_of_freedom, -t)  # `stdtr` is the CDF of Student's t
 
     has_seeds = np.array([model.seeds > 1 for model in models])
     either_has_seeds = np.logical_or.outer(has_seeds, has_seeds)
@@ -208,15 +235,19 @@ def _test_on_rows(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Array
 
 
 def _mcnemar(gaps: Array, row_variance: Array, rows: float) -> Array:
-    """The p-values of the exact McNemar test, for pairs of accuracies on so many rows.
+    """The p-values of the exact McNemar test, for pairs of models that were scored on `rows` rows.
 
     It is a binomial test on the discordant rows: those that only one of the two models gets right.
-    Their number follows from the pair's gap and the squared distance between its row effects.
+    Their number is recovered from a pair's gap in accuracy and its `row_variance`, which is the
+    squared distance between the two models' row effects:
+
+        row_variance = (discordant - rows * gap²) / (rows - 1)²
     """
     lead = np.rint(gaps * rows)  # how many more rows the better model gets right
     discordant = np.rint(row_variance * (rows - 1) ** 2 + gaps**2 * rows)
     won_by_worse = (discordant - lead) // 2
-    return np.asarray(np.minimum(1, 2 * _special().bdtr(won_by_worse, discordant.astype(int), 0.5)))
+    one_sided = _special().bdtr(won_by_worse, discordant.astype(int), 0.5)  # the binomial CDF
+    return np.asarray(np.minimum(1, 2 * one_sided))
 
 
 def _squared_distances(vectors: Sequence[Array]) -> Array:
@@ -228,7 +259,10 @@ def _squared_distances(vectors: Sequence[Array]) -> Array:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction: p-values raised so that any false alarm has a chance below ALPHA."""
+    """Holm's correction for multiple tests. Returns the adjusted p-values, in the same order.
+
+    If those below ALPHA count as significant, the chance of any false alarm is at most ALPHA.
+    """
     order = np.argsort(p_values, stable=True)
     adjusted = np.empty(len(p_values))
     scaled = np.sort(p_values) * np.arange(len(order), 0, -1)

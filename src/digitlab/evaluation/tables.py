@@ -1,7 +1,8 @@
 """Writing the tasks' results as flat tables, for the score and evaluate stages.
 
 These are metrics/summary.json, which DVC shows, the CSV files in metrics/tables, and the points in
-metrics/curves, which `dvc plots` draws.
+metrics/curves, which `dvc plots` draws. A *run* is one seed's scores on all folds, and an `Outcome`
+holds one model's held-out predictions and training curves.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +33,11 @@ _FALSE_POSITIVE_RATES = np.round(np.append(0, np.geomspace(1e-4, 1, 41)), 6)
 
 
 def with_other_tests(tasks: Tasks) -> dict[str, Record]:
-    """The tasks, each followed by its datasets of also_test as if they were tasks of their own."""
+    """The tasks' results, with an entry added after each task for each of its extra test datasets.
+
+    Those are the datasets that the task lists under `also_test`. Their results have the same form
+    as a task's.
+    """
     expanded = {}
     for name, task in tasks.items():
         expanded[name] = task
@@ -49,7 +54,10 @@ def each_model(tasks: Tasks) -> Iterator[tuple[Record, Record, Record]]:
 
 
 def summary(tasks: Tasks, headline: str) -> Record:
-    """The content of metrics/summary.json: the headline model's scores, then each model's."""
+    """The content of metrics/summary.json: the main scores of each model, under the model's name.
+
+    The scores of the model that is named `headline` also come first, at the top level.
+    """
     models = {
         names["model"]: {score: round(model["scores"][score], 4) for score in HEADLINE}
         for names, _, model in each_model(tasks)
@@ -77,7 +85,8 @@ def flat_scores(runs: Sequence[Run], accuracy_interval: Sequence[float] | None) 
 def write_tables(tasks: Tasks, folder: Path) -> None:
     """Write overall.csv, folds.csv, classes.csv and verdicts.csv into the folder."""
     overall, folds, classes = [], [], []
-    no_training_scores = dict.fromkeys(ON_TRAINING_ROWS.values())  # also_test has no training rows
+    # The results on an extra test dataset have no training scores, so those default to None.
+    no_training_scores = dict.fromkeys(ON_TRAINING_ROWS.values())
     for names, task, model in each_model(tasks):
         about = {"scored_on": task["scored_on"], "split": task["split"]}
         runs = runs_of(model)
@@ -123,7 +132,8 @@ def training_points(outcome: Outcome) -> list[Record]:
     panels = outcome.curves[0] if outcome.curves else []
     if not panels:
         return []
-    # The first panel is what the fit minimised. One-vs-all has a line for each class there.
+    # A panel is one plot, with named lines. The first panel shows the loss. A network has a line
+    # named "training" there. One-vs-all has a line for each class, and those lines are summed.
     losses = panels[0].lines
     curves: Record = {"loss": losses.get("training", sum(losses.values()))}
     for panel in panels:

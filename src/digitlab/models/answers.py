@@ -2,7 +2,9 @@
 
 Every kind of model ends its prediction here. The logits become a score for each class, the
 calibration temperature divides those scores, and a softmax gives the probabilities. With two
-classes, `decision_threshold` then picks the label. A committee's vote is here too.
+classes, `decision_threshold` then picks the label.
+
+A committee is an ensemble of networks. Its *vote*, the mean of their probabilities, is here too.
 """
 
 from collections.abc import Sequence
@@ -45,22 +47,26 @@ class DecisionRule(NamedTuple):
     positive: int = 1  # the index of the class that is answered above the threshold
 
     def answers(self, classes: Array, likeliest: Array, scores: Array, ranked: bool) -> Answers:
-        """The final answers, from (image, class) scores whose softmax is the raw probabilities.
+        """Apply the temperature and the threshold to (image, class) scores, and return the answers.
 
-        `likeliest` has each image's likeliest label. The log-odds are computed only if `ranked`.
+        The softmax of `scores` is the uncalibrated probabilities. `likeliest` has the label of each
+        image's likeliest class. If `ranked` is false, the answers' `ranking` is left as None.
         """
         log_p = log_softmax(scores / self.temperature)
         calibrated = Answers(likeliest, np.exp(log_p), log_odds_of(log_p) if ranked else None)
         return self._thresholded(classes, calibrated)
 
     def applied(self, classes: Array, raw: Answers) -> Answers:
-        """The final answers, from answers that are not yet calibrated or thresholded."""
+        """Apply the temperature and the threshold to `raw` answers, which have had neither."""
         if self.temperature == 1:
             return self._thresholded(classes, raw)
         return self.answers(classes, raw.labels, raw.log_probabilities(), ranked=True)
 
     def _thresholded(self, classes: Array, answers: Answers) -> Answers:
-        """The answers, with the positive class as the label wherever it is above the threshold."""
+        """Label an image as positive if its probability of that class is above the threshold.
+
+        All other images get the other of the two classes. The default threshold changes no label.
+        """
         if self.threshold == DEFAULT_THRESHOLD:
             return answers
         assert answers.probabilities is not None
@@ -79,18 +85,20 @@ def check_threshold(threshold: float, classes: int) -> None:
 
 
 def likeliest_indices(logits: Array) -> Array:
-    """The index of each row's likeliest class. A tie goes to the first.
+    """The index of each row's likeliest class. In a tie, the class with the lowest index wins.
 
-    A single column of logits stands for the second of two classes.
+    A model of two classes may have a single logit, which is the log-odds of the second class. The
+    indices 0 and 1 are then returned as False and True.
     """
     return logits.argmax(1) if logits.shape[1] > 1 else logits[:, 0] > 0
 
 
 def class_scores(logits: Array, compete: bool) -> Array:
-    """An (image, class) array of scores, whose softmax is the probabilities.
+    """Turn logits into an (image, class) array of scores, whose softmax is the probabilities.
 
-    If the outputs `compete`, they are one softmax. Otherwise each is a sigmoid of its own, and the
-    probabilities are those sigmoids divided by their sum.
+    `compete` says that the model puts its logits through a softmax, so they are the scores already.
+    Otherwise each logit has a sigmoid of its own, and the probabilities are those sigmoids divided
+    by their sum. A single logit is the log-odds of the second of two classes.
     """
     if logits.shape[1] == 1:
         return np.hstack([log_sigmoid(-logits), log_sigmoid(logits)])
@@ -100,12 +108,13 @@ def class_scores(logits: Array, compete: bool) -> Array:
 def log_odds_of(scores: Array) -> Array:
     """Each class's log(p / (1 - p)), where p is the softmax of the (image, class) scores.
 
-    Unlike p itself, it tells apart probabilities that round to 0 or 1.
+    The log-odds can rank images whose probabilities all round to 0, or all round to 1.
     """
     scores = scores - scores.max(axis=1, keepdims=True)
     exponentials = np.exp(scores)
     of_other_classes = exponentials.sum(axis=1, keepdims=True) - exponentials
-    # For the likeliest class that difference may round to 0, so its log-odds are found apart.
+    # For the likeliest class, that subtraction may round to 0. So it gets a placeholder of 1 here,
+    # and its log-odds are computed afterwards from the scores of the other classes.
     likeliest = np.arange(len(scores)), scores.argmax(axis=1)
     of_other_classes[likeliest] = 1
     log_odds = scores - np.log(of_other_classes)
@@ -115,7 +124,11 @@ def log_odds_of(scores: Array) -> Array:
 
 
 def vote(classes: Array, members: Sequence[Answers]) -> Answers:
-    """A committee's answers: the mean of its members' probabilities, and that mean's log-odds."""
+    """A committee's answers, from those of its members.
+
+    The probabilities are the mean of the members' probabilities, and the label is the likeliest
+    class. The ranking is the log-odds of that mean.
+    """
     mean = np.array([member.probabilities for member in members]).mean(axis=0)
     log_odds = np.array([member.ranking for member in members])
     # Summing p and 1 - p as logarithms keeps the precision that `mean` has lost near 0 and 1.

@@ -1,8 +1,11 @@
 """Temperature scaling: choosing the one number that all of a network's scores are divided by.
 
-A temperature below 1 makes the probabilities more confident, and one above 1 less so. It never
-changes which class is the likeliest. A fit chooses it at its end, on training rows, where a network
-does better than it will on new ones. docs/methods.md says how that is allowed for.
+A network's scores are the values whose softmax is its probabilities. A temperature below 1 makes
+the probabilities more confident, and one above 1 makes them less confident. It never changes which
+class is the likeliest.
+
+The temperature is chosen at the end of a fit, on a sample of the training rows. A network does
+better on those rows than it will on new ones, and `temperature_for` allows for that.
 """
 
 from bisect import bisect_left
@@ -15,8 +18,8 @@ from digitlab.core.files import Array
 from digitlab.core.seeds import stream
 
 SAMPLE_SIZE = 5000
-# The temperatures to choose from, each list leading away from 1. On so coarse a grid, processors
-# whose exp rounds differently still choose the same one.
+# The temperatures to choose from. Both lists start at 1. Their steps are coarse, so that processors
+# whose exp rounds differently still choose the same temperature.
 _SHARPER = [hundredths / 100 for hundredths in range(100, 9, -1)]
 _SOFTER = [hundredths / 100 for hundredths in range(100, 1001)]
 
@@ -35,7 +38,7 @@ class TrainingSample(NamedTuple):
     ) -> "TrainingSample":
         """Draw up to `size` of the training rows, with their labels and weights.
 
-        The draw does not depend on a model's seed, so all members of a committee get the same.
+        The draw does not depend on a model's seed, so all members of an ensemble get the same rows.
         """
         chosen = np.arange(len(rows))
         if len(rows) > size:
@@ -45,11 +48,14 @@ class TrainingSample(NamedTuple):
 
 
 def temperature_for(scores: Array, sample: TrainingSample) -> float:
-    """The temperature for the sample's (row, class) scores, whose softmax is the probabilities.
+    """Choose the temperature, given the network's (row, class) scores for the sample.
 
-    It moves away from 1 for as long as the log loss falls. For temperatures below 1, that loss
-    pretends that a fraction of the rows belong to the class that the network ranks second.
-    Otherwise a network that knows its training rows by heart would be made certain of everything.
+    If a temperature above 1 lowers the sample's log loss, the best such temperature is chosen.
+
+    Otherwise the temperature is lowered for as long as a pessimistic log loss falls. That loss
+    pretends that a fraction of the rows belong to the class that the network ranks second. With the
+    true log loss, a network that has memorised its training rows would be made certain of
+    everything.
     """
     scores = np.ascontiguousarray(scores.T)  # NumPy is quicker with the long axis last
     scores = scores - scores.max(axis=0)
@@ -61,7 +67,7 @@ def temperature_for(scores: Array, sample: TrainingSample) -> float:
         return float((weights * values).sum())
 
     def expected_score(temperature: float) -> float:
-        """The mean score under the probabilities at this temperature. It falls as that rises."""
+        """The mean over the rows of sum(probability * score). A higher temperature lowers it."""
         exponentials = np.exp(scores / temperature)
         return weighted_mean((exponentials * scores).sum(axis=0) / exponentials.sum(axis=0))
 
@@ -70,7 +76,7 @@ def temperature_for(scores: Array, sample: TrainingSample) -> float:
     if uncalibrated > target:  # the network is overconfident even on its own training rows
         return _first_where(_SOFTER, lambda temperature: expected_score(temperature) <= target)
 
-    error_rate = weighted_mean(true_class_scores < 0)
+    error_rate = weighted_mean(true_class_scores < 0)  # each row's top score was shifted to 0
     training_rows = _effective_rows(scores, weights) / sample.fraction
     doubted = _doubted_fraction(error_rate, training_rows)
     target = (1 - doubted) * target + doubted * weighted_mean(runner_up_scores)
@@ -80,25 +86,30 @@ def temperature_for(scores: Array, sample: TrainingSample) -> float:
 
 
 def _doubted_fraction(error_rate: float, rows: float) -> float:
-    """The fraction of the rows that are treated as belonging to their runner-up class.
+    """The fraction of the rows that calibration treats as belonging to their runner-up class.
 
-    It is a cautious guess at how many more errors the network will make on new rows. It grows with
-    the training error rate, and is larger for few training rows.
+    It is a cautious guess at how many more errors the network will make on new rows than on its
+    training rows. It is the training error rate, plus a margin that shrinks as the number of
+    training rows grows. The formula is empirical: docs/methods.md says how it was chosen.
     """
-    return float(min(error_rate + 4 / rows ** (2 / 3), 0.5))
+    margin = 4 / rows ** (2 / 3)  # 4% at 1,000 rows, and 0.3% at 60,000
+    return float(min(error_rate + margin, 0.5))
 
 
 def _first_where(temperatures: list[float], is_far_enough: Callable[[float], bool]) -> float:
-    """The first temperature that is far enough from 1, found by bisection, or else the last."""
+    """The first temperature for which `is_far_enough` is true, or the last if there is none.
+
+    The search is a bisection, so `is_far_enough` must stay true for the rest of the list.
+    """
     last = len(temperatures) - 1
     return temperatures[bisect_left(temperatures, True, hi=last, key=is_far_enough)]
 
 
 def _effective_rows(scores: Array, weights: Array) -> float:
-    """Kish's effective sample size: how many distinct rows of equal weight would tell as much.
+    """Kish's effective sample size: the number of equally weighted rows that this sample is worth.
 
-    `scores` is (class, row). Copies of an image have the same scores, and count as one row with the
-    sum of their weights.
+    `scores` is (class, row), and `weights` sum to 1. Copies of an image count as one row, with the
+    sum of their weights. Rows are taken for copies if their lowest scores are equal.
     """
     _, image_of_row = np.unique(scores.min(axis=0), return_inverse=True)
     return float(1 / np.square(np.bincount(image_of_row, weights)).sum())

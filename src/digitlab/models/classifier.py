@@ -1,7 +1,7 @@
 """`Classifier`, the base class that gives every kind of model scikit-learn's interface.
 
-Our own learners, committees and wrapped scikit-learn estimators all derive from it. `Monitor` is
-how the train stage follows a fit while it runs.
+Our own learners, committees (ensembles of networks) and wrapped scikit-learn estimators all derive
+from it. `Monitor` is how the train stage follows a fit while it runs.
 """
 
 import warnings
@@ -30,20 +30,22 @@ class Monitor:
     watched: Array | None = None
     # The rows of X from this one on come from `also_train`. Early stopping never sets them aside.
     first_extra: float = np.inf
-    # True if the caller itself calibrates the model and warns if it predicts one class only.
+    # A fit normally ends by calibrating the model, and by warning if it predicts one class only.
+    # If this is True, the fit skips both steps, because the caller will take them.
     finishes = False
 
     def progress(self, fraction: float, **figures: float) -> None:
         """Report that this fraction of the fit is done, with figures such as the current loss."""
 
     def warn(self, message: str) -> None:
+        """Issue a warning about the fit, such as that it has not converged."""
         warnings.warn(message, FitWarning, stacklevel=5)
 
     def save_checkpoint(self, state: dict[str, Array]) -> None:
         """Keep the arrays from which an interrupted fit can resume."""
 
     def load_checkpoint(self) -> dict[str, Array] | None:
-        """The arrays that an earlier run of this very fit saved last, or None."""
+        """The arrays that were last saved by an interrupted run of the same fit, or None."""
         return None
 
 
@@ -63,11 +65,14 @@ class Classifier:
         rows: Array | None = None,
         monitor: Monitor | None = None,
     ) -> Self:
-        """Learn from X and y. With `rows`, use only those rows, in that order, without a copy."""
+        """Learn from X and y.
+
+        If `rows` is given, only those rows are used, in that order. That spares copying `X[rows]`.
+        """
         raise NotImplementedError
 
     def answer(self, X: Any, *, rows: Array | None = None) -> Answers:
-        """The label, probabilities and ranking of each image, or of those in `rows`."""
+        """Predict the images X, or `X[rows]`: their labels, probabilities and scores for AUC."""
         raise NotImplementedError
 
     def classify(self, X: Any) -> tuple[Array, Any]:
@@ -84,7 +89,10 @@ class Classifier:
         return "seed" in self.get_params()
 
     def idle_params(self) -> set[str]:
-        """The names of the parameters that have no effect, given the values of the others."""
+        """The names of the parameters that have no effect with the current settings.
+
+        For example, `patience` has no effect unless `early_stopping` is on.
+        """
         return set()
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
@@ -92,8 +100,8 @@ class Classifier:
         return 0
 
     def least_memory(self) -> float:
-        """Roughly how many bytes a fit takes on the smallest possible data."""
-        return self.memory_needed(1, (1, 1), 2)
+        """Roughly how many bytes a fit takes on the smallest data: one image of one pixel."""
+        return self.memory_needed(rows=1, shape=(1, 1), classes=2)
 
     def check_memory(self, rows: int, shape: tuple[int, int], classes: int) -> float:
         """Return `memory_needed`, or raise an error if the machine has less."""
@@ -116,7 +124,10 @@ class Classifier:
         return float(np.average(predicted == truth, weights=sample_weight))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters by name. If `deep`, a nested model's are there too, as `outer__inner`."""
+        """The parameters by name, as in scikit-learn.
+
+        If `deep`, the parameters of a nested model are included, with names such as `network__l2`.
+        """
         params = {field.name: getattr(self, field.name) for field in fields(self)}
         for name, value in list(params.items()):
             if deep and isinstance(value, Classifier):
@@ -124,7 +135,7 @@ class Classifier:
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Change parameters for the next fit. `outer__inner` names one of a nested model."""
+        """Change parameters for the next fit. A name such as `network__l2` is a nested model's."""
         for key, value in params.items():
             current = self.get_params()
             if key not in current:
@@ -137,7 +148,7 @@ class Classifier:
         return self
 
     def validated(self) -> Self:
-        """An unfitted copy, with the parameters checked and in their annotated types."""
+        """Check the parameters, and return an unfitted copy with them in their annotated types."""
         return replace(self, **checked(type(self), self.get_params(deep=False)))
 
     def _fitted_to(self, classes: Array, spec: InputSpec, threshold: float) -> Self:
@@ -151,7 +162,7 @@ class Classifier:
 
     @property
     def temperature_(self) -> float:
-        """What calibration divides the scores by. It is 1 for a model that is not calibrated."""
+        """The temperature of temperature scaling. It is 1 for a model that is not calibrated."""
         return self.rule_.temperature
 
     @property

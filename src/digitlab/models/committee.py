@@ -1,6 +1,7 @@
-"""An ensemble of networks that differ only in their seeds, and average their probabilities.
+"""A committee: an ensemble of networks that differ only in their seeds.
 
-In params.yaml, `members` above 1 turns a network into such a committee.
+The networks are called its members, and the mean of their probabilities is called its vote. In
+params.yaml, `members` above 1 turns a network into such a committee.
 """
 
 from collections.abc import Sequence
@@ -22,8 +23,7 @@ from digitlab.models.neural.network import Network
 class Committee(Classifier):
     """An ensemble of `members` copies of a network. After a fit they are in `members_`.
 
-    The network's `calibrate` and `decision_threshold` act on the mean of the members'
-    probabilities, which is called their vote.
+    The network's `calibrate` and `decision_threshold` act on the vote, and not on each member.
     """
 
     network: Any
@@ -35,6 +35,10 @@ class Committee(Classifier):
         return replace(super().validated(), network=self.network.validated())
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
+        """Roughly how many bytes a fit takes: one member in training, plus all the fitted members.
+
+        A fitted member is estimated at a third of the memory that it needed in training.
+        """
         return float(self.network.memory_needed(rows, shape, classes) * (1 + self.members / 3))
 
     def least_memory(self) -> float:
@@ -43,7 +47,8 @@ class Committee(Classifier):
     def unfitted_members(self) -> list[Network]:
         """A copy of the network for each member, with a seed of its own.
 
-        The members give raw probabilities, since the temperature and threshold follow the vote.
+        The copies have no calibration and no decision threshold. The committee applies both to the
+        mean of the members' probabilities.
         """
         raw = replace(self.network, calibrate=False, decision_threshold=DEFAULT_THRESHOLD)
         seeds = [derive_seed(self.network.seed, "member", index) for index in range(self.members)]

@@ -1,7 +1,11 @@
 """`Learner`, the base class of our own learners.
 
 A learner supplies `_learn`, which finds the weights, and `_formula`, which computes logits from
-them. `Learner` adds all the rest: checking the input, calibration, prediction and pickling.
+them. A *formula* is a NumPy function on a batch of flattened images, which digitlab compiles.
+`Learner` adds all the rest: checking the input, calibration, prediction and pickling.
+
+A layer's weights are a (1 + inputs, outputs) matrix, with the biases in row 0. A model of two
+classes may have a single output, which stands for the second class.
 """
 
 import warnings
@@ -42,7 +46,9 @@ __all__ = ["Classifier", "Examples", "Formula", "History", "Learner", "Monitor",
 
 Weights = list[Array]  # (1 + inputs, outputs) matrices with the biases in row 0, then any others
 History = dict[str, Array]  # by name, one value or row per epoch or iteration
-MOST_PICTURES = 50  # of weights, in a model's exhibits
+MOST_PICTURES = 50  # the report draws the weights of at most this many units
+_SMALLEST_BATCH, _LARGEST_BATCH = 20, 240  # images, in compiled prediction
+_CLASSES_SPOT_CHECKED = 4  # in the quick test that a fitted model predicts more than one class
 
 
 @dataclass(kw_only=True, eq=False)
@@ -69,7 +75,11 @@ class Learner(Classifier):
         raise NotImplementedError
 
     def _formula(self, weights: Weights, shape: Shape) -> Formula:
-        """A function from (n, pixels) images to (n, outputs) logits. By default it is linear."""
+        """Return the function that turns (n, pixels) images into (n, outputs) logits.
+
+        This default is a linear model, for which `weights` must be one (1 + pixels, outputs)
+        matrix.
+        """
         rows = 1 + shape[0] * shape[1]
         if [np.shape(layer)[:-1] for layer in weights] != [(rows,)]:
             raise DigitlabError(
@@ -80,11 +90,14 @@ class Learner(Classifier):
         return lambda x: x @ W + b
 
     def _preparation(self, shape: Shape) -> Formula | None:
-        """A function that is applied to the images before `_formula`, such as deskewing."""
+        """A function to apply to the images before `_formula`, such as deskewing, or None."""
         return None
 
     def has_formula(self) -> bool:
-        """Whether the logits come from `_formula`, and can thus be compiled and exported."""
+        """Whether the logits come from `_formula`, which can be compiled and exported.
+
+        The alternative is that a subclass computes them in plain Python, in a method `_logits`.
+        """
         return not hasattr(self, "_logits")
 
     def predictor(self, weights: Weights, shape: Shape) -> Predictor:
@@ -92,13 +105,15 @@ class Learner(Classifier):
         if hasattr(self, "_logits"):
             return plain_predictor(partial(self._logits, weights), shape)
         formula = self._formula(weights, shape)
-        # A large batch repays reading a wide layer's weights. A small one stays in the cache.
+        # Each batch reads all the weights, so a wide layer is quicker with large batches. A narrow
+        # layer is quicker with small batches, which stay in the CPU's cache.
         first_layer_units = np.shape(weights[0])[-1]
-        batch_size = self.images_at_once or min(max(20, first_layer_units), 240)
+        default_batch_size = min(max(_SMALLEST_BATCH, first_layer_units), _LARGEST_BATCH)
+        batch_size = self.images_at_once or default_batch_size
         return compiled_predictor(formula, self._preparation(shape), shape, batch_size)
 
     def outputs_compete(self) -> bool:
-        """True if the outputs are one softmax, False if each is a sigmoid of its own."""
+        """True if the logits go through a softmax, False if each goes through its own sigmoid."""
         return True
 
     def calibrates(self) -> bool:
@@ -114,28 +129,35 @@ class Learner(Classifier):
         rows: Array | None = None,
         monitor: Monitor | None = None,
     ) -> Self:
+        """Check the input, learn the weights, and calibrate the model if it asks for that.
+
+        If `rows` is given, only those rows of X and y are used.
+        """
         settings = self.validated()
         monitor = monitor or Monitor()
         classes, spec, examples = settings.examples_of(X, y, rows, sample_weight, monitor.watched)
         settings.check_memory(len(examples.labels), spec.shape, len(classes))
         weights, history = settings._learn(examples, monitor)
         self.restore(classes, spec, weights, history)
-        if not monitor.finishes:
-            self._finish(examples)
+        if not monitor.finishes:  # the train stage takes these last steps itself
+            self._calibrate_and_check(examples)
         return self
 
-    def _finish(self, examples: Examples) -> None:
-        """Calibrate the fitted model, and warn if it gives all its training rows one class."""
+    def _calibrate_and_check(self, examples: Examples) -> None:
+        """Calibrate the model if it asks for that, and warn if it predicts only one class.
+
+        Predicting all the training rows for that warning would be slow. So a few rows are tried
+        first: those that calibration used, or else one row from each of the first few classes.
+        """
         if self.settings_.calibrates():
             sample = examples.sample()
             logits = self._logits_of(examples.pixels._replace(rows=sample.rows))
             temperature = temperature_for(self._scores_of(logits), sample)
             self.rule_ = self.rule_._replace(temperature=temperature)
         else:
-            few_classes = range(min(examples.classes, 4))
+            few_classes = range(min(examples.classes, _CLASSES_SPOT_CHECKED))
             first_of_class = [np.argmax(examples.labels == label) for label in few_classes]
             logits = self._logits_of(take(examples.pixels, np.array(first_of_class)))
-        # Those rows nearly always get two different labels, which spares predicting all the rest.
         first_label = self._labels_of(logits[:1])[0]
         if (self._labels_of(logits) != first_label).any():
             return
@@ -197,7 +219,7 @@ class Learner(Classifier):
         return self._fitted_to(classes, spec, settings.decision_threshold)
 
     def __getstate__(self) -> dict[str, Any]:
-        """What is pickled. Compiled code cannot be, so `__setstate__` makes it again."""
+        """The attributes to pickle: all but the compiled predictor, which is rebuilt on loading."""
         return {name: value for name, value in vars(self).items() if name != "_run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -215,11 +237,15 @@ class Learner(Classifier):
         return np.array(self.weights_[0][0])
 
     def named_weights(self) -> dict[str, Array]:
-        """All of `weights_` by name: W1, b1, W2, b2 and so on, then any such as BatchNorm1.gain."""
+        """The fitted weights by name.
+
+        Each layer's weights and biases are named W1, b1, W2, b2 and so on. A network adds its other
+        arrays, under names such as BatchNorm1.gain.
+        """
         return numbered(self.weights_)
 
     def prepared(self, X: Any, rows: Array | None = None) -> Array:
-        """The (n, height, width) images as the first layer gets them."""
+        """The (n, height, width) images as the first layer gets them, after any deskewing."""
         pixels, shape = self._pixels_of(X, rows), self.image_shape_
         formula = self.settings_._preparation(shape)
         prepare = compiled_per_pixel(formula, shape) if formula else as_floats
@@ -230,7 +256,7 @@ class Learner(Classifier):
         return self._logits_of(self._pixels_of(X, rows))
 
     def _logits_of(self, pixels: Pixels) -> Array:
-        """The logits of images that are already checked and scaled."""
+        """The logits of images that are already scaled. It is an error if their shape is wrong."""
         logits = self._run(pixels)
         count, classes = len(pixels.rows), len(self.classes_)
         is_single_logit = classes == 2 and logits.shape == (count, 1)
@@ -242,7 +268,7 @@ class Learner(Classifier):
         return logits
 
     def _pixels_of(self, X: Any, rows: Array | None) -> Pixels:
-        """Check images that are to be predicted, and scale them as the fit scaled its own."""
+        """Check images that are to be predicted, and scale and binarize them as in training."""
         self._require_fit()
         pixels = self.input_spec_.pixels_of(X, rows, type(self).__name__)
         return thresholded(pixels, self.settings_.binarize)
@@ -260,7 +286,7 @@ class Learner(Classifier):
         return self._answers_of(logits, ranked=False).labels
 
     def _answers_of(self, logits: Array, ranked: bool) -> Answers:
-        """The labels and the calibrated probabilities for these logits."""
+        """The labels and calibrated probabilities for these logits. `ranked` adds the log-odds."""
         likeliest = self.classes_.take(likeliest_indices(logits))
         return self.rule_.answers(self.classes_, likeliest, self._scores_of(logits), ranked)
 
@@ -281,12 +307,12 @@ class Learner(Classifier):
         return [Pictures("weights", images, self._output_names(len(self.coef_))[:MOST_PICTURES])]
 
     def _output_names(self, outputs: int) -> list[str]:
-        """The class that each of this many outputs stands for, as text."""
+        """The class that each output stands for, as text. A single output is the second class."""
         return [str(label) for label in self.classes_[-outputs:]]
 
 
 def numbered(matrices: Weights) -> dict[str, Array]:
-    """Split each matrix into its weights and its biases, named W1, b1, W2, b2 and so on."""
+    """Split each layer's matrix into its weights and its biases, named W1, b1, W2, b2 and so on."""
     arrays: dict[str, Array] = {}
     for number, layer in enumerate(matrices, 1):
         arrays |= {f"W{number}": layer[1:], f"b{number}": layer[:1]}
@@ -294,5 +320,5 @@ def numbered(matrices: Weights) -> dict[str, Array]:
 
 
 def _any_nonzero(pixels: Pixels) -> bool:
-    """Whether any image has a pixel that is not 0. It stops at the first that has."""
+    """Whether any pixel is not 0. Images are converted one at a time, so that it can stop early."""
     return any(as_floats(take(pixels, slice(n, n + 1))).any() for n in range(len(pixels.rows)))

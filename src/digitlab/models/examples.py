@@ -20,9 +20,9 @@ class Examples:
 
     pixels: Pixels  # the images, without a copy
     labels: Array  # 0 .. classes - 1
-    classes: int  # how many there are
+    classes: int  # the number of classes
     shape: Shape  # the height and width of an image
-    sample_weight: Array | None = None  # each image's, times its class's weight. None means 1
+    sample_weight: Array | None = None  # includes the class weights. None means all are 1
     watched: "Examples | None" = None  # held-out rows to score after each epoch
 
     @cached_property
@@ -32,11 +32,11 @@ class Examples:
 
     @property
     def outputs(self) -> int:
-        """The number of logits: one for each class, or with two classes one for the second."""
+        """The number of logits. There is one for each class, except that two classes share one."""
         return 1 if self.classes == 2 else self.classes
 
     def subset(self, rows: Array) -> "Examples":
-        """The examples that these positions, or this mask, pick."""
+        """Some of the examples. `rows` is an array of their positions, or a boolean mask."""
         pixels, labels = take(self.pixels, rows), self.labels[rows]
         weights = None if self.sample_weight is None else self.sample_weight[rows]
         return replace(self, pixels=pixels, labels=labels, sample_weight=weights)
@@ -46,18 +46,20 @@ class Examples:
         return TrainingSample.of(self.pixels.rows, self.labels, self.sample_weight)
 
     def targets(self, smoothing: float = 0) -> Pixels:
-        """The one-hot targets, (n, outputs).
+        """The one-hot targets, (n, outputs). Two classes have one column, for the second class.
 
         With label smoothing, the fraction `smoothing` of each target is spread over all the
-        classes.
+        classes. The result is a `Pixels`, which picks a row of the table `by_class` for each label.
         """
         by_class = (1 - smoothing) * np.eye(self.classes) + smoothing / self.classes
         return Pixels(by_class[:, -self.outputs :].astype(np.float32), self.labels)
 
     def with_watched(self, rows: Array, labels: Array) -> "Examples":
-        """These examples, with other rows of the same X to be scored after each epoch.
+        """A copy of these examples, with held-out rows that are to be scored after each epoch.
 
-        Each of those gets its class's mean weight in training, so that the losses can be compared.
+        `rows` index the same X as the training rows, and `labels` are their class indices. If the
+        training rows have weights, each held-out row gets the mean weight of its class. The
+        held-out loss can then be compared with the training loss.
         """
         weights = None
         if self.sample_weight is not None:

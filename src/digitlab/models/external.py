@@ -29,15 +29,17 @@ from digitlab.models.weighting import as_sample_weight
 # An estimator may use the global random generators, and thread limits are global too. So a process
 # runs only one such estimator at a time.
 _one_at_a_time = threading.RLock()
+_SEED_LIMIT = 2**32  # NumPy's global generator, and scikit-learn, take only seeds below this
 
 
 @dataclass(kw_only=True, eq=False)
 class External(Classifier):
     """A classifier from another library, or from the project's custom/, with our interface.
 
-    `estimator` is the import path of a class such as sklearn.svm.SVC, and `arguments` are its
-    keyword arguments. It gets unrolled float32 pixels of 0..1. Its `random_state`, unless given,
-    comes from `seed`. After a fit, or `load_model`, the estimator itself is `classifier_`.
+    `estimator` is the import path of a class such as sklearn.svm.SVC, and `arguments` are that
+    class's keyword arguments. The estimator gets flattened float32 images of 0..1. Its
+    `random_state` comes from `seed`, unless `arguments` set it. After a fit, or `load_model`, the
+    estimator itself is in `classifier_`.
     """
 
     estimator: str
@@ -47,7 +49,10 @@ class External(Classifier):
     seed: Seed = 0
 
     def validated(self) -> Self:
-        """An unfitted copy with checked settings. The estimator checks its own arguments."""
+        """Check the settings, and return an unfitted copy.
+
+        An estimator is made for the check. If it is scikit-learn's, it checks `arguments` itself.
+        """
         settings = super().validated()
         classifier = settings._new_estimator()
         if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
@@ -65,7 +70,8 @@ class External(Classifier):
         return settings
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
-        return 12 * rows * shape[0] * shape[1]
+        bytes_per_pixel = 12  # our float32 copy, and room for a float64 copy in the estimator
+        return bytes_per_pixel * rows * shape[0] * shape[1]
 
     def fit(
         self,
@@ -86,9 +92,11 @@ class External(Classifier):
         if sample_weight is not None:
             weights = as_sample_weight(sample_weight, len(y))
             options["sample_weight"] = np.array(weights if rows is None else weights[rows])
-        self._imported_factory()  # only loaded libraries can be seeded and limited to one thread
+        # Import the estimator's library now. Only a library that is already loaded can be seeded
+        # and limited to one thread.
+        self._imported_factory()
         with self._calling_the_estimator():
-            _seed_global_generators(self.seed % 2**32)
+            _seed_global_generators(self.seed % _SEED_LIMIT)
             self.classifier_ = self._new_estimator()
             self.classifier_.fit(self._features(X, rows), labels, **options)
         return self
@@ -113,16 +121,18 @@ class External(Classifier):
         return Answers(labels, None, self._ranking_of(decisions, column_order, labels))
 
     def _ranking_of(self, decisions: Array, column_order: Array, labels: Array) -> Array | None:
-        """A decision function's values as an (image, class) array, or None if they are not such.
+        """Turn the output of `decision_function` into (image, class) scores, for computing the AUC.
 
-        Some estimators give a column for each pair of classes.
+        Some estimators give a column for each pair of classes instead, and then None is returned.
+        `column_order` sorts the columns by class, and `labels` are the estimator's predictions.
         """
         if decisions.ndim == 1:
             decisions = np.column_stack([-decisions, decisions])
         if decisions.shape[1] != len(column_order):
             return None
         scores = decisions[:, column_order]
-        # Three classes also make three pairs. Columns of classes nearly always peak at the label.
+        # Three classes make three pairs, so the number of columns is not proof. If the columns
+        # are classes, the highest score is nearly always that of the predicted label.
         peaks_at_label = self.classes_[scores.argmax(axis=1)] == labels
         return scores if peaks_at_label.mean() > 0.9 else None
 
@@ -137,9 +147,10 @@ class External(Classifier):
         return self._features(X, rows).reshape(-1, *self.image_shape_)
 
     def packed(self, probes: Array) -> Self:
-        """A copy to save or to send to another process, whose `classifier_` is packed as bytes.
+        """A copy of this model that can be saved, or sent to another process.
 
-        `probes` are a few images as bytes. The estimator's answers to them are packed with it.
+        In the copy, `classifier_` is the estimator packed as bytes. `probes` are a few test images
+        of 0..255. The estimator's answers to them are packed too, to check it after loading.
         """
         if isinstance(self.classifier_, PackedEstimator):
             return self
@@ -150,7 +161,7 @@ class External(Classifier):
 
     @property
     def is_random(self) -> bool:
-        """Whether the estimator takes a `random_state` that `arguments` leave to our seed."""
+        """Whether `seed` matters: the estimator has a `random_state` that `arguments` omit."""
         return "random_state" not in self.arguments and hasattr(
             self._new_estimator(), "random_state"
         )
@@ -175,21 +186,29 @@ class External(Classifier):
             raise DigitlabError(f"arguments: {error}. {hint}".strip()) from error
         except Exception as error:  # such as an import that the constructor makes
             raise self._failure(error) from error
-        if getattr(classifier, "random_state", 0) is None:
-            classifier.random_state = self.seed % 2**32
+        if hasattr(classifier, "random_state") and classifier.random_state is None:
+            classifier.random_state = self.seed % _SEED_LIMIT
+        # AUC needs a score for each class, not for each pair. This option does not change the fit.
         if getattr(classifier, "decision_function_shape", None) == "ovo":
-            classifier.decision_function_shape = "ovr"  # the same fit, with a score for each class
+            classifier.decision_function_shape = "ovr"
         return classifier
 
     def _hint_for_unknown_argument(self, factory: Any) -> str:
-        """A suggestion for the first of `arguments` that a scikit-learn class lacks, or ""."""
-        known: list[str] = getattr(factory, "_get_param_names", list)()
+        """Suggest a spelling for the first key of `arguments` that the estimator does not know.
+
+        Only scikit-learn's classes list their parameters. The hint is "" for any other `factory`.
+        """
+        lists_parameters = hasattr(factory, "_get_param_names")
+        known: list[str] = factory._get_param_names() if lists_parameters else []
         unknown = [key for key in self.arguments if key not in known]
         return suggest(unknown[0], known) if known and unknown else ""
 
     @contextmanager
     def _calling_the_estimator(self) -> Iterator[None]:
-        """Run the block alone and on one thread. Any exception becomes a `DigitlabError`."""
+        """Run the block on one thread, while no other estimator runs in this process.
+
+        Any exception in the block becomes a `DigitlabError` that names the estimator.
+        """
         from threadpoolctl import threadpool_limits
 
         with _one_at_a_time, threadpool_limits(1):  # BLAS results vary with its thread count
@@ -206,7 +225,8 @@ class External(Classifier):
 def fresh_start() -> Iterator[None]:
     """Isolate one fit and its predictions from earlier fits in this process.
 
-    The modules in custom/ are imported anew, so nothing that they kept can change the result.
+    The project's own estimators are in the package custom/. Its modules are imported anew, so that
+    a global variable from an earlier fit cannot change the result.
     """
     with _one_at_a_time:
         forget_own_modules()
@@ -220,4 +240,5 @@ def _seed_global_generators(seed: int) -> None:
     torch = sys.modules.get("torch")  # only if the estimator has imported it
     if torch:
         torch.manual_seed(seed)
-        torch.set_num_threads(1)  # its sums vary with the number of threads, which it sets itself
+        # PyTorch chooses its own number of threads, and the rounding of its sums depends on that.
+        torch.set_num_threads(1)

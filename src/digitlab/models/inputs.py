@@ -1,9 +1,13 @@
 """Checking the X and y that users pass to an estimator, and bringing the pixels to the scale 0..1.
 
-A fit chooses the scale from its own rows, and keeps it in an `InputSpec`. From then on the scale
-depends only on the type of the numbers and never on their values, so that no image's answer depends
-on the rest of its batch. Values that do not fit the scale are an error. *Full ink* is the value of
-a pixel that is fully drawn, such as 255 or 1.
+*Full ink* is the value of a pixel that is fully drawn, such as 255 or 1. The *peak* of some images
+is the largest absolute value of any of their pixels. Images are *centred* if their background is
+well below 0, as on the scale -1..1.
+
+A fit looks at its training images, chooses what to divide the pixels by, and records that in an
+`InputSpec`. In prediction, the divisor depends only on whether the pixels are integers, floats or
+booleans. Their values play no part, so an image's answer does not depend on the rest of its batch.
+Images that are far too bright or too faint after the division are refused.
 
 scikit-learn is slow to import, so it is used only for input that is not a plain array.
 """
@@ -18,13 +22,19 @@ from digitlab.core.files import Array
 from digitlab.models.kernels.grey_levels import as_grey_levels
 from digitlab.models.kernels.pixels import Pixels, as_floats, take
 
-_ROWS_AT_ONCE = 256  # that are scanned together, and about the size of a sample
+_ROWS_AT_ONCE = 256  # how many images are scanned together, and the most that a sample has
 _FEW_LEVELS = 32  # integers that stay below this have a scale of their own, such as 0..16
+_MID_GREY = 127  # floats that never exceed this are not taken for grey levels of 0..255
+_BYTE_SCALE_LIMIT = 320  # resampling can make grey levels of 0..255 overshoot, but not this far
 _UNIT_SCALE_LIMIT = 1.5  # pixels that stay below this count as being on the scale 0..1
-_CENTRED_FRACTION = 0.25  # images with more clearly negative pixels than this are centred on 0
+_DIM_PEAK = 0.5  # on the scale 0..1, images with a peak up to this are too dim to show full ink
+_OUTLIER_FRACTION = 0.02  # up to this fraction of the pixels may be outliers
+_CLEARLY_NEGATIVE = -0.2  # a pixel below this is not just noise around a background of 0
+_CENTRED_FRACTION = 0.25  # images are centred if over this fraction of pixels is clearly negative
+_SMALLEST_IMAGE = 8 * 8  # with fewer pixels, one cannot tell what an image's background is
 _BYTE = np.dtype(np.uint8)
 _KINDS = {"b": "booleans", "u": "integers", "i": "integers", "f": "floats"}
-FAINTEST = 1 / 8  # images whose peak is below this fraction of the fit's are on another scale
+FAINTEST = 1 / 8  # a batch whose peak is below this fraction of the training peak is too faint
 
 
 class GivenImages(NamedTuple):
@@ -34,24 +44,27 @@ class GivenImages(NamedTuple):
     pixels: Pixels
     kind: str  # "integers", "floats" or "booleans"
     are_bytes: bool  # whether they are integers of 0..255
-    peak: float  # the largest magnitude. Bytes that reach _FEW_LEVELS count as reaching 255
+    peak: float  # for bytes that reach _FEW_LEVELS, the peak is taken to be 255
     lowest: float  # the smallest value, or 0 if none is negative
 
 
 class InputSpec(NamedTuple):
-    """The shape and the scale of the images that a model was fitted on. Later ones must agree."""
+    """The shape and the scale of a model's training images, which images to predict must match."""
 
     shape: tuple[int, int]  # an image's height and width
     full: float  # what the pixels were divided by
-    integers: bool | None  # whether they were integers. Model formats 1 and 2 do not say
-    brightest: float  # their largest magnitude after the division
-    faintest: float  # the least peak of a later batch on that scale, unless it is blank
+    integers: bool | None  # whether the pixels were integers. None if saved in format 1 or 2
+    brightest: float  # the peak of the training images, after the division
+    faintest: float  # the lowest peak that a batch may have after the division, unless it is blank
     columns: list[str] | None  # the column names, if X was a DataFrame
     centred: bool | None  # whether the background is well below 0, as in -1..1. None if unclear
 
     @classmethod
     def of(cls, X: Any, rows: Array | None) -> tuple["InputSpec", Pixels]:
-        """The spec of a fit's images, which are X or these rows of it, and those images scaled."""
+        """Inspect the training images, and return their spec and the images scaled to match it.
+
+        The training images are `X[rows]`, or all of X if `rows` is None.
+        """
         given = _inspected(X, rows)
         full = _full_ink(given)
         spec = cls(
@@ -66,9 +79,10 @@ class InputSpec(NamedTuple):
         return spec, _divided(given.pixels, full)
 
     def pixels_of(self, X: Any, rows: Array | None, model: str) -> Pixels:
-        """Scale images to be predicted as the fit's were, or refuse them and say what to do.
+        """Scale images for prediction, in the way that the training images were scaled.
 
-        `model` is the name of the model's class, for the message.
+        The images are `X[rows]`, or all of X if `rows` is None. If their columns, shape or scale do
+        not match this spec, an error says what to do. `model` is the model's name in that error.
         """
         if self.columns and _column_names(X) not in (None, self.columns):
             raise DigitlabError(
@@ -79,7 +93,8 @@ class InputSpec(NamedTuple):
         if given.shape != self.shape:
             self._check_shape(given.shape, model)
         if given.are_bytes and given.peak == self.full == 255 and not self.centred:
-            return _divided(given.pixels, self.full)  # the usual case, which passes every check
+            # Grey levels of 0..255, as in training. They would pass all the checks below.
+            return _divided(given.pixels, self.full)
         self._check_centring(given)
         divisor = self._divisor_of(given)
         too_faint = self._is_too_faint(given, divisor)
@@ -94,7 +109,12 @@ class InputSpec(NamedTuple):
         return _divided(given.pixels, divisor)
 
     def converted(self, images: Array) -> Array:
-        """Convert a dataset's images, bytes of 0..255 or floats of 0..1, for `pixels_of`."""
+        """Put a dataset's images on the scale that `pixels_of` expects for this model.
+
+        A dataset holds bytes of 0..255 or floats of 0..1. A model that was fitted on another scale,
+        such as 0..16, may need them converted to floats. The images are returned unchanged if they
+        suit the model already, or if the spec does not show what full ink was in training.
+        """
         kind, full = ("integers", 255) if images.dtype == np.uint8 else ("floats", 1)
         fitted_on_unit_scale = self.integers is not None and self.brightest < _UNIT_SCALE_LIMIT
         if not fitted_on_unit_scale or self._divisor(kind, self.integers) == full:
@@ -102,7 +122,14 @@ class InputSpec(NamedTuple):
         return images / np.float32(full) * np.float32(self._divisor("floats", self.integers))
 
     def _divisor(self, kind: str, fitted_on_integers: bool | None) -> float:
-        """What later numbers of this kind are divided by. docs/library.md has the table."""
+        """What to divide pixels by in prediction, if they are of this `kind`, such as "floats".
+
+        Usually that is `full`, as in training. There are three exceptions:
+
+        - Booleans are not divided.
+        - A model that was fitted on integers takes floats as already scaled.
+        - A model that was fitted on floats of 0..1 takes integers as grey levels of 0..255.
+        """
         if kind == "booleans" or (kind == "floats" and fitted_on_integers):
             return 1.0
         fitted_on_unit_floats = (
@@ -111,11 +138,12 @@ class InputSpec(NamedTuple):
         return 255.0 if kind == "integers" and fitted_on_unit_floats else self.full
 
     def _divisor_of(self, given: GivenImages) -> float:
-        """What these images are divided by, to bring them to the fit's scale."""
+        """What to divide these images by, to bring them to the scale of the training images."""
         if self.integers is not None:
             return self._divisor(given.kind, self.integers)
-        # A model of format 1 or 2 does not say whether it was fitted on integers, and must still
-        # take its own training rows. If that leaves two divisors, the images' values decide.
+        # A model that was saved in format 1 or 2 does not say whether it was fitted on integers.
+        # So work out the divisor for both cases. If the two differ, images of 0..1 get the small
+        # divisor, and brighter images get the large one.
         small, large = sorted(self._divisor(given.kind, integers) for integers in (False, True))
         if small == large or given.peak < _UNIT_SCALE_LIMIT:
             return small
@@ -129,33 +157,48 @@ class InputSpec(NamedTuple):
 
     def _is_too_faint(self, given: GivenImages, divisor: float) -> bool:
         """Whether the images, once divided, are so faint that their scale must be wrong."""
-        least = min(self.faintest, _UNIT_SCALE_LIMIT)
-        if given.lowest < 0 and divisor == 1 and self.centred is not False:
+        lowest_allowed_peak = min(self.faintest, _UNIT_SCALE_LIMIT)
+        fit_may_be_centred = self.centred or self.centred is None
+        if given.lowest < 0 and divisor == 1 and fit_may_be_centred:
             return False  # after a StandardScaler, all the values may lie near 0
         if given.kind == "floats" and divisor == 1 and self.brightest < _UNIT_SCALE_LIMIT:
-            least /= 16  # faint images may come as floats of 0..1, but X / 255 / 255 is refused
-        return 0 < given.peak / divisor < least
+            # Floats of 0..1 may be truly faint, so their limit is lower. It is still high enough
+            # to refuse images that were divided by 255 twice.
+            lowest_allowed_peak /= 16
+        return 0 < given.peak / divisor < lowest_allowed_peak
 
     def _is_too_bright(self, given: GivenImages, divisor: float) -> bool:
         """Whether the images, once divided, are so bright that their scale must be wrong."""
-        if self.integers and divisor == 1 and self.brightest < _UNIT_SCALE_LIMIT:
+        must_be_unit_scale = self.integers and divisor == 1 and self.brightest < _UNIT_SCALE_LIMIT
+        if must_be_unit_scale:
             return given.peak > _UNIT_SCALE_LIMIT
-        far_above_the_fit = given.peak / divisor > 8 * self.brightest and self.brightest > 0.5
-        if not far_above_the_fit:
+        far_above_training_peak = given.peak / divisor > 8 * self.brightest
+        if not (far_above_training_peak and self.brightest > _DIM_PEAK):
             return False
-        # A scaler in front of the model can blow up a rare pixel, so many must be too bright.
+        # A StandardScaler in front of the model can make a rarely inked pixel huge. So a high peak
+        # is not enough: more than a few outliers must be well above the training peak.
         too_bright = _sample_of(given.pixels) / divisor > 2 * self.brightest
-        return bool(np.mean(too_bright) > 0.02)
+        return bool(np.mean(too_bright) > _OUTLIER_FRACTION)
 
     def _conversion_advice(self, peak: float) -> str:
-        """A sentence that says how to convert images with this peak to the fit's scale."""
-        ink = 1 if 0.5 < self.brightest < _UNIT_SCALE_LIMIT else self.brightest
-        ink *= self._divisor("floats", self.integers is not False)
+        """A sentence that tells the user how to convert images with this peak to suitable floats.
+
+        For example: "Pass floats of 0..1: X / 255, if their full ink is 255."
+        """
+        is_unit_scale = _DIM_PEAK < self.brightest < _UNIT_SCALE_LIMIT
+        ink_after_division = 1 if is_unit_scale else self.brightest
+        # If an old saved model does not say what it was fitted on, assume integers.
+        fitted_on_integers = True if self.integers is None else self.integers
+        ink = ink_after_division * self._divisor("floats", fitted_on_integers)
         formula = f"X / {peak:g}" if ink == 1 else f"X / {peak:g} * {ink:g}"
         return f"Pass floats of 0..{ink:g}: {formula}, if their full ink is {peak:g}."
 
     def _check_shape(self, shape: tuple[int, ...], model: str) -> None:
-        """Refuse another shape than the fit's, unless one of the two is flat and they fit."""
+        """Check an image shape that is known to differ from that of the training images.
+
+        It is accepted only if the numbers of pixels are equal, and either these images or the
+        training images are flat vectors. `model` is the model's name in the error.
+        """
         height, width = self.shape
         if math.prod(shape) != height * width:
             raise DigitlabError(
@@ -169,12 +212,14 @@ class InputSpec(NamedTuple):
             )
 
     def _check_centring(self, given: GivenImages) -> None:
-        """Refuse images that are centred on 0 if the fit's were not, and the other way round."""
+        """Refuse images that are centred on 0 if the training images were not, and vice versa."""
+        if self.centred is None:  # it is not known whether the training images were centred
+            return
+        has_negatives, is_blank = given.lowest < 0, given.peak == 0
         if self.centred:
-            differs = given.lowest == 0 and given.peak > 0
+            differs = not has_negatives and not is_blank
         else:
-            may_differ = self.centred is False and given.lowest < 0
-            differs = may_differ and _negative_fraction(given.pixels) > _CENTRED_FRACTION
+            differs = has_negatives and _negative_fraction(given.pixels) > _CENTRED_FRACTION
         if differs:
             raise DigitlabError(
                 "of these pixels and those that the model was fitted on, one kind is centred on 0 "
@@ -183,19 +228,24 @@ class InputSpec(NamedTuple):
 
 
 def _full_ink(given: GivenImages) -> float:
-    """What a fit divides its pixels by: the value of full ink for grey levels, and otherwise 1."""
+    """Choose what a fit divides its pixels by.
+
+    If the images look like grey levels, the divisor is their full ink, such as 255. Any other
+    numbers, such as floats of 0..1 or a scaler's output, are left as they are: the divisor is 1.
+    """
     if given.are_bytes:
         return max(given.peak, 1.0)
-    if given.peak <= 127:
+    if given.peak <= _MID_GREY:
         return 1.0
-    # Large values are grey levels, or else a scaler's output with a rare outlier.
+    # A high peak may also come from a scaler. Unlike grey levels, a scaler's output has few large
+    # values, or has large negative ones.
     sample = _sample_of(given.pixels)
-    large_values_are_rare = np.mean(sample > given.peak / 5) <= 0.02
+    large_values_are_rare = np.mean(sample > given.peak / 5) <= _OUTLIER_FRACTION
     if large_values_are_rare or sample.min() <= -given.peak / 4:
         return 1.0
-    if given.peak < 320:  # resampling can overshoot 255 a little
+    if given.peak < _BYTE_SCALE_LIMIT:
         return 255.0
-    are_whole_numbers = not (sample % 1).any()
+    are_whole_numbers = not (sample % 1).any()  # such as 16-bit grey levels
     return given.peak if are_whole_numbers else 1.0
 
 
@@ -208,33 +258,44 @@ def _image_shape(shape: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _is_centred(given: GivenImages) -> bool | None:
-    """Whether the background is well below 0. None if the images are too small or it is unclear."""
+    """Whether the images' background is well below 0, judged by their clearly negative pixels.
+
+    The answer is True if many pixels are clearly negative, and False if none is. It is None, for
+    unclear, if only a few are, or if the images are too small to have a background.
+    """
     negative_fraction = _negative_fraction(given.pixels) if given.lowest < 0 else 0
-    if math.prod(given.shape) < 8 * 8 or 0 < negative_fraction <= _CENTRED_FRACTION:
+    if math.prod(given.shape) < _SMALLEST_IMAGE or 0 < negative_fraction <= _CENTRED_FRACTION:
         return None
     return negative_fraction > 0
 
 
 def _divided(pixels: Pixels, by: float) -> Pixels:
-    """The same pixels, to be divided by this number as well when they are read."""
+    """The pixels divided by a number. Nothing is copied: `Pixels` divides when it is read."""
     return Pixels(pixels.matrix, pixels.rows, pixels.full * by)
 
 
 def _negative_fraction(pixels: Pixels) -> float:
     """The fraction of the pixels that are clearly below 0, in a sample of the rows."""
-    return float(np.mean(_sample_of(pixels) < -0.2))
+    return float(np.mean(_sample_of(pixels) < _CLEARLY_NEGATIVE))
 
 
 def thresholded(pixels: Pixels, threshold: float | None) -> Pixels:
-    """The same pixels, to be read as 1 above the threshold and as 0 otherwise, if there is one."""
+    """Binarize the pixels: they will be read as 1 above the threshold, and as 0 otherwise.
+
+    If the threshold is None, the pixels are returned unchanged.
+    """
     return pixels if threshold is None else pixels._replace(threshold=float(threshold))
 
 
 def _inspected(X: Any, rows: Array | None) -> GivenImages:
-    """Check that X holds finite numbers, and find the range of its values in these rows."""
+    """Flatten the images `X[rows]`, check that they are finite, and find their range of values.
+
+    If `rows` is None, all of X is used. The images are stored as bytes or float32.
+    """
     X = X if _is_numeric_array(X) else _as_numeric_array(X)
     kind = _KINDS[X.dtype.kind]
-    values, encoding_divisor = (X, 1) if X.dtype == _BYTE else _narrowed(X, kind, rows)
+    # Floats such as X / 255 may be stored as bytes. `values / encoding_divisor` is always X.
+    values, encoding_divisor = (X, 1) if X.dtype == _BYTE else _as_bytes_or_float32(X, kind, rows)
     matrix = np.ascontiguousarray(values).reshape(len(X), -1)
     chosen = np.arange(len(X)) if rows is None else np.arange(len(X))[rows]
     are_bytes = kind != "floats" and matrix.itemsize == 1
@@ -244,13 +305,18 @@ def _inspected(X: Any, rows: Array | None) -> GivenImages:
 
 
 def _value_range(matrix: Array, rows: Array | None, are_bytes: bool) -> tuple[float, float]:
-    """The `peak` and the `lowest` of `GivenImages` in these rows. NaN and infinity are refused."""
+    """Return the peak of `matrix[rows]`, and its lowest value, or 0 if no value is negative.
+
+    `matrix` holds uint8 or float32, and `rows` of None means all rows. NaN and infinity are
+    refused. `are_bytes` says that the user gave integers of 0..255. Once such integers reach
+    `_FEW_LEVELS`, they are taken for ordinary grey levels, and their peak is given as 255.
+    """
     peak, lowest = 0.0, 0.0
     for first in range(0, len(matrix if rows is None else rows), _ROWS_AT_ONCE):
         last = first + _ROWS_AT_ONCE
         block = matrix[first:last] if rows is None else matrix[rows[first:last]]
         largest = block.item(block.argmax())  # on one image, argmax is quicker than max
-        if matrix.itemsize > 1:
+        if matrix.itemsize > 1:  # float32, which unlike uint8 can be negative, NaN or infinite
             lowest = min(lowest, block.item(block.argmin()))
             if not math.isfinite(largest - lowest):
                 raise DigitlabError("X contains NaN or infinity. Fill in or remove those rows.")
@@ -260,8 +326,12 @@ def _value_range(matrix: Array, rows: Array | None, are_bytes: bool) -> tuple[fl
     return peak, lowest
 
 
-def _narrowed(X: Array, kind: str, rows: Array | None) -> tuple[Array, int]:
-    """X as bytes if that loses nothing, or else as float32, and the divisor that gives X back."""
+def _as_bytes_or_float32(X: Array, kind: str, rows: Array | None) -> tuple[Array, int]:
+    """Convert X to bytes if that loses nothing, and otherwise to float32.
+
+    Returns the converted array and a divisor, such that `array / divisor` is X. The divisor is 255
+    if X held the floats 0/255 to 255/255 and has become bytes, and otherwise it is 1.
+    """
     grey_levels = as_grey_levels(X) if rows is None else None
     if grey_levels:
         return grey_levels
@@ -272,13 +342,14 @@ def _narrowed(X: Array, kind: str, rows: Array | None) -> tuple[Array, int]:
 
 def _is_numeric_array(X: Any) -> bool:
     """Whether X is a NumPy array of images that needs no conversion before it is checked."""
-    return isinstance(X, np.ndarray) and X.dtype.kind in "buif" and X.ndim in (2, 3) and X.size > 0
+    return isinstance(X, np.ndarray) and X.dtype.kind in _KINDS and X.ndim in (2, 3) and X.size > 0
 
 
 def _as_numeric_array(X: Any) -> Array:
     """Convert a DataFrame, a list or the like to an array, or raise scikit-learn's error."""
-    if hasattr(X, "iloc") and X.ndim == 2:
-        if X.columns.dtype.kind == "i":  # numbered columns are pixels, in their numbers' order
+    is_data_frame = hasattr(X, "iloc") and X.ndim == 2
+    if is_data_frame:
+        if X.columns.dtype.kind == "i":  # integer column names say which pixel each column is
             X = X.sort_index(axis=1)
         values = X.to_numpy()
         if _is_numeric_array(values):
@@ -292,8 +363,9 @@ def _as_numeric_array(X: Any) -> Array:
 
 
 def _sample_of(pixels: Pixels) -> Array:
-    """A few hundred evenly spaced rows, as floats."""
-    return as_floats(take(pixels, slice(None, None, 1 + len(pixels.rows) // _ROWS_AT_ONCE)))
+    """Up to `_ROWS_AT_ONCE` evenly spaced images, as floats."""
+    stride = 1 + len(pixels.rows) // _ROWS_AT_ONCE
+    return as_floats(take(pixels, slice(None, None, stride)))
 
 
 def _column_names(X: Any) -> list[str] | None:
@@ -307,7 +379,8 @@ def as_labels(y: Any, count: int) -> Array:
     if y is None:
         raise DigitlabError("fit requires y to be passed, but the target y is None.")
     labels = np.asarray(y)
-    if labels.ndim != 1 or labels.dtype.kind not in "buiU":
+    is_plain = labels.ndim == 1 and labels.dtype.kind in "buiU"  # booleans, integers or text
+    if not is_plain:
         from sklearn.utils.multiclass import check_classification_targets
         from sklearn.utils.validation import assert_all_finite, column_or_1d
 

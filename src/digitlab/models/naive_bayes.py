@@ -13,6 +13,8 @@ from digitlab.models.estimator import Examples, History, Learner, Monitor, Weigh
 from digitlab.models.kernels.pixels import Pixels, as_floats, as_pixels
 from digitlab.models.kernels.vocabulary import in_turn, matrix
 
+_BATCH_SIZE = 64
+
 
 @dataclass(kw_only=True, eq=False)
 class NaiveBayes(Learner):
@@ -23,9 +25,12 @@ class NaiveBayes(Learner):
     uses_sample_weight = True
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
-        """Count the pixels that are on, and write the log-probabilities as one linear layer."""
+        """Estimate how often each pixel is on in each class, and return that as one linear layer.
+
+        The layer's logits are log P(class) + log P(image | class). The history is empty.
+        """
         sizes = np.bincount(examples.labels, examples.sample_weight)  # of the classes
-        on = np.minimum(_count_on(examples).T, sizes)  # a sum of weights may round up
+        on = np.minimum(_count_on(examples).T, sizes)  # rounding must not make `off` negative
         off = sizes - on
         log_prior = np.log(sizes / sizes.sum())
         log_on = np.log((on + self.alpha) / (sizes + 2 * self.alpha))  # (pixel, class)
@@ -38,9 +43,9 @@ class NaiveBayes(Learner):
 
 
 def _count_on(examples: Examples) -> Array:
-    """A (class, pixel) array: in how many images of the class the pixel is on.
+    """A (class, pixel) array that counts the images of each class in which each pixel is on.
 
-    If the images have weights, each counts by its weight.
+    If the images have sample weights, each image counts as much as its weight.
     """
     counts = matrix(np.zeros((examples.classes, examples.pixels.matrix.shape[1])))
 
@@ -50,5 +55,6 @@ def _count_on(examples: Examples) -> Array:
     one_hot = Pixels(np.eye(examples.classes, dtype=np.float32), examples.labels)
     if examples.sample_weight is not None:
         one_hot = as_pixels(as_floats(one_hot) * examples.sample_weight[:, None])
-    in_turn(add_batch, 64)(examples.pixels, one_hot)
+    add_all_batches = in_turn(add_batch, _BATCH_SIZE)  # compiles a loop over the batches
+    add_all_batches(examples.pixels, one_hot)
     return np.array(counts, float)

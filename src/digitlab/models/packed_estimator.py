@@ -1,8 +1,8 @@
 """Packing the fitted estimator of a `kind: sklearn` model into bytes, and unpacking it.
 
 storage.py saves those bytes, and training sends them between processes. The estimator's answers to
-a few made-up images, the probes, are kept with it. They show whether it is still the same model
-when it is loaded, by code or libraries that may have changed.
+a few made-up images, the *probes*, are packed with it. By the time it is loaded, its code or its
+libraries may have changed. If it still gives the same answers, it is taken to be the same model.
 """
 
 import inspect
@@ -34,7 +34,7 @@ class PackedEstimator(NamedTuple):
 def pack(estimator: Any, probes: Array) -> PackedEstimator:
     """Pack a fitted estimator, or raise an error that says why it cannot be saved.
 
-    The bytes are loaded once here, so that no model is saved which would not open.
+    The bytes are loaded again at once as a test, so a model that cannot be loaded is never saved.
     """
     try:
         archive = reproducible_dump(estimator)
@@ -50,9 +50,10 @@ def pack(estimator: Any, probes: Array) -> PackedEstimator:
 
 
 def unpack(packed: PackedEstimator, folder: Path) -> Any:
-    """The estimator itself, if it still answers the probes as it did when it was packed.
+    """Load the estimator, and check that it answers the probes as it did when it was packed.
 
-    `folder` is where it was saved. An error names any library whose version has changed since.
+    `folder` is where it was saved. If loading or the check fails, the error names each library
+    whose version has changed since.
     """
     try:
         estimator = load_trusted(packed.archive, folder)
@@ -98,10 +99,10 @@ def _reason(error: Exception) -> str:
 
 
 def _libraries_of(estimator: Any) -> set[str]:
-    """The packages whose versions are saved with the estimator.
+    """The names of the packages whose versions are saved with the estimator.
 
-    They are its own package, those that saving needs, and those that the files in custom/ import at
-    their top.
+    They are the estimator's own package, the packages that saving needs, and any that the project's
+    files in custom/ import at module level. The standard library is left out.
     """
     modules = {type(estimator).__module__, *_LIBRARIES_FOR_SAVING}
     for own_module in own_modules().values():
@@ -117,7 +118,7 @@ def _libraries_of(estimator: Any) -> set[str]:
 def _versions(libraries: set[str]) -> dict[str, str]:
     """The version of each of these libraries that is already imported.
 
-    Nothing is imported for this, since the names may come from a saved file.
+    This function imports nothing. The names may come from a saved file, which is not trusted.
     """
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
     return {name: str(versions[name]) for name in sorted(versions) if versions[name]}

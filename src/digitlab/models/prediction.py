@@ -1,7 +1,10 @@
-"""Turning a fitted learner's formula into a function from any number of images to their logits.
+"""Turning a fitted learner's formula into a predictor: a function from images to their logits.
 
-`Learner.predictor` in `estimator.py` calls this. Images are converted a part at a time, so that
-predicting a large dataset takes little memory.
+A formula is a NumPy function on a batch of flattened images. `row_by_row(formula, n)` compiles it
+into a function that takes any number of images, and works through them in batches of up to n.
+
+`Learner.predictor` in `estimator.py` calls this module. Images are converted to floats a part at a
+time, so that predicting a large dataset takes little memory.
 """
 
 from collections.abc import Callable
@@ -14,11 +17,12 @@ from digitlab.models.kernels.vocabulary import Shape, row_by_row
 
 Formula = Callable[..., Array]  # NumPy code on (n, pixels) images, which gets compiled
 Predictor = Callable[[Pixels], Array]  # from images to their (n, outputs) logits
-PIXELS_AT_ONCE = 2**21  # so many prepared pixels stay in the cache until they are used
+PIXELS_AT_ONCE = 2**21  # about as many pixels as fit in the CPU's cache
+_PIXELS_PER_SMALL_BATCH = 2**14
 
 
 def plain_predictor(logits: Callable[[Array], Array], shape: Shape) -> Predictor:
-    """A predictor that calls `logits`, which is any Python, on (n, height, width) floats."""
+    """An uncompiled predictor, which calls the function `logits` on (n, height, width) floats."""
     return _in_parts(lambda pixels: logits(as_floats(pixels).reshape(-1, *shape)), shape)
 
 
@@ -27,7 +31,8 @@ def compiled_predictor(
 ) -> Predictor:
     """A predictor that computes `formula(preparation(images))` in compiled code.
 
-    The two are compiled separately, because each has a batch size that suits it.
+    `preparation` is an optional first step, such as deskewing. It is compiled separately, because
+    it runs best on smaller batches. The formula's batches have up to `images_at_once` images.
     """
     logits = row_by_row(formula, min(images_at_once, _images_in_cache(shape)))
     if preparation is None:
@@ -37,11 +42,11 @@ def compiled_predictor(
 
 
 def compiled_per_pixel(formula: Formula, shape: Shape) -> Callable[..., Array]:
-    """Compile a formula that makes many values for each pixel, such as a warp.
+    """Compile a formula that computes many intermediate values for each pixel, such as deskewing.
 
-    Its batches are small, so that those values fit in the cache.
+    It is run on small batches, so that all those values fit in the CPU's cache.
     """
-    return row_by_row(formula, max(1, 2**14 // (shape[0] * shape[1])))
+    return row_by_row(formula, max(1, _PIXELS_PER_SMALL_BATCH // (shape[0] * shape[1])))
 
 
 def _images_in_cache(shape: Shape) -> int:

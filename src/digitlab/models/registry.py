@@ -38,7 +38,10 @@ def kind_of(model: Classifier) -> str:
 
 
 def new_model(kind: object, settings: Mapping[str, Any]) -> Classifier:
-    """An unfitted model with checked settings. With `members` other than 1 it is a committee."""
+    """Make an unfitted model of this `kind`, and check its settings.
+
+    If the setting `members` is not 1, the result is a `Committee`: an ensemble of that many models.
+    """
     arguments = {key: value for key, value in settings.items() if key != "members"}
     model = build(class_of(kind), arguments)
     if settings.get("members", 1) != 1:

@@ -16,7 +16,8 @@ from digitlab.core.files import digest
 
 _SCHEMA = "schema.json"
 _UNIX = 3  # the zip format's code for the system that wrote a file
-# Python shares equal numbers, texts and tuples as it sees fit, so their identity is not kept.
+# Python may or may not use one object for two equal numbers, texts or tuples. So these nodes get no
+# id, which would show whether it did.
 _IMMUTABLE_NODES = {"JsonNode", "TupleNode", "BytesNode", "TypeNode", "FunctionNode", "DTypeNode"}
 # The attributes in which GridSearchCV and its like keep how long their fits took. They differ from
 # run to run, so they are stored as None.
@@ -54,18 +55,26 @@ class _SchemaRewriter:
         self.files: dict[str, bytes] = {}
 
     def rewritten(self, part: Any) -> Any:
-        """A copy of any part of the schema, with all addresses and timings in it replaced."""
+        """A copy of any part of the schema, without the values that differ from run to run.
+
+        Those values are memory addresses, and the fit times that GridSearchCV and its like record.
+        """
         if isinstance(part, list):
             return [self.rewritten(item) for item in part]
         if not isinstance(part, dict):
             return part
-        if isinstance(part.get("__loader__"), str):
+        is_node = isinstance(part.get("__loader__"), str)
+        if is_node:
             part = self._without_addresses(part)
         timings = {key: _NONE_NODE for key in part if key in _TIMINGS}
         return {key: self.rewritten(value) for key, value in (part | timings).items()}
 
     def _without_addresses(self, node: dict[str, Any]) -> dict[str, Any]:
-        """A copy of one node, with a number for its address and a hash for its file's name."""
+        """A copy of one node that does not depend on where its object lay in memory.
+
+        Its id becomes a serial number, or is dropped if the object is immutable. Its file, if it
+        has one, is renamed to a hash of the content.
+        """
         node = dict(node)
         loader = node["__loader__"]
         address = node.pop("__id__", None)
@@ -81,5 +90,8 @@ class _SchemaRewriter:
         return node
 
     def _as_text(self, node: dict[str, Any]) -> str:
-        """A node as text to sort by, which does not depend on the nodes that came before it."""
+        """A node as JSON text, by which the members of a set are sorted.
+
+        A new rewriter is used, so that the ids in the text do not depend on earlier nodes.
+        """
         return json.dumps(_SchemaRewriter(self._original).rewritten(node))

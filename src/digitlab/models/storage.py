@@ -1,11 +1,12 @@
 """Saving a fitted model as a folder, and loading it again, without pickle.
 
-The folder has model.json, called the description here, and weights.npz. docs/library.md lists what
-is in them.
+The folder has model.json, called the *description* here, and weights.npz. docs/library.md lists
+what is in them. A model's *members* are the networks of a committee (an ensemble). Any other
+learner is its own only member.
 
-A saved model holds weights and no code, so an edit to a formula would change its answers unseen. To
-catch that, it is saved with its logits for a few made-up images, the probes, and loading checks
-that it still gives those logits.
+A saved model holds weights and no code, so an edit to a formula would silently change its answers.
+To catch that, it is saved with its logits for a few made-up images, the *probes*. The probes are
+run at several brightness factors, the *gains*. Loading checks that the logits are still the same.
 """
 
 import json
@@ -40,7 +41,7 @@ from digitlab.models.registry import class_of, kind_of
 
 FORMAT = 3
 _ARCHIVE = "estimator.skops"  # the third file of a model of kind sklearn
-_PROBES = 4  # how many there are
+_PROBES = 4  # the number of probes
 _GAINS = 4, 16, 64  # the probes are also run so many times brighter than the training images
 _ROUNDING = 1e-4  # how far another machine may move a logit, as a fraction of the largest
 _ERRORS_OF_DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, OSError)
@@ -53,7 +54,7 @@ def save_model(
 ) -> None:
     """Write a fitted model into a folder. `about` is any notes that JSON can hold, kept with it."""
     model._require_fit()
-    archive, about_archive = None, {}
+    archive, about_archive = None, {}  # only a model of kind sklearn has an archive: its estimator
     if isinstance(model, External):
         settings: Classifier = model
         archive, probes, answers, libraries = model.packed(probes_for(model)).classifier_
@@ -80,7 +81,10 @@ def save_model(
 
 
 def _as_json_reads_it(description: dict[str, Any]) -> dict[str, Any]:
-    """The description as loading will see it, so that both compute the same checksum."""
+    """The description after a round trip through JSON, which turns tuples and arrays into lists.
+
+    The checksum is computed from this form, because this is the form that loading will see.
+    """
     try:
         text = json.dumps(description, allow_nan=False, default=lambda value: value.tolist())
     except (ValueError, TypeError, AttributeError) as error:
@@ -91,7 +95,7 @@ def _as_json_reads_it(description: dict[str, Any]) -> dict[str, Any]:
 def _write(
     folder: Path, description: dict[str, Any], arrays: dict[str, Array], archive: bytes | None
 ) -> None:
-    """Write a model's files. Any that are there already are replaced only when all are written."""
+    """Write a model's files into the folder. Old files are replaced only once all are written."""
     arrays = {name: np.asarray(array) for name, array in arrays.items()}
     with (
         replacing(folder / "model.json") as description_file,
@@ -130,7 +134,8 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
     classes = np.array(description["classes"])
     spec_fields = {name: description[name] for name in _SPEC_FIELDS}
     spec = InputSpec(tuple(description["image_shape"]), **spec_fields)
-    if isinstance(model, External):  # it is not validated, which would call whatever it names
+    if isinstance(model, External):
+        # `validated` is not called here: it would import and run any class that the file names.
         model.classifier_ = _load_estimator(arrays_file.parent, description, arrays)
         model._fitted_to(classes, spec, model.decision_threshold)
         return _with_stored_rule(model, description)
@@ -151,16 +156,16 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
 
 
 def _with_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """The arrays whose names start with the prefix, under the rest of their names."""
+    """The arrays whose names start with the prefix, with the prefix removed from their names."""
     names = [name for name in arrays if name.startswith(prefix)]
     return {name.removeprefix(prefix): arrays[name] for name in names}
 
 
 def _params_for_json(model: Classifier) -> dict[str, Any]:
-    """The model's parameters, in a form that JSON gives back unchanged.
+    """The model's parameters, in a form that survives a round trip through JSON.
 
-    JSON has only text for keys, and no infinity. So a mapping of class weights goes in as pairs,
-    and an estimator's arguments as a line of YAML.
+    JSON's keys can only be text, so a dict of class weights is stored as (class, weight) pairs.
+    JSON also has no infinity, so a scikit-learn estimator's arguments are stored as a line of YAML.
     """
     params = model.get_params()
     if isinstance(model, External):
@@ -185,14 +190,17 @@ def _params_from_json(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_stored_rule(model: Classifier, description: Mapping[str, Any]) -> Classifier:
-    """The model, given its stored temperature and positive class. Its threshold is a param."""
+    """Set the model's temperature and positive class from the description, and return the model.
+
+    The rest of its decision rule, the threshold, has already been restored with its parameters.
+    """
     temperature, positive = description["temperature"], description["positive"]
     model.rule_ = model.rule_._replace(temperature=temperature, positive=positive)
     return model
 
 
 def _load_estimator(folder: Path, description: dict[str, Any], arrays: dict[str, Array]) -> Any:
-    """The fitted estimator that a model of kind sklearn keeps in its third file."""
+    """Load the fitted estimator of a model of kind sklearn, from the folder's estimator.skops."""
     file = folder / _ARCHIVE
     archive = file.read_bytes() if file.is_file() else b""
     if digest(archive) != description["estimator_checksum"]:
@@ -202,10 +210,14 @@ def _load_estimator(folder: Path, description: dict[str, Any], arrays: dict[str,
 
 
 def _answers_as_saved(member: Learner, arrays: Mapping[str, Array], index: int) -> bool:
-    """Whether member number `index` gives the probes the logits that were saved for them."""
+    """Whether a member still gives the saved logits for the probes, at every gain.
+
+    `arrays` is the content of weights.npz, and `index` is the member's number in that file.
+    """
     for number, gain in enumerate(arrays["gains"]):
         saved = arrays[f"{index}.logits"][number]
-        # A gain also magnifies rounding errors, while a sigmoid keeps the logits small.
+        # The tolerance is relative to the logits. Brighter probes cause larger rounding errors,
+        # but after sigmoid units their logits are no larger, so they need a wider tolerance.
         tolerance = _ROUNDING if gain == 1 else 100 * _ROUNDING
         if not agree(logits_on(arrays["probes"], member, gain), saved, tolerance):
             return False
@@ -213,26 +225,28 @@ def _answers_as_saved(member: Learner, arrays: Mapping[str, Array], index: int) 
 
 
 def probes_for(model: Classifier) -> Array:
-    """The probes for this model's image size: a few unrolled images of random bytes.
+    """Make the probes for this model's image size: a few flattened images of random bytes.
 
-    The first is all ink. Each of the others has its ink on a band with a slant of its own, so that
-    an edit to the deskewing changes their logits.
+    The first probe is random all over. Each of the others is blank except for a slanted band, and
+    each band has another slant. An edit to the deskewing therefore changes their logits.
     """
     height, width = model.image_shape_
     y, x = np.indices((height, width)).reshape(2, -1) / np.array([[height], [width]])
     slants = np.linspace(-0.6, 0.6, _PROBES)[:, None]
-    has_ink = (abs(x - 0.45 - slants * (y - 0.5)) < 0.3) & (y < 0.85)
+    # x and y run from 0 to 1. The bands lie a little left of the centre and stop above the bottom.
+    distance_from_axis = abs(x - 0.45 - slants * (y - 0.5))
+    has_ink = (distance_from_axis < 0.3) & (y < 0.85)
     has_ink[0] = True
     return (stream(0, "probes").integers(256, size=has_ink.shape) * has_ink).astype(np.uint8)
 
 
 def _gains_for(member: Learner) -> Array:
-    """The factors that the probes are multiplied by, starting with 1.
+    """The gains for this member: the factors that the probes are multiplied by, starting with 1.
 
-    Random ink excites trained units less than a digit does. On brighter probes, an edit that acts
-    only on large values, such as a cap on relu, shows too.
+    Random pixels give smaller activations in a trained network than real digits do. Brighter probes
+    are needed to reveal an edit that acts only on large values, such as a cap on relu.
     """
-    if not member.has_formula():  # a learner's own `_logits` is promised images of 0..1
+    if not member.has_formula():  # it predicts with plain Python, which may rely on pixels of 0..1
         return np.array([1.0])
     brightest = max(1.0, member.input_spec_.brightest)
     return np.array([1.0, *(brightest * gain for gain in _GAINS)])
@@ -245,7 +259,7 @@ def logits_on(probes: Array, member: Learner, gain: float = 1) -> Array:
 
 
 def agree(logits: Array, expected: Array, fraction: float = _ROUNDING) -> bool:
-    """Whether two arrays of logits differ by at most about `fraction` of the largest one."""
+    """Whether two arrays of logits are equal, but for about `fraction` of the largest logit."""
     tolerance = fraction * (1 + np.abs(expected[np.isfinite(expected)]).max(initial=0))
     same_shape = logits.shape == expected.shape
     return same_shape and np.allclose(logits, expected, rtol=0, atol=tolerance, equal_nan=True)
@@ -281,7 +295,10 @@ def read_stored(file: Path) -> dict[str, Array]:
 
 
 def members_of(model: Classifier) -> list[Learner]:
-    """A committee's networks, or else a list of the model alone. It must be one of our own."""
+    """A committee's networks, or a list of just the model if it is a single learner.
+
+    Any other model, such as one of kind sklearn, is an error.
+    """
     if isinstance(model, Committee):
         return list(model.members_)
     if isinstance(model, Learner):

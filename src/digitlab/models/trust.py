@@ -1,9 +1,14 @@
 """Loading a saved `kind: sklearn` model safely: which classes and functions its file may name.
 
-A skops file holds data and names, but loading it imports and calls what it names. So each name must
-be on skops's list (scikit-learn's estimators, and NumPy's arrays and ufuncs), be on the list below,
-or be defined in the project's own custom/. No library is trusted as a whole, because most have some
-function that runs a command or reads a pickle.
+A skops file holds data and the names of classes and functions. Loading the file imports and calls
+what it names. So a name is trusted in only three cases:
+
+- skops itself trusts it, as it does scikit-learn's estimators, and NumPy's arrays and ufuncs.
+- It is in `LISTED` below.
+- It is defined in custom/, the package that holds the project's own estimators.
+
+No library is trusted as a whole, because most have a function that runs a command or reads a
+pickle.
 """
 
 import inspect
@@ -69,8 +74,8 @@ def load_trusted(archive: bytes, origin: Path | None = None) -> Any:
 def _require_project(needed: list[str], origin: Path | None) -> None:
     """Raise an error unless `import custom` gives the package of the current project.
 
-    `needed` are the names in custom/ that a model uses. A custom/ that came with the model, in its
-    folder `origin`, does not count.
+    `needed` are the names in custom/ that the model uses, for the message. `origin` is the model's
+    folder. A custom/ inside that folder came with the model, so it is not trusted.
     """
     folder = own_folder()
     if not folder or (origin and folder.is_relative_to(origin.resolve())):
@@ -87,10 +92,11 @@ def _require_project(needed: list[str], origin: Path | None) -> None:
 
 
 def _is_defined_in_custom(name: str) -> bool:
-    """Whether a dotted name is a class or function that a file in custom/ defines at its top.
+    """Whether a dotted name is a class or function that is defined at module level in custom/.
 
-    A lambda is not, and nor is something that the file only imports, such as os.system.
+    It is False for a lambda, and for something that the module only imports, such as os.system.
     """
     module, _, attribute = name.rpartition(".")
-    named = getattr(import_named(f"{module}:"), attribute, None)
+    imported = import_named(f"{module}:")  # the colon says that the whole name is a module
+    named = getattr(imported, attribute, None)
     return (inspect.isclass(named) or inspect.isfunction(named)) and named.__module__ == module

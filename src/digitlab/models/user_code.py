@@ -1,7 +1,8 @@
 """Importing the code that a `kind: sklearn` model names: a library's, or the project's own.
 
-A project keeps its own estimators in the package custom/. That is always the package of the
-project that holds the working directory, and never one that came with a saved model.
+A project keeps its own estimators in the package custom/, which is what "own" means in the names
+here. That package is always taken from the project that holds the working directory. A custom/ that
+came with a saved model is never used.
 """
 
 import sys
@@ -45,19 +46,20 @@ def own_folder() -> Path | None:
     for folder in (here, *here.parents):
         package = folder / OWN_PACKAGE
         if (folder / "dvc.yaml").is_file() and package.is_dir():
-            # Anyone may leave code in a shared folder above ours, so it must have the same owner.
+            # Anyone may leave code in a shared parent folder. So a custom/ above the working
+            # directory counts only if it has the same owner as the working directory.
             is_ours = folder == here or package.stat().st_uid == here.stat().st_uid
             return package if is_ours else None
     return None
 
 
 def import_named(name: str) -> Any:
-    """The class or function at a path such as sklearn.svm.SVC, or an error with the real cause."""
+    """Import the class or function at a path such as sklearn.svm.SVC, or say why that fails."""
     try:
         with _importing:
             if is_own(name):
                 _import_own_package()
-            if ":" not in name:
+            if ":" not in name:  # in the form module:attribute, it is clear which part is a module
                 _import_modules_along(name)
             return resolve_name(name)
     except Exception as error:  # a module's code can raise anything
@@ -88,7 +90,8 @@ def _import_own_package() -> None:
 def _import_modules_along(name: str) -> None:
     """Import each module on a dotted name, such as sklearn and sklearn.svm for sklearn.svm.SVC.
 
-    `resolve_name` does that too, but it reports a module whose own imports fail as missing.
+    `pkgutil.resolve_name` imports them too, but hides the cause of a failure. If a module exists
+    and one of its own imports fails, `resolve_name` reports the module itself as missing.
     """
     parts = name.split(".")
     for length in range(1, len(parts)):
@@ -98,7 +101,7 @@ def _import_modules_along(name: str) -> None:
         except ModuleNotFoundError as error:
             parent = sys.modules.get(module.rpartition(".")[0])
             if error.name == module and hasattr(parent, parts[length - 1]):
-                return  # the rest of the name is attributes
+                return  # this part is an attribute of the module before it, such as a class
             raise
 
 

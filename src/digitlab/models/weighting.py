@@ -1,7 +1,7 @@
 """How much each training row counts: its `sample_weight` times its class's `class_weight`.
 
-Both mean what they do in scikit-learn. A row of weight 2 counts as two rows. Where nothing is
-weighted the weights are None, and no formula spends time on them.
+Both mean what they do in scikit-learn. A row of weight 2 counts as two rows. If no weights are
+given, they are None and not an array of ones, so that training skips the multiplication.
 """
 
 from typing import Any, Literal
@@ -45,7 +45,10 @@ def row_weights(
 
 
 def _weights_by_class(class_weight: dict[Any, float], classes: list[Any]) -> Array:
-    """A weight for each class, 1 unless the mapping has it. The keys 8 and "8" mean the same."""
+    """An array with each class's weight in `class_weight`, or 1 for a class that is not in it.
+
+    A key may be a class or that class as text, so 8 and "8" mean the same.
+    """
     index_of = {key: n for n, label in enumerate(classes) for key in (label, str(label))}
     weights = np.ones(len(classes))
     for name, weight in class_weight.items():

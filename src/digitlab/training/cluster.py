@@ -1,7 +1,8 @@
 """Running a model's fits on a Dask cluster, when DIGITLAB_SCHEDULER names one.
 
-The images are sent once for all jobs. Every worker must run exactly this project's code, so that
-the results are those of a local run.
+A job is one fit with its predictions. The images are sent once for all jobs. Every worker must run
+exactly this project's code, so that the results are those of a local run. `code_of` gives a hash of
+that code, by which the workers are checked.
 """
 
 import logging
@@ -29,7 +30,10 @@ def capacity(address: str) -> int:
 
 
 def _connect(address: str) -> Any:
-    """A Dask client of the scheduler, which has at least one worker, or an error with a remedy."""
+    """Connect a Dask client to the scheduler, and wait until the cluster has a worker.
+
+    If Dask, the scheduler or the workers are missing, the error says what to do.
+    """
     try:
         import distributed
     except ImportError as error:
@@ -60,7 +64,8 @@ def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress
     with _connect(address) as client, warnings.catch_warnings():
         import distributed
 
-        # As tasks, the arrays stay with the scheduler. Scattered ones would die with their worker.
+        # The arrays are submitted as tasks, although Dask warns of their size. The scheduler then
+        # keeps them. With `client.scatter`, they would be lost if their worker died.
         warnings.filterwarnings("ignore", "Sending large graph")
         code = _check_workers(client, jobs[0])
         arrays = [client.submit(np.asarray, np.asarray(array), pure=False) for array in data]
@@ -78,7 +83,7 @@ def run_on_cluster(address: str, jobs: list[Job], data: Data, progress: Progress
 
 
 def _check_workers(client: Any, job: Job) -> str:
-    """Raise an error unless every worker has our code for this job. Return its fingerprint."""
+    """Raise an error unless every worker has the same code as this process. Return its hash."""
     code = code_of(job.model)
     try:
         on_workers = set(client.run(code_of, job.model).values())
@@ -90,7 +95,10 @@ def _check_workers(client: Any, job: Job) -> str:
 
 
 def _run_on_worker(job: Job, code: str, images: Any, labels: Any) -> tuple[Fit, dict[str, float]]:
-    """Run a job on a worker. Return its result, and the last figures that the fit reported."""
+    """Run a job on a worker. Return its result, and the last figures it reported, such as the loss.
+
+    `code` is the hash that the worker's code must have.
+    """
     if code_of(job.model) != code:  # this worker may have joined after the first check
         raise DigitlabError(_OTHER_CODE)
     figures: dict[str, float] = {}

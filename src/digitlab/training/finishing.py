@@ -1,8 +1,9 @@
 """Finishing a model after its jobs have run: the vote, the temperature and the threshold.
 
-A job returns raw answers. A committee's members are fitted as jobs of their own, so their vote can
-only be taken afterwards. The two steps that follow the vote, calibration and the decision
-threshold, are therefore taken here too, for every kind of model alike.
+A job fits one model and returns its *raw* answers: its predictions before calibration and the
+decision threshold. A committee (an ensemble of networks) has a job for each member, so its *vote*,
+the mean of the members' probabilities, can only be taken afterwards. Calibration and the threshold
+must follow the vote. So they are applied here, for every kind of model alike.
 """
 
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ from digitlab.models.estimator import Classifier, Learner
 from digitlab.models.weighting import row_weights
 from digitlab.training.job import Fit
 
-# Another library's model, such as an SVM, may predict as slowly as it learns. So its folds share a
-# smaller sample.
+# Another library's model, such as an SVM, may predict as slowly as it learns. So its training
+# scores use a smaller sample: this many rows divided by the number of folds, down to a minimum.
 _ROWS_FOR_ALL_FOLDS, _FEWEST_ROWS = 2000, 200
 _DECIMALS = 6  # few enough that the rounding of a processor's exp and log does not show
 
@@ -30,9 +31,10 @@ _DECIMALS = 6  # few enough that the rounding of a processor's exp and log does 
 def training_sample(
     model: Classifier, rows: Array, labels: Array, classes: Array, folds: int
 ) -> TrainingSample:
-    """The sample of a fit's training `rows` on which it is calibrated and gets training scores.
+    """Draw the sample of a fit's training `rows` that is used to calibrate it and to score it.
 
-    `labels` are those rows' indices into `classes`.
+    `labels` are those rows' indices into `classes`. The sample is smaller for another library's
+    model, which may be slow to predict.
     """
     settings = settings_of(model)
     if not isinstance(settings, Learner):
@@ -44,7 +46,10 @@ def training_sample(
 
 @dataclass(frozen=True, eq=False)
 class FinishedModel:
-    """The model of one fold and seed, or the refit, as the results of the jobs that fitted it."""
+    """One fitted model, put together from the results of its jobs.
+
+    It is the model of one fold and seed, or else the refit: the final fit on all usable rows.
+    """
 
     unfitted: Classifier
     fits: list[Fit]  # one, or for a committee one for each member
@@ -53,7 +58,7 @@ class FinishedModel:
 
     @cached_property
     def rule(self) -> DecisionRule:
-        """The model's temperature, which is chosen here, with its threshold and positive class."""
+        """Choose the model's temperature, and return it with the threshold and positive class."""
         settings = settings_of(self.unfitted)
         temperature = 1.0
         if isinstance(settings, Learner) and settings.calibrates():
@@ -62,7 +67,10 @@ class FinishedModel:
         return DecisionRule(temperature, settings.decision_threshold, positive)
 
     def answers(self, part: int) -> Answers:
-        """The final answers for the scored rows (part 0), or for the nth dataset of also_test."""
+        """The final answers for one set of rows.
+
+        `part` is 0 for the fold's held-out rows, and n for the nth extra test dataset.
+        """
         raw = self._vote([fit.answers[part] for fit in self.fits])
         return self.rule.applied(self._classes, raw)
 

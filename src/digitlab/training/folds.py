@@ -1,8 +1,12 @@
 """Training one model of params.yaml on every fold of its task: the body of the train stage.
 
-`train` plans the fits, runs them as jobs (job.py) on this machine or a cluster, and finishes each
-fold's model (finishing.py). It then writes one fitted model, and the held-out predictions of all of
-them, from which the later stages compute every score.
+`train` plans the fits, runs them as jobs (job.py) on this machine or a cluster, and calibrates each
+fold's model (finishing.py). It then writes one fitted model, and the held-out predictions of all
+the folds, from which the later stages compute every score.
+
+The *refit* is an optional last fit on all rows that are not reserved for tests. *Extras* are other
+datasets that a task lists under `also_train` or `also_test`. A *committee* is an ensemble of
+networks.
 """
 
 import os
@@ -44,7 +48,10 @@ _MOST_FITS_DRAWN = 10  # in the figure of the training curves
 
 @dataclass(frozen=True)
 class FitPlan:
-    """The keys of a model's entry that say which fits to make, and are not the learner's own."""
+    """The keys of a model's entry in params.yaml that say which fits to make.
+
+    They are not passed on to the learner.
+    """
 
     seeds: Annotated[int, Ge(1), Le(100)] = 1
     refit: bool = False
@@ -61,14 +68,14 @@ def plan_for(settings: Mapping[str, Any]) -> FitPlan:
 def model_for(
     settings: Mapping[str, Any], seed: int, threshold: float | None, classes: int | None = None
 ) -> Classifier:
-    """The unfitted model for one entry under `models` in params.yaml. All its keys are checked.
+    """Make the unfitted model for one entry under `models` in params.yaml, and check all its keys.
 
-    `threshold` is the task's for binarizing, if it has one. If the task's number of `classes` is
-    known, `decision_threshold` is checked against it.
+    `threshold` is the level at which the task binarizes its images, or None. If the task's number
+    of `classes` is given, a `decision_threshold` is refused unless there are two.
     """
-    plan_for(settings)
-    not_the_learners = "task", "kind", *_PLAN_KEYS
-    arguments = {key: value for key, value in settings.items() if key not in not_the_learners}
+    plan_for(settings)  # only to check `seeds` and `refit`
+    pipeline_keys = "task", "kind", *_PLAN_KEYS
+    arguments = {key: value for key, value in settings.items() if key not in pipeline_keys}
     if "seed" in {field.name for field in fields(class_of(settings.get("kind")))}:
         arguments["seed"] = seed
     if threshold is not None:
@@ -105,7 +112,7 @@ def train(
     """
     of_folds, refit = _plan_models(name, settings, seed, subset, split)
     planned = [*of_folds, refit] if refit else of_folds
-    saved = len(of_folds) if refit else 0
+    saved = len(of_folds) if refit else 0  # the index in `planned` of the model to save
     pool = ImagePool(subset, split, extras)
     finished, warnings = _fit_models(name, planned, saved, pool, subset, split)
 
@@ -115,7 +122,8 @@ def train(
 
     finished = finished[: len(of_folds)]  # the refit is not scored
     for part, extra in enumerate(used(extras, TEST), 1):
-        # All folds score the same rows of another dataset, so there each counts as a seed.
+        # Every fold's model predicts all the rows of an extra dataset. Those predictions are thus
+        # stored as repeats on a single split, as if each model came from another seed.
         rows = np.arange(len(extra.subset.data))
         as_seeds = [
             plan._replace(scored=rows, seed_number=number, fold=0)
@@ -147,13 +155,15 @@ def _plan_models(
     """The models to fit: one for each seed and fold, and the refit if the settings ask for it."""
 
     def seeded_model(*purpose: str | int) -> Classifier:
-        # Each fit draws from a stream of its own, so no model, fold or seed can change another.
+        # Each fit's seed is derived from the model's name and the fit's purpose, such as its fold.
+        # So adding a model or a seed does not change the random numbers of any other fit.
         own_seed = derive_seed(settings.get("seed", seed), name, *purpose)
         return model_for(settings, own_seed, subset.threshold, len(subset.classes))
 
     plan = plan_for(settings)
     of_folds = []
-    for number in range(plan.seeds if seeded_model(0).is_random else 1):
+    seed_count = plan.seeds if seeded_model(0).is_random else 1  # more would give equal fits
+    for number in range(seed_count):
         for fold in range(len(split)):
             model = seeded_model(fold, "seed", number) if number else seeded_model(fold)
             rows = split.fitted(fold), split.scored(fold)
@@ -173,7 +183,8 @@ def _fit_models(
 ) -> tuple[list[FinishedModel], list[str]]:
     """Fit the planned models, and return them in order, with the warnings of all their fits.
 
-    Only model number `saved` keeps its weights. A committee has a job for each of its members.
+    Only `planned[saved]` keeps its weights. The others return just their predictions. A committee
+    has a job for each of its members.
     """
     classes = np.array(subset.classes)
     jobs: list[Job] = []
@@ -185,14 +196,16 @@ def _fit_models(
         samples.append(sample)
         model = plan.model
         for member in model.unfitted_members() if isinstance(model, Committee) else [model]:
-            # Only the first fit gets validation curves, and test rows are never watched.
+            # A watched job also scores its held-out rows after each epoch, for the learning curves.
+            # Only the first job does so, and never on test rows.
             watched = not jobs and split.scored_on == "validation"
             rows = fitted, plan.scored, sample.rows
             jobs.append(pool.job(member, *rows, keep_model=index == saved, watched=watched))
 
     try:
         fits = _run_jobs(name, jobs, pool.data, len(classes))
-    except DivergenceError as error:  # a wrong derivative would be a likelier cause than the rate
+    except DivergenceError as error:
+        # The error blames the learning rate. If a derivative is wrong, that is the likelier cause.
         causes = gradient_warnings(jobs[0], pool.data, subset.classes)
         raise DigitlabError(" But ".join([str(error), *causes])) from error
     warnings = gradient_warnings(jobs[0], pool.data, subset.classes)
@@ -207,7 +220,10 @@ def _fit_models(
 
 
 def _run_jobs(name: str, jobs: list[Job], data: Data, classes: int) -> list[Fit]:
-    """Run the jobs on the cluster if there is one, or else here, as many at once as fit."""
+    """Run the jobs on the cluster if there is one, and otherwise on this machine.
+
+    Here, as many run at once as there are cores, provided that they need at most half the memory.
+    """
     with Progress(name, len(jobs), "fits") as progress:
         address = os.environ.get("DIGITLAB_SCHEDULER")
         if address:
@@ -222,7 +238,7 @@ def _run_jobs(name: str, jobs: list[Job], data: Data, classes: int) -> list[Fit]
 def _predictions(
     name: str, planned: list[_PlannedModel], finished: list[FinishedModel], part: int
 ) -> Outcome:
-    """All the models' answers for their scored rows, end to end.
+    """Concatenate all the models' answers for their scored rows into one `Outcome`.
 
     `part` is 0 for the task's own held-out rows, and n for the nth dataset of also_test.
     """
@@ -262,7 +278,11 @@ def _describe_training_rows(
 def _save_model(
     finished: FinishedModel, pool: ImagePool, rows: Array, fitted_on: str, folder: Path
 ) -> None:
-    """Save a finished model, with the numbers and hashes of its training `rows` beside it."""
+    """Save a finished model. `fitted_on` describes its training rows in words.
+
+    The indices of its training `rows`, and a hash of each training image, go into fitted.npz. With
+    the hashes, `digitlab predict` can notice an image that the model was trained on.
+    """
     members = [fit.model for fit in finished.fits if fit.model is not None]
     if not members:  # a model of kind sklearn that cannot be saved. Its job has warned of that
         return

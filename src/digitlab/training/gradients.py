@@ -17,7 +17,8 @@ from digitlab.training.job import Data, Job
 def gradient_warnings(job: Job, data: Data, classes: Sequence[object]) -> list[str]:
     """A warning for each layer or loss of the job's network whose derivative is wrong.
 
-    Warnings are stored with the results, so they quote no number that rounding could change.
+    The warnings do not say how large the error is. They are stored with the results, which must be
+    the same on every machine, and that number depends on rounding.
     """
     if not isinstance(job.model, Network):
         return []

@@ -53,13 +53,14 @@ class Job:
     watched: bool = False  # whether the scored rows are also scored after each epoch
     # More rows to predict: those of each dataset of also_test, and then a sample of `fitted`.
     also_scored: tuple[Array, ...] = ()
-    first_extra: float = math.inf  # the rows from this one on come from other datasets
+    first_extra: float = math.inf  # the index of the first row that comes from an extra dataset
 
     @cached_property
     def checkpoint(self) -> Path:
         """The file for this fit's checkpoints.
 
-        Its name is a hash of all that the fit depends on, so that no other fit can resume from it.
+        Its name is a hash of the fit's data, rows, settings and code, so no other fit can resume
+        from it.
         """
         watched_rows = self.scored if self.watched else ""
         key = digest(
@@ -86,9 +87,13 @@ class Fit(NamedTuple):
 
 
 def code_of(model: Classifier) -> str:
-    """A fingerprint of the code that fits this model, as imported and as it is on disk now."""
+    """A hash of the code that fits this model, including the versions of NumPy and llvmlite.
+
+    digitlab's source is hashed twice: as it was at import, and as it is on disk now. The two differ
+    if a file was edited while this process ran.
+    """
     parts = [_CODE_AT_IMPORT, source_digest(*TRAINING_LAYERS), np.__version__, llvmlite.__version__]
-    # An uncompiled fit rounds differently, and training magnifies that into another model.
+    # Uncompiled code rounds differently, and over many steps that leads to different weights.
     parts.append("compiled" if vocabulary.COMPILED else "plain")
     if isinstance(model, External):
         with suppress(TypeError, OSError):  # a compiled class has no source
@@ -126,7 +131,9 @@ def _model_to_save(model: Classifier, monitor: Monitor) -> Learner | External | 
 class _JobMonitor(Monitor):
     """Passes on a job's progress, collects its warnings, and keeps its checkpoints in the cache."""
 
-    finishes = True  # finishing.py calibrates, and scoring notices a model of one class only
+    # The fit skips its own calibration and its check for predicting one class only. finishing.py
+    # does the first, and the score stage does the second.
+    finishes = True
 
     def __init__(self, job: Job, progress: Callable[..., None], say: Callable[[str], None]):
         self._job, self._progress, self._say = job, progress, say
@@ -142,7 +149,7 @@ class _JobMonitor(Monitor):
         self.warnings.append(message)
 
     def save_checkpoint(self, state: dict[str, Array]) -> None:
-        if not vocabulary.COMPILED:  # such a run is for debugging, and should start at step 1
+        if not vocabulary.COMPILED:  # an uncompiled run is for debugging, and should never resume
             return
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **state)

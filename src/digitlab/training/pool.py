@@ -1,6 +1,8 @@
-"""Joining a task's own images and those of `also_train` and `also_test` into one array.
+"""Joining a task's own images and those of its extra datasets into one array.
 
-Every job of a model then names its training and held-out rows as indices into that array.
+The extra datasets are those that a task lists under `also_train`, to be added to its training rows,
+and under `also_test`, to be scored as well. Every job of a model names its training and held-out
+rows as indices into the joined array.
 """
 
 from collections.abc import Sequence
@@ -44,7 +46,8 @@ class ImagePool:
         start = len(self.own)
         for extra in self._extras:
             rows = start + np.arange(len(extra.subset.data))
-            self._also_train_rows = np.append(self._also_train_rows, np.tile(rows, extra.repeats))
+            repeated = np.tile(rows, extra.repeats)  # a dataset of also_test has 0 repeats
+            self._also_train_rows = np.append(self._also_train_rows, repeated)
             if extra.key == TEST:
                 self._also_test_rows.append(rows)
             start += len(rows)
@@ -70,9 +73,11 @@ class ImagePool:
         keep_model: bool,
         watched: bool,
     ) -> Job:
-        """A job that trains on the rows `fitted`, and predicts `scored`, also_test and `sampled`.
+        """Make the job that trains `model` on the rows `fitted`.
 
-        A refit has no scored rows, and is not tested on also_test either.
+        The job then predicts the held-out rows `scored`, each dataset of also_test, and `sampled`,
+        which is a sample of the training rows. If there are no held-out rows, as in the final fit
+        on all rows, it predicts only `sampled`. `Job` describes `keep_model` and `watched`.
         """
         also_scored = (*self._also_test_rows, sampled) if len(scored) else (sampled,)
         return Job(
@@ -87,10 +92,11 @@ class ImagePool:
         )
 
     def hashes(self, rows: Array, threshold: float | None) -> Array:
-        """A hash of each training image, by which `predict` notices one that it was trained on.
+        """A hash of each training image, so that `digitlab predict` can recognise a training image.
 
-        `rows` are the task's own training rows. The images of also_train are hashed both as bytes
-        and as floats, since `predict` may meet them in either form.
+        `rows` are the task's own training rows, and `threshold` is the level for binarizing, or
+        None. The images of also_train are hashed both as bytes and as floats, since `predict` may
+        be given them in either form.
         """
         hashes = [image_hashes(self.own.images, rows, threshold)]
         extra_images = self.data.images[np.unique(self._also_train_rows)]
@@ -100,9 +106,9 @@ class ImagePool:
         return np.concatenate(hashes)
 
     def style(self, rows: Array) -> Style:
-        """How the training images look, which `predict` makes a picture look like.
+        """The style of the training images, which `digitlab predict` converts new pictures to.
 
-        If other datasets were converted to the task's style, it is exactly the one they were given.
-        Otherwise it is measured on these rows.
+        Extra datasets have already been converted to the task's style, so if there are any, the
+        style that they were given is returned. Otherwise it is measured on these rows of the task.
         """
         return self._extras[0].subset.data.style() if self._extras else self.own.style(rows)

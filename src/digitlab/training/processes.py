@@ -1,8 +1,8 @@
 """Running the fits of a `kind: sklearn` model in several processes.
 
-Threads would not do, because other people's code may hold the GIL or use global state. This process
-fits too, and starts at once. Its helper processes take jobs as soon as they are ready, so a quick
-model never waits for one to start. `job.run` gives the same bytes in any process.
+Threads would not do, because other people's code may hold the GIL or use global state. The main
+process starts fitting at once. Each helper process takes jobs as soon as it is ready, so a quick
+model never waits for a helper to start. A job gives the same result in any process.
 """
 
 import multiprocessing
@@ -30,7 +30,8 @@ def run_in_processes(
     jobs: list[Job], data: Data, most_at_once: int, progress: Progress
 ) -> list[Fit]:
     """Run the jobs here and in helper processes, and return their results in the same order."""
-    # The fit that is kept goes first. Saving it takes time, which the other fits can use.
+    # The job whose model will be saved goes first. Packing that model takes extra time, during
+    # which the other jobs can run.
     waiting = deque(sorted(range(len(jobs)), key=lambda index: not jobs[index].keep_model))
     fits: dict[int, Fit] = {}
 
@@ -41,7 +42,7 @@ def run_in_processes(
                 fits[index] = fit(jobs[index])
                 progress.update(index, 1)
         finally:
-            waiting.clear()  # after a failure, nobody starts another
+            waiting.clear()  # so that after a failure no process starts another job
 
     def keep_busy(helper: _HelperProcess) -> None:
         if helper.wait_until_ready(jobs[0].model):
@@ -57,7 +58,7 @@ def run_in_processes(
         futures = [threads.submit(keep_busy, helper) for helper in helpers]
         take_jobs(lambda job: _run_silently(job, data))
         for helper, future in zip(helpers, futures, strict=True):
-            if helper.is_ready:
+            if helper.is_ready:  # one that is still starting has no job, and is not waited for
                 future.result()
     return [fits[index] for index in range(len(jobs))]
 
@@ -71,7 +72,7 @@ def _take_next(waiting: deque[int]) -> int | None:
 
 
 def _run_silently(job: Job, data: Data) -> Fit:
-    """Run a job without reports of its progress, which another library's model does not give."""
+    """Run a job without progress reports. Models from other libraries do not make any."""
     return run(job, data, progress=lambda *_, **__: None, say=print)
 
 
@@ -79,7 +80,8 @@ class _HelperProcess:
     """Another process, which fits the jobs that it is sent, one at a time."""
 
     def __init__(self, data: Data) -> None:
-        # A fork starts at once and shares the images. Windows has none, and on macOS it is unsafe.
+        # A forked process starts at once and shares the images. But Windows cannot fork, and on
+        # macOS forking is unsafe, so there the process is spawned and is sent the images.
         forks = sys.platform == "linux" and not _UNSAFE_TO_FORK & sys.modules.keys()
         context: Any = multiprocessing.get_context("fork" if forks else "spawn")
         self._connection, helpers_end = multiprocessing.Pipe()
@@ -92,7 +94,8 @@ class _HelperProcess:
     def wait_until_ready(self, model: Classifier) -> bool:
         """Wait until the helper has the data and has imported the model's libraries.
 
-        Returns False if it was stopped first, or could not start. The others then take its jobs.
+        Returns False if the helper was stopped first, or could not start. The other processes then
+        run all the jobs.
         """
         with suppress(EOFError, OSError):
             self._connection.send((model, self._data_to_send))
@@ -123,10 +126,11 @@ class _HelperProcess:
 def _serve(connection: Connection, inherited: Data | None) -> None:
     """A helper's main function: run each job that arrives, and send back its result or error.
 
-    A forked helper has `inherited` the data. A spawned one is sent it.
+    A forked helper gets the data as `inherited`. For a spawned helper that is None, and the data
+    comes in the first message.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops us
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # and not the parent's progress bar
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # undo the progress bar's redirection
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):  # the parent was killed
         model, sent = connection.recv()
@@ -140,7 +144,8 @@ def _serve(connection: Connection, inherited: Data | None) -> None:
                 result = _run_silently(job, data)
             except (DigitlabError, MemoryError) as error:
                 result = error
-            print(end="", flush=True)  # or a kill would lose what the estimator has printed
+            # The parent ends this process by killing it, so flush what the estimator has printed.
+            print(end="", flush=True)
             connection.send(result)
 
 

@@ -1,4 +1,4 @@
-"""Showing how far a model's fits, or a sweep's points, have come.
+"""Showing the progress of a model's fits, or of a sweep's experiments.
 
 A terminal gets a progress bar. A log or a pipe gets a plain line every few seconds.
 """
@@ -30,7 +30,8 @@ class Progress:
                 progress.TextColumn(f"{{task.fields[{name}]}}", markup=False)
                 for name in ("title", "figures")
             )
-            columns = title, *progress.Progress.get_default_columns()[1:], figures
+            _description, *bar_columns = progress.Progress.get_default_columns()
+            columns = title, *bar_columns, figures
             terminal = console.Console(stderr=True)
             self._bar = progress.Progress(*columns, console=terminal, transient=True)
             self._task = self._bar.add_task(
@@ -63,6 +64,6 @@ class Progress:
         self.say(f"{state}, {self._figures}" if self._figures else state)
 
     def say(self, text: str) -> None:
-        """Print a line under the title, on stderr."""
+        """Print a line on stderr, with the title in front of it."""
         self._last_line = time.monotonic()
         print(f"{self._title}: {text}", file=sys.stderr, flush=True)

@@ -17,9 +17,10 @@ _STEPS_AT_ONCE = 200  # in one call of the compiled code
 def descend(
     X: Array, y: Array, weights: Array, l2: float, row_weights: Array | None, rate: float, n: int
 ) -> Iterator[Array]:
-    """Take n steps of gradient descent, which change `weights` in place.
+    """Take n steps of gradient descent at this learning rate. They change `weights` in place.
 
-    Yields each class's cost at the start, and then after each step.
+    Yields each class's cost at the start, and then after each step. objective.py describes X, y,
+    `weights` and `row_weights`.
     """
 
     def step(rate: Array) -> Array:
@@ -27,8 +28,9 @@ def descend(
         weights[:] = weights - rate * gradient
         return cost
 
-    take_steps = in_turn(step, 1)
-    rates = np.append(np.full(n, rate), 0)  # a last step of length 0 gives the last cost
+    take_steps = in_turn(step, 1)  # a compiled loop, which calls `step` once for each rate
+    # A step returns the cost before its update, so an extra step at rate 0 gives the final cost.
+    rates = np.append(np.full(n, rate), 0)
     for done in range(0, len(rates), _STEPS_AT_ONCE):
         costs = take_steps(numbers=[rates[done : done + _STEPS_AT_ONCE]])
         yield from costs.reshape(-1, len(y))

@@ -3,9 +3,12 @@
 Each iteration solves `Hessian @ step = -gradient` roughly, by conjugate gradients, and then
 searches for a good length of that step.
 
-The weights, gradients and steps have a row for each class. All classes advance together, so that
-one pass over the data serves them all. A method that is given to `in_turn` is compiled, and keeps
-its results in the matrices of its object.
+X has a row for each image. The targets y, the sigmoid outputs h, the weights, the gradients and the
+steps have a row for each class. All classes advance together, so that one pass over the data serves
+them all.
+
+`in_turn` compiles a method. Compiled code can change only arrays that `matrix` has made, so the
+methods here store their results with `self.x[:] = ...`.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,6 +23,8 @@ from digitlab.models.weighting import weighted
 
 _RESIDUAL_FRACTION = 0.3  # conjugate gradients stops when its residual shrinks to this fraction
 _MOST_INNER_STEPS = 300
+_LENGTH_RANGE = 0.25, 4  # the shortest and longest step that the secant may propose
+_CLOSE_TO_1 = 0.15  # how far the proposed lengths may be from 1, on average, and be ignored
 
 
 def minimise(
@@ -39,8 +44,10 @@ def minimise(
     tolerance = np.inf
     while True:
         yield cost[:, 0]
-        # Each solve goes further than the last, or a small gain would not mean the optimum.
-        tolerance = min(_RESIDUAL_FRACTION**2 * begin_solve().sum(), tolerance / 4)
+        # The caller stops once a step barely lowers the cost. That must not happen merely because
+        # the step was solved too roughly, so each solve has a tighter tolerance than the last.
+        first_error = begin_solve().sum()  # the squared size of the residual
+        tolerance = min(_RESIDUAL_FRACTION**2 * first_error, tolerance / 4)
         for _ in range(_MOST_INNER_STEPS):
             error, derivative = improve_step()
             if error.sum() <= tolerance:
@@ -49,7 +56,7 @@ def minimise(
 
 
 class StepLine:
-    """The line through the weights `start + length * step`, along which a step is searched.
+    """The line of weights `start + length * step`, on which the line search looks for a length.
 
     It keeps the gradient and the outputs h of the point that it last moved to.
     """
@@ -79,23 +86,25 @@ class StepLine:
 def line_search(
     move_to: Callable[[Array], tuple[Array, Array]], first_cost: Array, first_derivative: Array
 ) -> Array:
-    """Move each class to a good length of its step, and return the costs there.
+    """Choose a good length for each class's step, move there, and return the costs.
 
-    `first_cost` and `first_derivative` are those at length 0. Newton's own length, 1, is tried
-    first.
+    `move_to(length)` sets the weights, and returns the cost and its derivative with respect to the
+    length. `first_cost` and `first_derivative` are their values at length 0. The full Newton step,
+    of length 1, is tried first.
     """
     length = np.ones(first_cost.shape)
     cost, derivative = move_to(length)
 
     # A secant through the derivatives at lengths 0 and 1 says where the derivative would be 0.
-    # Moving there costs a pass over the data, which is not worth it if that is close to 1.
+    # Moving there costs a pass over the data, so it is skipped if that length is close to 1.
     steepness = -first_derivative
-    secant_length = np.clip(_ratio(steepness, derivative - first_derivative), 0.25, 4)
-    if (abs(secant_length - 1) * steepness).sum() > 0.15 * steepness.sum():
+    secant_length = np.clip(_ratio(steepness, derivative - first_derivative), *_LENGTH_RANGE)
+    weighted_distance_from_1 = (abs(secant_length - 1) * steepness).sum()
+    if weighted_distance_from_1 > _CLOSE_TO_1 * steepness.sum():
         length = secant_length
         cost, _ = move_to(length)
 
-    # Shorten the step of any class whose cost has risen, in the end to nothing.
+    # While a class's cost is higher than at the start, shorten its step. A tiny step becomes 0.
     while True:
         worse = ~(cost <= first_cost * (1 + 1e-6))  # so that NaN counts as worse
         if not length[worse].any():
@@ -105,10 +114,11 @@ def line_search(
 
 
 class ConjugateGradients:
-    """Solves `Hessian @ step = -gradient` for the step of a `StepLine`.
+    """Solves `Hessian @ step = -gradient` for the step of a `StepLine`, by conjugate gradients.
 
     It needs only products with the Hessian, which is never written out. Its `error` is the squared
-    size of the residual, as the preconditioner measures it.
+    size of the residual: `residual . (P @ residual)`, where P is the preconditioner's rough inverse
+    of the Hessian.
     """
 
     def __init__(self, line: StepLine, preconditioner: Preconditioner) -> None:
@@ -153,5 +163,5 @@ def _dot(a: Array, b: Array) -> Array:
 
 
 def _ratio(a: Array, b: Array) -> Array:
-    """a / b, or 0 where b is not positive, as for a class that has nothing left to gain."""
+    """a / b, or 0 where b is not positive. b can be 0 for a class that is at its optimum."""
     return a / np.where(b > 0, b, np.inf)

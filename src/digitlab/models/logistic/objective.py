@@ -1,7 +1,8 @@
 """The cost that logistic regression minimises, with its derivatives, for all classes at once.
 
-X has a row for each image, which starts with a 1. `weights` and the 0/1 targets y have a row for
-each class. `row_weights`, if there are any, say how much each image counts, and have a mean of 1.
+X has a row for each of m images: a 1 for the intercept, and then the pixels. `weights`, the 0/1
+targets y and the sigmoid outputs h have a row for each class. `row_weights`, if there are any, say
+how much each image counts, and have a mean of 1.
 """
 
 import numpy as np

@@ -46,10 +46,10 @@ ACTIVATIONS = {
 
 @cache
 def commutes_with_max(f: Callable[[Array], Array]) -> bool:
-    """Whether f(max(a, b)) = max(f(a), f(b)), so that a CNN may pool before it activates.
+    """Whether f(max(a, b)) = max(f(a), f(b)), so that a CNN may max-pool before it applies f.
 
-    That is true of relu, which never falls, but not of gelu. It is tried on numbers and not
-    declared in the table, so that it follows an edit to a formula.
+    This holds if f never decreases, so it holds for relu but not for gelu. It is tested on sample
+    numbers, so that the answer stays right when someone edits a formula in `ACTIVATIONS`.
     """
     z = np.sinh(np.linspace(-12, 12, 4001))[None] / 100  # from -800 to 800, densest around 0
     # Pairs of neighbouring values. a is the larger in the even columns, and b in the odd ones.

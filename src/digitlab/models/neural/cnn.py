@@ -1,6 +1,8 @@
 """The convolutional network, the learner of `kind: cnn`: blocks of convolutions, then an MLP.
 
-This file says which layers it has. The layers themselves are in convolution.py and layers.py.
+This file says which layers it has. The layers themselves are in convolution.py and layers.py. A
+`Window` describes how a convolution's kernel slides over its input, and `window.places` is the
+height and width of the output.
 """
 
 import math
@@ -15,6 +17,7 @@ from digitlab.core.errors import DigitlabError
 from digitlab.core.settings import Count, Positive
 from digitlab.models.estimator import MOST_PICTURES
 from digitlab.models.exhibits import Exhibit, Pictures
+from digitlab.models.kernels.memory import FLOAT_SIZE, LANES
 from digitlab.models.kernels.vocabulary import Shape, Window
 from digitlab.models.neural.convolution import Convolve, Pool, Reshape, Shift, with_early_pooling
 from digitlab.models.neural.layers import Layer
@@ -52,7 +55,7 @@ class CNN(MLP):
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
         """New layers for images of this shape: the blocks of convolutions, then an MLP's layers."""
-        layers: list[Layer] = [Reshape(1)]
+        layers: list[Layer] = [Reshape(1)]  # a row for each pixel, with one channel
         init = self.initializer(hidden=True)
         features = shape[0] * shape[1]  # how many values of an image reach the dense layers
         for window, channels, filters, pooled in self._convolutions(shape):
@@ -77,11 +80,14 @@ class CNN(MLP):
             shape = _halved(shape)
 
     def _too_deep(self, image: Shape, block: int) -> DigitlabError:
-        """The error for a block that has too few pixels left, with the remedies that can work."""
+        """The error for a CNN whose images have shrunk to under 2x2 pixels in block number `block`.
+
+        `image` is the shape of the input images. The message lists only the remedies that can work.
+        """
         remedies = []
         if block > 1:
             remedies.append(f"keep the first {block - 1} of channels")
-        if min(image) >= 2 ** len(self.channels):
+        if min(image) >= 2 ** len(self.channels):  # the pooling alone would leave enough pixels
             remedies.append("set padding to true, or lower kernel or convolutions")
         remedy = ", or ".join(remedies) or "pass X as (n, height, width), with sides of 2 or more"
         return DigitlabError(
@@ -90,21 +96,29 @@ class CNN(MLP):
         )
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
+        """Roughly how many bytes a fit takes: what an MLP takes, plus the convolutions' arrays."""
         batch = min(self.batch_size, rows)
-        floats_per_image = (
-            max(filters, 16) * (6 * math.prod(window.places) + self.kernel**2 * channels)
-            for window, channels, filters, _ in self._convolutions(shape)
-        )
-        return 4 * batch * sum(floats_per_image) + super().memory_needed(rows, shape, classes)
+        floats_per_image = 0
+        for window, channels, filters, _ in self._convolutions(shape):
+            outputs = 6 * math.prod(window.places)  # about six arrays have the output's shape
+            filter_size = self.kernel**2 * channels
+            columns = max(filters, LANES)  # compiled code pads a row to a whole SIMD vector
+            floats_per_image += columns * (outputs + filter_size)
+        of_convolutions = FLOAT_SIZE * batch * floats_per_image
+        return of_convolutions + super().memory_needed(rows, shape, classes)
 
     def least_memory(self) -> float:
-        """The memory of the dense layers alone. The blocks would refuse an image of one pixel."""
+        """A lower bound on a fit's memory: what the dense layers alone need.
+
+        The base class finds that bound on an image of one pixel, which a convolution would refuse.
+        """
         return MLP(hidden=self.hidden).least_memory()
 
     def exhibits(self) -> list[Exhibit]:
         """The training curves, and the first convolution's filters as pictures."""
         side = self.settings_.kernel
-        if not self.settings_.channels or len(self.weights_[0]) != 1 + side**2:
+        starts_with_filters = self.settings_.channels and len(self.weights_[0]) == 1 + side**2
+        if not starts_with_filters:
             return super().exhibits()
         filters = np.reshape(self.coef_[:MOST_PICTURES], (-1, side, side))
         return [*self.curves(), Pictures(f"{len(filters)} first-layer filters", filters, [])]

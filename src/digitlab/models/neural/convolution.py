@@ -1,7 +1,8 @@
 """The layers that only a CNN has: convolution and pooling, forward and backward.
 
-Their arrays have a row for each pixel of each image, and a column for each channel. layers.py says
-what any layer must do.
+Their arrays have a row for each pixel of each image, and a column for each channel. As in
+layers.py, `backward` takes d, the derivative of the loss with respect to the layer's output. It
+returns the derivative with respect to the layer's input, and keeps its parameters' `gradients`.
 """
 
 import numpy as np
@@ -22,8 +23,8 @@ from digitlab.models.neural.parameters import Init, bias, parameter
 class Convolve(Layer):
     """A convolution without biases: a dense layer on each patch. Each column of W is a filter.
 
-    `patches` writes each patch of the images as a row. `overlaid` goes back, and adds each row to
-    the pixels of its patch.
+    `patches` (im2col) writes each patch of the images as a row. `overlaid` (col2im) does the
+    reverse: it adds each row to the pixels of its patch.
     """
 
     def __init__(self, window: Window, channels: int, filters: int, init: Init) -> None:
@@ -46,12 +47,13 @@ class Pool(Layer):
         self.shape = shape
 
     def forward(self, z: Array) -> Array:
-        a, b, c, d = corners(z, self.shape)
+        a, b, c, d = corners(z, self.shape)  # each square's upper two pixels, then its lower two
         upper, lower = np.maximum(a, b), np.maximum(c, d)
         self.winner = np.where(lower > upper, 2 + (d > c), b > a)  # 0 to 3, for a to d
         return np.maximum(upper, lower)
 
     def backward(self, d: Array) -> Array:
+        """Send each square's derivative to its largest pixel. The other three pixels get 0."""
         return from_corners([d * (self.winner == k) for k in range(4)], self.shape)
 
 
@@ -87,9 +89,10 @@ class Reshape(Layer):
 
 
 def with_early_pooling(layers: list[Layer], pool: Pool) -> list[Layer]:
-    """`[*layers, pool]`, with `pool` moved before the last layers if that gives the same result.
+    """Add `pool` after the layers, but move it forward past any layers that commute with it.
 
-    Every layer that comes after the pooling has only a quarter of the work.
+    For example, pooling before relu gives the same result as pooling after it. Relu then has only a
+    quarter of the work.
     """
     position = len(layers)
     while position and layers[position - 1].commutes_with_pooling():

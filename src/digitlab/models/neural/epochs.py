@@ -1,6 +1,8 @@
 """The training loop of a network: epochs, their scores, early stopping and checkpoints.
 
 `Network._learn` in `network.py` supplies the step that learns from one batch, and runs this loop.
+The *history* holds each score for each epoch. The *monitor* is the caller's object, which receives
+the progress and the warnings, and stores checkpoints.
 """
 
 from collections.abc import Callable
@@ -23,6 +25,7 @@ from digitlab.models.prediction import Predictor
 from digitlab.models.weighting import weighted, with_mean_one
 
 _SCORED_AT_ONCE = 256  # rows
+_DIVERGED = 1e6  # a loss or a size of the weights that no healthy fit reaches
 _CONSTANT_LOSS = (
     "the loss {} is the same whatever the network answers. Two classes share one logit, and a "
     "softmax of one logit is always 1. Use a sigmoid if z.shape[1] == 1, as cross_entropy does."
@@ -57,6 +60,7 @@ class TrainingLoop:
         examples: Examples,
         monitor: Monitor,
     ) -> None:
+        """Set aside any rows for early stopping, and compile the training step and the loss."""
         self.settings = settings
         self.network = network
         self.monitor = monitor
@@ -82,10 +86,13 @@ class TrainingLoop:
         self.best_weights: Weights = []
 
     def run(self) -> tuple[Weights, History]:
-        """Train until finished. Return the weights, the best if stopping early, and the history."""
+        """Train until finished, and return the weights and the history.
+
+        With early stopping, the weights are those of the epoch with the lowest validation loss.
+        """
         settings = self.settings
         self._resume()
-        if self._ignores_the_logit():
+        if self._loss_ignores_the_logit():
             self.monitor.warn(_CONSTANT_LOSS.format(settings.loss))
         while not self._finished():
             scores = self._train_epoch()
@@ -98,7 +105,9 @@ class TrainingLoop:
                 self._save_checkpoint()
             fraction = self.epochs_done / settings.epochs
             self.monitor.progress(fraction, loss=scores["loss"], accuracy=scores["accuracy"])
-        if not self.best_weights:  # no loss has been computed since the very last update
+        if not self.best_weights:
+            # The final weights will be returned. Each training loss was computed before its
+            # update, so the last update may have diverged unnoticed.
             magnitude = sum(np.abs(np.array(w)).mean() for w in self.network.parameters)
             self._refuse_divergence(magnitude, self.epochs_done)
         history = {name: np.array(values) for name, values in self.history.items()}
@@ -111,21 +120,24 @@ class TrainingLoop:
     def _train_epoch(self) -> dict[str, float]:
         """Take one epoch's steps, and return its scores on the training rows.
 
-        Each row is scored by the logits that it got in its own step, so scoring needs no more
-        passes.
+        The scores use the logits that were computed during those steps, so they cost no extra pass
+        over the data. A chunk is several minibatches, which one call of `take_steps` works through.
         """
         rows, logits = [], []
         for chunk in self.minibatches.of_epoch(self.epochs_done):
             inputs = [chunk.images, take(self.targets, chunk.rows)]
             if self.row_weights is not None:
                 inputs.append(self.row_weights[chunk.rows])
-            numbers = [chunk.steps + 1, *self._rates(chunk.steps)]
+            numbers = [chunk.steps + 1, *self._rates(chunk.steps)]  # each step's t and two rates
             logits.append(self.take_steps(*inputs, numbers=numbers))
             rows.append(chunk.rows)
         return self._scores(np.concatenate(logits), self.examples.subset(np.concatenate(rows)))
 
     def _rates(self, steps: Array) -> tuple[Array, Array]:
-        """The learning rate in each of these steps, and that of the biases."""
+        """The learning rates of the weights and of the biases in these steps, counted from 0.
+
+        The schedule does not apply to a `bias_rate` that is set.
+        """
         settings, per_epoch = self.settings, self.minibatches.per_epoch
         count = StepCount(steps, epoch=1 + steps // per_epoch, steps=per_epoch * settings.epochs)
         rates = settings.learning_rate * SCHEDULES[settings.schedule](count)
@@ -145,7 +157,7 @@ class TrainingLoop:
         }
 
     def _score_held_out(self) -> dict[str, float]:
-        """The current loss and accuracy on each set of held-out rows, by their history names."""
+        """The current loss and accuracy on each set of held-out rows, as in `validation_loss`."""
         held_out_scores: dict[str, float] = {}
         for prefix, examples in self.held_out.items():
             logits = self.network.predictor(self.network.weights())(examples.pixels)
@@ -170,14 +182,18 @@ class TrainingLoop:
 
     def _refuse_divergence(self, magnitude: float, epoch: int) -> None:
         """Raise if `magnitude`, which is a loss or the size of the weights, is huge or NaN."""
-        if not magnitude < 1e6:
+        if not magnitude < _DIVERGED:  # written with `not`, so that NaN counts too
             raise DivergenceError(
                 f"learning_rate: the fit diverged in epoch {epoch} at a rate of "
                 f"{self.settings.learning_rate:g}. Lower it."
             )
 
-    def _ignores_the_logit(self) -> bool:
-        """Whether the network has one logit, and the loss is the same for either sign of it."""
+    def _loss_ignores_the_logit(self) -> bool:
+        """Whether the network has a single logit, and negating it leaves the loss unchanged.
+
+        A network of two classes has a single logit. If a user's own loss takes a softmax of that
+        logit, the output is always 1, and nothing can be learned.
+        """
         if self.targets.matrix.shape[1] > 1:
             return False
         targets = take(self.targets, slice(_SCORED_AT_ONCE))
@@ -204,11 +220,17 @@ class TrainingLoop:
 
 
 def _weighted_step(step: Formula, x: Array, y: Array, row_weights: Array, *numbers: Array) -> Array:
-    """Call `step` with the row weights last. `in_turn` passes them before the step's numbers."""
+    """Call `step` with its arguments reordered, so that `row_weights` comes last.
+
+    The compiled loop passes all arrays first, and then `numbers`: t and the two learning rates.
+    """
     return step(x, y, *numbers, row_weights)
 
 
 def _loss_and_error(loss: str, z: Array, y: Array) -> tuple[Array, Array]:
-    """Two columns: each row's loss and its sum of |output - target|, for logits z, targets y."""
+    """For logits z and targets y, return each row's loss and its sum of |output - target|.
+
+    `loss` is the name of the loss function. Both results are columns.
+    """
     outputs, value, _ = LOSSES[loss](z, y)
     return value.sum(axis=1, keepdims=True), abs(outputs - y).sum(axis=1, keepdims=True)

@@ -2,9 +2,10 @@
 
 Users call `check_gradients`, and the train stage runs the same check on every network.
 
-Each parameter is moved a tiny step forwards and backwards along a random direction. Its gradient
-predicts how much the loss changes, and the two losses show how much it did. One direction tests all
-the parameter's entries at once, so the check costs two forward passes for each parameter.
+A parameter here is a whole array, such as a layer's W. Each parameter is moved a tiny step forwards
+and backwards along a random direction. Its gradient predicts how much the loss changes, and the two
+losses show how much it really changed. One direction tests all the parameter's entries at once, so
+the check costs two forward passes for each parameter.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -73,6 +74,7 @@ class GradientCheck:
 
     @np.errstate(all="ignore")  # as in compiled code
     def __init__(self, network: Network, examples: Examples) -> None:
+        """Run one forward and one backward pass, with no parameter moved, and keep their values."""
         self._network, self._examples = network, examples
         self._random = stream(0, "gradient check")
         self._arrays = self._weights_to_check_at()
@@ -84,7 +86,8 @@ class GradientCheck:
         # Keep each layer's input, and the mean loss's derivative with respect to that input.
         self._unmoved = self._stack_with(self._arrays)
         self._values = _finish_forward_pass(self._unmoved, [x])
-        # The loss sees logits of ordinary size, where a guard such as log(o + 1e-9) has no effect.
+        # Scale the logits into -3..3 for the loss. With larger logits, a harmless guard in a user's
+        # loss, such as log(o + 1e-9), would change its slope and fail the check.
         self._logit_scale = 1 / max(1, abs(self._values[-1]).max() / 3)
         self._mean_loss, d = self._loss(self._values[-1])
         self._derivatives = [d]
@@ -93,12 +96,16 @@ class GradientCheck:
         self._unmoved.refuse_undeclared_arrays()
 
     def _weights_to_check_at(self) -> Arrays:
-        """The initial arrays plus noise. A gain of exactly 1, or a bias of 0, hides mistakes."""
+        """The network's initial arrays, with random noise added to the parameters.
+
+        Initial values such as a gain of 1 or a bias of 0 would hide a missing factor or term.
+        """
         stack = self._stack()
         arrays = {name: a.astype(float) for name, a in stack.first_values(self._random).items()}
         for name in stack.parameters:
             w = arrays[name]
             noise = self._random.random(w.shape) - 0.5
+            # Multiplying would leave zeros as they are, so an array with zeros gets noise added.
             arrays[name] = w * (1 + noise) if w.all() else w + noise / np.sqrt(len(w))
         return arrays
 
@@ -106,9 +113,11 @@ class GradientCheck:
         return self._network.stack(self._examples.shape, self._examples.outputs)
 
     def _stack_with(self, arrays: Arrays) -> Stack:
-        """New layers in training mode, with these arrays and a copy of the running state.
+        """Make new layers in training mode, which use these arrays.
 
-        It is always step 1, so that dropout drops the same units in every pass.
+        Arrays that are not trained, such as batch norm's running means, are copied, because a
+        forward pass changes them. The step number t is always 1, so that dropout drops the same
+        units in every pass.
         """
         stack = self._stack()
         state = {name: a.copy() for name, a in arrays.items() if name not in stack.parameters}
@@ -124,14 +133,15 @@ class GradientCheck:
         return [self._result(name) for name in self._unmoved.parameters]
 
     def _result(self, name: str) -> ParameterResult:
-        """Check one parameter, in up to five directions."""
+        """Check one parameter. It passes as soon as one attempt does, of up to five."""
         failures = []
         for step in _STEPS:
             result = self._attempt(name, step)
             if result.ok:
                 return result
             failures.append(result)
-        # A kink may have spoiled an attempt too, so blame what most of the attempts blame.
+        # An attempt whose step crossed relu's kink may blame the wrong layer. So report the culprit
+        # that is named most often.
         culprits = [failure.culprit for failure in failures]
         return failures[0]._replace(culprit=max(culprits, key=culprits.count))
 
@@ -141,22 +151,24 @@ class GradientCheck:
         layer_index = self._unmoved.place_of(name)
         # Entries with this standard deviation move each of the layer's outputs by about `step`.
         deviation = step / np.sqrt(len(w))
-        move = (self._random.random(w.shape) - 0.5) * (deviation * np.sqrt(12))
-        unchanged = self._values[: layer_index + 1]
+        width = deviation * np.sqrt(12)  # of a uniform distribution with that deviation
+        move = (self._random.random(w.shape) - 0.5) * width
+        unchanged = self._values[: layer_index + 1]  # the layers' inputs, up to the moved layer's
         ahead = _finish_forward_pass(self._stack_with(self._arrays | {name: w + move}), unchanged)
         behind = _finish_forward_pass(self._stack_with(self._arrays | {name: w - move}), unchanged)
 
         predicted = np.sum(gradient * move)
         measured = (self._loss(ahead[-1])[0] - self._loss(behind[-1])[0]) / 2
-        # By chance both may be near 0, so the error is relative to the usual size of such a change.
+        # Both changes may be near 0 by chance. So the error is relative to at least the usual size
+        # of the change, over all random directions.
         usual = deviation * np.sqrt(np.sum(gradient**2))
         scale = np.nanmax([usual, abs(measured), _ROUNDING * (1 + abs(self._mean_loss)), 0])
         error = float(abs(predicted - measured) / scale)
         if error < TOLERANCE:
             return ParameterResult(name, error, True, "")
 
-        # The change in any later layer's input, times the derivative there, should also equal
-        # the change of the loss.
+        # The check has failed, so find the culprit. The change in any later layer's input, times
+        # the loss's derivative there, is another estimate of the change of the loss.
         later = list(zip(self._derivatives, ahead, behind, strict=True))[layer_index + 1 :]
         estimates = [predicted, *(np.sum(d * (a - b)) / 2 for d, a, b in later), measured]
         return ParameterResult(name, error, False, self._culprit(estimates, layer_index, scale))
@@ -164,9 +176,13 @@ class GradientCheck:
     def _culprit(self, estimates: list[float], first_layer: int, scale: float) -> str:
         """The name of the layer or loss whose derivative is wrong.
 
-        `estimates` are of one change of the loss: from the parameter's gradient, from the output
-        of each layer from `first_layer` on, and last as measured. Two neighbours disagree if what
-        lies between them is wrong. The last such pair counts, as its error spoils all before it.
+        `estimates` all estimate the same change of the loss. The first comes from the gradient of a
+        parameter in layer number `first_layer`. The next ones come from the derivative at the
+        output of that layer and of each later layer. The last is the measured change.
+
+        So one layer, or the loss, lies between each two neighbouring estimates, and they disagree
+        if its derivative is wrong. Backpropagation carries an error to all earlier layers, so the
+        last disagreement is the one to blame. `scale` is the size that differences are relative to.
         """
         suspects = [f"the layer {layer}" for layer in self._unmoved.layers[first_layer:]]
         suspects.append(f"the loss {self._network.loss}")
@@ -175,7 +191,10 @@ class GradientCheck:
 
 
 def _finish_forward_pass(stack: Stack, known: list[Array]) -> list[Array]:
-    """The input of every layer and then the logits, given the first few inputs as `known`."""
+    """Complete a forward pass, of which the inputs of the first few layers are `known`.
+
+    Returns the input of every layer, followed by the logits.
+    """
     values = list(known)
     for layer in stack.layers[len(known) - 1 :]:
         values.append(forward_through(layer, values[-1].copy()))  # a layer may work in place

@@ -1,6 +1,7 @@
 """The layer of the RNN: a gated recurrent unit (GRU), with backpropagation through time.
 
-It reads an image as a sequence of rows, from top to bottom, and returns its last state.
+It reads an image as a sequence of rows x, from top to bottom, and returns its last state h. The
+suffixes 1, 2 and 3 stand for the reset gate r, the update gate z and the candidate state n.
 """
 
 import numpy as np
@@ -20,7 +21,7 @@ class GRU(Layer):
 
     def __init__(self, width: int, units: int, start: Start) -> None:
         self.W = parameter((width, 3 * units), start, penalised=True)
-        # The update gate, in the middle, starts out keeping the state.
+        # The update gate's biases start at 1, so that at first most of the old state is kept.
         self.b = bias(3 * units, np.repeat([0, 1, 0], units))
         self.U = parameter((units, 3 * units), start, penalised=True)
         self.c = bias(3 * units)
@@ -39,7 +40,11 @@ class GRU(Layer):
         return h
 
     def backward(self, d: Array) -> Array:
-        """Go back through the rows. All rows use the same weights, so their gradients add up."""
+        """Backpropagate d, the loss's derivative with respect to the last state, through the rows.
+
+        All rows use the same weights, so their gradients add up. d1, d2 and d3 are the derivatives
+        with respect to the inputs of the two sigmoids and the tanh.
+        """
         self.gradients = {name: np.zeros_like(getattr(self, name)) for name in ("W", "b", "U", "c")}
         input_derivatives = []
         for x, h, h3, r, z, n in reversed(self.saved_steps):

@@ -1,7 +1,8 @@
 """The layers that networks are built from, each with its forward pass and its backpropagation.
 
 Every array has a row for each image of the batch. Backpropagation starts from the `derivative` of a
-loss in losses.py. Each layer's `backward` takes it one layer further towards the input.
+loss in losses.py. A layer's `backward` takes d, the derivative of the loss with respect to the
+layer's output, and returns the derivative with respect to the layer's input.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,7 +22,8 @@ class Layer:
     respect to that output, and returns the derivative with respect to the layer's input. It also
     puts the gradient of each of its parameters into `gradients`, under the parameter's name.
 
-    A layer is made anew for each batch, so only its declared arrays last.
+    A layer is made anew for each batch. Only the arrays that it declares, with `parameter`, `bias`
+    or `running_state`, keep their values from one batch to the next.
     """
 
     forward: Callable[..., Array]
@@ -108,7 +110,8 @@ class BatchNorm(Layer):
         if self.training:
             mean, variance = z.mean(axis=0), z.var(axis=0)
         if self.training and len(z) > 1:  # an epoch's last batch may be one row, with no variance
-            # The first steps count equally, so that a short fit keeps nothing of the start.
+            # In step t the weight is at least 1 / t. The first steps thus give a plain average, in
+            # which the initial mean of 0 and variance of 1 play no part.
             weight = np.maximum(self.MOMENTUM, 1 / self.t)
             self.mean = (1 - weight) * self.mean + weight * mean
             self.variance = (1 - weight) * self.variance + weight * variance

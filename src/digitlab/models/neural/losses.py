@@ -1,8 +1,9 @@
 """The losses that a network can minimise. Each key of `LOSSES` is a choice in params.yaml.
 
 Each takes the last layer's logits z and the targets y, and gives the outputs o, the loss and its
-derivative. Two classes share one logit, which stands for the second. A loss with a softmax must
-treat that case on its own, as `cross_entropy` does.
+derivative. A network of two classes has a single logit, which stands for the second class. The
+softmax of a single logit is always 1, so `cross_entropy` uses a sigmoid there, and so must any new
+loss with a softmax.
 """
 
 from typing import NamedTuple

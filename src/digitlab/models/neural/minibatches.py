@@ -1,6 +1,8 @@
 """The minibatches of a network's epochs, shuffled and distorted, and the rows for early stopping.
 
-The training loop in `epochs.py` takes its rows from here.
+The training loop in `epochs.py` takes its rows from here, a *chunk* of several minibatches at a
+time. To *warp* an image is to deskew it, to distort it at random, or both. The random numbers that
+describe one image's distortion are its *mix*.
 """
 
 import math
@@ -49,9 +51,9 @@ class Minibatches:
         self._warp = compiled_per_pixel(
             lambda x, *mixes: warp(x, shape, settings.deskew, *mixes), shape
         )
-        # Warped images are written out, and should still be in the cache when they are used.
+        # A chunk's warped images are a new array, which should fit in the CPU's cache.
         rows = PIXELS_AT_ONCE // (shape[0] * shape[1]) if self._warps else _ROWS_AT_ONCE
-        self._chunk_size = max(1, rows // self.size) * self.size
+        self._chunk_size = max(1, rows // self.size) * self.size  # a whole number of minibatches
 
     def of_epoch(self, epoch: int) -> Iterator[Chunk]:
         """Yield the chunks of one epoch, which hold every example once.
@@ -70,7 +72,8 @@ class Minibatches:
     def _images(self, rows: Array, random: np.random.Generator, seen_before: int) -> Pixels | Array:
         """The images of these rows, warped if the settings ask for that.
 
-        `seen_before` counts the images that the fit has trained on so far, since distortions fade.
+        `seen_before` counts the images that the fit has trained on so far. It is needed because the
+        setting `fade` weakens the distortions towards the end of the fit.
         """
         settings = self._settings
         images = take(self._examples.pixels, rows)
@@ -90,8 +93,9 @@ def set_aside(
 ) -> tuple[Examples, Examples]:
     """Split the examples into those to train on and the validation set for early stopping.
 
-    The validation set is a random `fraction` of each class, drawn from the rows of X before
-    `first_extra`. Copies of an image all go to the same side.
+    The validation set is a random `fraction` of each class. The rows of X from `first_extra` on
+    come from extra training datasets, and are not drawn. Exact copies of an image all go to the
+    same side as the first of them.
     """
     random = stream(seed, "validation")
     images, rows, full, threshold = examples.pixels
@@ -99,10 +103,11 @@ def set_aside(
     for label in range(examples.classes):
         candidates = np.flatnonzero((examples.labels == label) & (rows < first_extra))
         is_aside[random.permutation(candidates)[: int(fraction * len(candidates))]] = True
-    # Binarized images count as copies if they are equal after the threshold, given for 0..1.
+    # If the images are binarized, they count as copies when they are equal after that. `threshold`
+    # applies to pixels divided by `full`, but `originals` divides bytes by 255, and floats by 1.
     ink_threshold = None
     if threshold > NO_THRESHOLD:
-        ink_threshold = threshold * full / (255 if images.itemsize == 1 else 1)
+        ink_threshold = threshold * full / (255 if images.dtype == np.uint8 else 1)
     is_aside = is_aside[originals(images, rows, ink_threshold)]
     if is_aside.all() or not is_aside.any():
         raise DigitlabError("validation_fraction: it must set some rows aside, and not all.")

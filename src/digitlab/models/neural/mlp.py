@@ -11,14 +11,19 @@ from annotated_types import Ge, Le, MaxLen
 from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
 from digitlab.core.settings import Proportion
+from digitlab.models.kernels.memory import LANES
 from digitlab.models.kernels.vocabulary import Shape
 from digitlab.models.neural.activations import ACTIVATIONS
 from digitlab.models.neural.layers import Activate, BatchNorm, Dense, Dropout, Layer
 from digitlab.models.neural.network import Network
 from digitlab.models.neural.parameters import Init, glorot, he
 
+# For estimating memory. Training holds several float32 values for each weight, activation and
+# logit, such as a weight's gradient and the optimizer's running means.
+_BYTES_PER_WEIGHT, _BYTES_PER_ACTIVATION, _BYTES_PER_LOGIT = 32, 40, 12
+
 Units = Annotated[int, Ge(1), Le(10**6)]
-CONSTANT_START = 0.01  # every weight and bias under `init: constant`, as in Study B
+CONSTANT_START = 0.01  # every weight and bias under `init: constant` (see docs/studies.md)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,13 +41,14 @@ class MLP(Network):
     init: Literal["random", "constant"] = "random"
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
-        """New layers, from unrolled images of this shape to `outputs` logits."""
+        """New layers, from flattened images of this shape to `outputs` logits."""
         layers: list[Layer] = []
         init = self.initializer(hidden=True)
         inputs = shape[0] * shape[1]
         for number, units in enumerate(self.hidden, 1):
             layers += [Dense(inputs, units, init), *self.activation_layers(units)]
             if self.dropout:
+                # Any seed that differs by layer would do. This one reproduces earlier results.
                 layers.append(Dropout(self.dropout, derive_seed(self.seed, "dropout", 2 * number)))
             inputs = units
         return [*layers, Dense(inputs, outputs, self.initializer(hidden=False))]
@@ -55,8 +61,9 @@ class MLP(Network):
         return [*layers, Activate(self.activation)]
 
     def initializer(self, hidden: bool) -> Init:
-        """How the weights and biases of a hidden layer, or else of the output layer, start."""
-        # Batch norm subtracts any bias with the mean, so that bias's gradient is mere rounding.
+        """How a layer's weights and biases start. `hidden` is False for the output layer."""
+        # Batch norm subtracts the batch's mean, which cancels any bias before it. Such a bias has
+        # no effect, and its gradient would be only rounding noise, so it is not trained.
         trains_biases = not (hidden and self.batch_norm)
         if self.init == "constant":
             return Init(CONSTANT_START, CONSTANT_START, trains_biases)
@@ -72,8 +79,15 @@ class MLP(Network):
         return settings
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
+        """Roughly how many bytes a fit takes, for the weights, one batch, and all rows' logits."""
         arrays = self.stack(shape, classes).declarations.values()
         shapes = [array.shape for array in arrays if not array.is_bias]
-        weights = sum(inputs * max(units, 16) for inputs, units in shapes)
+        # Compiled code pads a row to a whole SIMD vector, which has LANES floats.
+        weights = sum(inputs * max(units, LANES) for inputs, units in shapes)
         activations = min(self.batch_size, rows) * (classes + sum(inputs for inputs, _ in shapes))
-        return 32 * weights + 40 * activations + 12 * rows * classes
+        logits = rows * classes
+        return (
+            _BYTES_PER_WEIGHT * weights
+            + _BYTES_PER_ACTIVATION * activations
+            + _BYTES_PER_LOGIT * logits
+        )

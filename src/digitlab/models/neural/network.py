@@ -1,6 +1,10 @@
 """The base class of the MLP, the CNN and the RNN, with their training step and their prediction.
 
 A subclass only lists its `layers`. The loop in `epochs.py` repeats the step over the training rows.
+
+Layers do not keep their own weights. A `Stack` is a list of new layers, and its `bind` gives them
+their arrays from a dict, by names such as `Dense1.W`. A fitted model stores the same numbers as a
+list of matrices, `weights_`.
 """
 
 from dataclasses import dataclass
@@ -49,9 +53,11 @@ class Network(TrainingSettings, Learner):
     def _step(self, examples: Examples, arrays: Arrays, m: Arrays, v: Arrays) -> Formula:
         """Return the function that learns from one batch: forward, backward, then the update.
 
-        It changes `arrays`, which are the layers', and m and v, the optimizer's running means. Its
-        arguments are the images x, the targets y, the step's number t from 1, and the learning
-        rates. It returns the logits.
+        That function takes the images x, the targets y, the step's number t (from 1), the learning
+        rates of the weights and of the biases, and any sample weights. It returns the logits.
+
+        It updates three dicts in place. `arrays` holds the layers' arrays. m and v hold the
+        optimizer's running means of each gradient and of its square.
         """
 
         def step(
@@ -80,6 +86,7 @@ class Network(TrainingSettings, Learner):
         return step
 
     def _learn(self, examples: Examples, monitor: Monitor) -> tuple[Weights, History]:
+        """Initialise the weights and the optimizer's running means, and run the training loop."""
         stack = self.stack(examples.shape, examples.outputs)
         arrays = _matrices(stack.first_values(stream(self.seed, "init")))
         zeros = {name: np.zeros(arrays[name].shape, np.float32) for name in stack.parameters}
@@ -97,12 +104,17 @@ class Network(TrainingSettings, Learner):
         return (lambda images: warp(images, shape, deskew=True)) if self.deskew else None
 
     def _formula(self, weights: Weights, shape: Shape) -> Formula:
+        """The forward pass with these fitted weights, as a function from images to logits."""
         outputs = self._outputs_of(weights, shape)
         arrays = _matrices(self.stack(shape, outputs).from_weights(weights))
         return lambda x: self.stack(shape, outputs).bind(arrays).forward(x)
 
     def _outputs_of(self, weights: Weights, shape: Shape) -> int:
-        """The number of logits of the network that these weights belong to."""
+        """The number of logits of the network that these weights belong to.
+
+        The output layer need not be last in `weights`, since arrays such as batch norm's follow it.
+        So each matrix's number of columns is tried, until the network's shapes match the weights'.
+        """
         shapes = [layer.shape for layer in weights]
         for _, columns in reversed(shapes):
             if self.stack(shape, columns).weight_shapes() == shapes:
@@ -113,6 +125,7 @@ class Network(TrainingSettings, Learner):
         )
 
     def named_weights(self) -> Arrays:
+        """The fitted arrays by name: W1, b1, W2 and so on, then any such as BatchNorm1.gain."""
         shape = self.image_shape_
         stack = self.settings_.stack(shape, self.settings_._outputs_of(self.weights_, shape))
         pairs, others = stack.storage_order()
@@ -138,6 +151,8 @@ class Network(TrainingSettings, Learner):
 
     def curves(self) -> list[Curves]:
         """The learning curves of the loss and the accuracy, with a line for each set of rows."""
+        # For each line's title, the prefix of its scores in the history. The rows that early
+        # stopping set aside have "validation_", and the task's own validation rows have "watched_".
         prefixes = {"training": "", "early stopping": "validation_", "validation": "watched_"}
         curves = []
         for score in ("loss", "accuracy"):

@@ -49,7 +49,7 @@ class StepCount(NamedTuple):
 
 
 def one_cycle(count: StepCount) -> Array:
-    """Rises in a straight line from 0 to 1 during the warm-up, and then falls back to 0."""
+    """The rate's factor in each step. It rises linearly from 0 to 1, and then falls back to 0."""
     return np.interp((count.step + 0.5) / count.steps, [0, WARM_UP, 1], [0, 1, 0])
 
 

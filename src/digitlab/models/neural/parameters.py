@@ -26,7 +26,7 @@ Start = float | Array | Callable[[np.random.Generator, Shape], Array]
 
 @dataclass(frozen=True)
 class Declaration:
-    """The description of one array of a layer, which stands in for it until it is bound."""
+    """The description of one array of a layer. It is a placeholder until the real array is set."""
 
     shape: Shape
     start: Start
@@ -67,7 +67,8 @@ def _matrix_shape(shape: int | tuple[int, ...]) -> Shape:
 
 def random_uniform(random: np.random.Generator, shape: Shape, variance: float) -> Array:
     """Uniform random numbers with a mean of 0 and this variance."""
-    return (random.random(shape, np.float32) - 0.5) * float(np.sqrt(12 * variance))
+    width = float(np.sqrt(12 * variance))  # a uniform distribution's variance is width² / 12
+    return (random.random(shape, np.float32) - 0.5) * width
 
 
 def he(random: np.random.Generator, shape: Shape) -> Array:

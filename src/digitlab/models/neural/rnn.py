@@ -16,6 +16,10 @@ from digitlab.models.neural.layers import Dense, Layer
 from digitlab.models.neural.network import Network
 from digitlab.models.neural.parameters import Init, random_uniform
 
+# For estimating memory. Training holds several float32 values for each weight, such as its gradient
+# and the optimizer's running means.
+_BYTES_PER_SAVED_VALUE, _BYTES_PER_WEIGHT = 8, 48
+
 
 @dataclass(kw_only=True, eq=False)
 class RNN(Network):
@@ -29,10 +33,14 @@ class RNN(Network):
     epochs: Count = 10
 
     def layers(self, shape: Shape, outputs: int) -> list[Layer]:
+        # All weights start uniform between -1 / sqrt(hidden) and 1 / sqrt(hidden).
         start = partial(random_uniform, variance=1 / (3 * self.hidden))
         return [GRU(shape[1], self.hidden, start), Dense(self.hidden, outputs, Init(start))]
 
     def memory_needed(self, rows: int, shape: Shape, classes: int) -> float:
+        """Roughly how many bytes a fit takes, for a batch's saved values and the GRU's weights."""
         height, width = shape
-        saved_for_backward = min(self.batch_size, rows) * height * (7 * self.hidden + width)
-        return 8 * saved_for_backward + 144 * self.hidden * (self.hidden + width)
+        values_per_image_row = 7 * self.hidden + width  # the state, the gates and the pixels
+        saved_for_backward = min(self.batch_size, rows) * height * values_per_image_row
+        weights = 3 * self.hidden * (self.hidden + width)  # of two gates and the candidate
+        return _BYTES_PER_SAVED_VALUE * saved_for_backward + _BYTES_PER_WEIGHT * weights

@@ -1,7 +1,12 @@
 """A network's layers in order, with all the arrays that they declare, by name.
 
-Training, prediction, storage and the gradient check go through this class, so none of them knows
-any particular layer. An array's name is like `Dense2.W`: the W of the second dense layer.
+A new layer holds no arrays, only a `Declaration` of each: its shape, its initial values, and
+whether it is trained. `Stack.bind` puts the real arrays in their place. An array's name is like
+`Dense2.W`: the W of the second dense layer. A fitted model stores the same arrays as a list,
+`weights_`.
+
+Training, prediction, storage and the gradient check all go through `Stack`, so none of them needs
+to know any particular layer.
 """
 
 from collections import Counter
@@ -19,7 +24,7 @@ from digitlab.models.neural.parameters import Declaration
 
 
 class Stack:
-    """A list of newly made layers. It serves for one batch, because layers keep their inputs."""
+    """A list of newly made layers. Each batch needs a new stack, since layers keep their inputs."""
 
     def __init__(self, layers: list[Layer]) -> None:
         self.layers = layers
@@ -44,7 +49,10 @@ class Stack:
         return {name: array.first_values(random) for name, array in self.declarations.items()}
 
     def bind(self, arrays: Mapping[str, Array], t: Array | None = None) -> Self:
-        """Put the arrays in place of the layers' declarations. With a step number t, they train."""
+        """Give the layers their real arrays, in place of the declarations.
+
+        If the number t of a training step is given, the layers are also put into training mode.
+        """
         for name, (layer, attribute) in self.owners.items():
             setattr(layer, attribute, arrays[name])
         if t is not None:
@@ -58,13 +66,20 @@ class Stack:
         return x
 
     def backward(self, d: Array) -> None:
-        """Backpropagate d, the loss's derivative by the logits. Each layer keeps its gradients."""
+        """Backpropagate d, the derivative of the loss with respect to the logits.
+
+        Afterwards each layer holds the gradients of its parameters.
+        """
         for layer in reversed(self.layers):
             d = backward_through(layer, d)
         self.refuse_undeclared_arrays()
 
     def refuse_undeclared_arrays(self) -> None:
-        """Raise if a layer changes or trains an undeclared value, which would be silently lost."""
+        """Raise an error if a layer has changed, or has a gradient for, a value it did not declare.
+
+        Layers are made anew for each batch, and only declared arrays are carried over. Any other
+        update would be silently lost.
+        """
         for layer, initial_values in zip(self._all_layers, self._initial_values, strict=True):
             current_values = _plain_values(layer)
             for name in initial_values:
@@ -110,7 +125,12 @@ class Stack:
         return {name: getattr(*self.owners[name]) for name in untrained}
 
     def storage_order(self) -> tuple[list[tuple[str, str]], list[str]]:
-        """The arrays' names in the order of `weights_`: (weights, biases) pairs, and the others."""
+        """The arrays' names in the order in which `weights_` stores them.
+
+        Returns a list of (weights, biases) pairs, and a list of all the other names. A pair is a
+        weight matrix and the biases that are declared right after it, with as many columns. Each
+        pair is stored as one matrix.
+        """
         pairs, names = [], list(self.declarations)
         for first, second in pairwise(names):
             W, b = self.declarations[first], self.declarations[second]
@@ -121,7 +141,8 @@ class Stack:
     def to_weights(self, arrays: Mapping[str, Array]) -> list[Array]:
         """Copy the arrays into the form of `weights_`.
 
-        That is a matrix for each pair, with the biases in row 0, and then the other arrays.
+        That list starts with one matrix for each pair of weights and biases, with the biases in row
+        0. The other arrays follow.
         """
         pairs, others = self.storage_order()
         matrices = [np.vstack([np.array(arrays[b]), np.array(arrays[W])]) for W, b in pairs]
@@ -144,7 +165,11 @@ class Stack:
 
 
 def _advice_on_undeclared(layer: Layer, name: str, declared: list[str]) -> str:
-    """What to do about a gradient for an undeclared name, which may be a misspelling."""
+    """A sentence of advice for a layer that has a gradient for `name`, but has not declared it.
+
+    If the layer has no such attribute and a declared one lacks a gradient, `name` is probably a
+    misspelling.
+    """
     without_gradient = [attribute for attribute in declared if attribute not in layer.gradients]
     if without_gradient and not hasattr(layer, name):
         return suggest(name, without_gradient)
@@ -163,7 +188,7 @@ def backward_through(layer: Layer, d: Array) -> Array:
 
 
 def _require_array(value: Array, requirement: str) -> Array:
-    """Return the value if it is an array. Otherwise raise, beginning with `requirement`."""
+    """Return the value if it is an array, or raise an error that begins with `requirement`."""
     if not hasattr(value, "shape"):
         what = "None" if value is None else f"a {type(value).__name__}"
         raise DigitlabError(f"{requirement} an array, not {what}.")
