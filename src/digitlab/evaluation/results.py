@@ -135,11 +135,15 @@ def _evaluate_model(
         ranking = None if outcome.scores is None else outcome.scores[positions]
         return scores.by_class(truth[positions], predicted[positions], ranking, classes)
 
-    pooled_by_class = scores_by_class(slice(None))
+    all_predictions = slice(None)
+    pooled_by_class = scores_by_class(all_predictions)
 
     def scores_of_fit(positions: Array) -> Record:
-        """The scores of the next fit, whose predictions are at these positions."""
-        is_only_fit = len(positions) == len(truth)
+        """The scores of the fit whose predictions are at these positions.
+
+        Each call takes the next of `training_scores`, so the fits must be scored in their order.
+        """
+        is_only_fit = len(positions) == len(truth)  # then its scores are computed already
         by_class = pooled_by_class if is_only_fit else scores_by_class(positions)
         record = scores.overall(by_class, subset.positive) | {"log_loss": None}
         if outcome.probabilities is not None:

@@ -24,7 +24,7 @@ from digitlab.models.kernels.pixels import Pixels, as_floats, take
 
 _ROWS_AT_ONCE = 256  # how many images are scanned together, and the most that a sample has
 _FEW_LEVELS = 32  # integers that stay below this have a scale of their own, such as 0..16
-_MID_GREY = 127  # floats that never exceed this are not taken for grey levels of 0..255
+_MID_GREY = 127  # unless they are bytes, values up to this are not taken for grey levels
 _BYTE_SCALE_LIMIT = 320  # resampling can make grey levels of 0..255 overshoot, but not this far
 _UNIT_SCALE_LIMIT = 1.5  # pixels that stay below this count as being on the scale 0..1
 _DIM_PEAK = 0.5  # on the scale 0..1, images with a peak up to this are too dim to show full ink

@@ -89,7 +89,7 @@ class Reshape(Layer):
 
 
 def with_early_pooling(layers: list[Layer], pool: Pool) -> list[Layer]:
-    """Add `pool` after the layers, but move it forward past any layers that commute with it.
+    """Append `pool` to the layers, but put it before any final layers that commute with it.
 
     For example, pooling before relu gives the same result as pooling after it. Relu then has only a
     quarter of the work.
