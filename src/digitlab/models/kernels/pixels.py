@@ -15,12 +15,16 @@ NO_THRESHOLD = -np.inf
 
 
 class Pixels(NamedTuple):
-    """The images `matrix[rows] / full`, where `matrix` has a row of uint8 or float32 for each."""
+    """The images `matrix[rows] / full`.
+
+    `matrix` is of uint8 or float32, and has one row for each image. `rows` picks some of those
+    images. `full` is the value of a pixel at full intensity, such as 255.
+    """
 
     matrix: Array
     rows: Array
     full: float = 1.0
-    threshold: float = NO_THRESHOLD  # if there is one, a pixel is 1 above it and 0 otherwise
+    threshold: float = NO_THRESHOLD  # if set, a divided pixel becomes 1 above it, and otherwise 0
 
 
 def take(pixels: Pixels, positions: Array | slice) -> Pixels:
@@ -37,7 +41,11 @@ def as_floats(pixels: Pixels) -> Array:
 
 
 def as_pixels(given: Pixels | Array) -> Pixels:
-    """An array or `Pixels` in the form that kernels read: contiguous, and uint8 or float32."""
+    """Convert an array or `Pixels` to the form that compiled code reads.
+
+    In that form the matrix is contiguous, and is of uint8 or float32. Nothing is copied if it is in
+    that form already. An input that is empty or does not have two axes is refused.
+    """
     pixels = given if isinstance(given, Pixels) else Pixels(given, np.arange(len(given)))
     dtype = None if pixels.matrix.dtype.char == "B" else np.float32  # "B" is uint8
     matrix = np.ascontiguousarray(pixels.matrix, dtype)

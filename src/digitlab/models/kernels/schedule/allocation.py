@@ -1,8 +1,11 @@
 """Deciding where in memory each buffer lies, after the kernels have been scheduled.
 
-A program's data lies in *regions*: one block for all temporary buffers, one for the feed records,
-and one for each matrix. Until `run/linking.py` knows where they are, an address is a placeholder
-for its region, plus an offset.
+A compiled program's data lies in numbered *regions*. One region holds all the temporary buffers.
+One holds the *feeds*, which are the records that point to the caller's input and output arrays.
+Each matrix that lasts from step to step, such as a layer's weights, is a region of its own.
+
+The regions' real addresses are not known yet. So an address is written as a *placeholder* for its
+region, plus an offset in that region. `run/linking.py` later puts in the real addresses.
 """
 
 from collections import defaultdict
@@ -10,12 +13,16 @@ from collections import defaultdict
 from digitlab.models.kernels.memory import Buffer, BufferView, Panels
 from digitlab.models.kernels.schedule.kernels import Kernel
 
-TEMPORARIES, FEEDS, FIRST_MATRIX = range(3)
-OFFSET_BITS = 40
+TEMPORARIES, FEEDS, FIRST_MATRIX = range(3)  # the numbers of the regions
+OFFSET_BITS = 40  # the low bits of a placeholder, which are left free for an offset
 
 
 def placeholder(region: int) -> int:
-    """The stand-in for a region's address. It is negative, which no other word of a table is."""
+    """The number that stands for a region's address until the real address is known.
+
+    It is negative. No other number in a program's table is negative, so the linker can find the
+    placeholders by their sign.
+    """
     return (-1 - region) << OFFSET_BITS
 
 
@@ -31,12 +38,15 @@ def matrix_views(matrices: list[Panels]) -> dict[Panels, BufferView]:
 def allocate(kernels: list[Kernel], threads: int) -> int:
     """Give each temporary buffer its address, and return the bytes that they take together.
 
-    A buffer that no later kernel needs leaves its memory to a new one of the same size.
+    After the last kernel that uses a buffer, the buffer's memory is free for a later buffer of the
+    same size. A per-thread buffer takes its size once for each of the `threads`, and never shares
+    memory with another buffer.
     """
+    # The buffers of each kernel. A dict drops duplicates, and unlike a set it keeps their order.
     used = [dict.fromkeys(kernel.temporary_buffers()) for kernel in kernels]
     last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
-    free: dict[int, list[int]] = defaultdict(list)  # offsets, by size
+    free: dict[int, list[int]] = defaultdict(list)  # for each size, the offsets of free memory
     end = 0
     for index, buffers in enumerate(used):
         for buffer in buffers:

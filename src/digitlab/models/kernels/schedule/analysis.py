@@ -1,4 +1,8 @@
-"""What the scheduler needs to know about a graph before it places the first node."""
+"""What the scheduler needs to know about a graph of operations before it makes any kernel.
+
+Transposes and slices of columns are called *views* here. A view is not computed at its own place in
+the graph. Its operand is read later, when another node uses the view.
+"""
 
 import math
 
@@ -6,11 +10,15 @@ from digitlab.models.kernels.trace import nodes
 from digitlab.models.kernels.trace.nodes import Node
 from digitlab.models.kernels.trace.tracer import Graph
 
-VIEWS = nodes.TransposeNode, nodes.ColumnsNode  # they read their operand only when they are read
+VIEWS = nodes.TransposeNode, nodes.ColumnsNode
 
 
 def uniform_nodes(graph: Graph) -> set[Node]:
-    """The nodes that have one value in all cells, as they come from constants and step numbers."""
+    """The nodes that have the same value in every cell.
+
+    These are the constants, the numbers that are given for each step (such as the learning rate),
+    and the elementwise operations whose operands are all uniform.
+    """
     uniform: set[Node] = set()
     for node in graph.nodes:
         if isinstance(node, nodes.ElementwiseNode):
@@ -22,13 +30,17 @@ def uniform_nodes(graph: Graph) -> set[Node]:
 
 
 def last_reads(graph: Graph) -> dict[Node, float]:
-    """For each node, the number of the last node that reads it, directly or through views."""
+    """For each node, the number of the last node that reads it, directly or through views.
+
+    Nodes are numbered in the order in which they were recorded. The graph's results are read after
+    all nodes, so they get infinity.
+    """
     last: dict[Node, float] = dict.fromkeys(graph.results, math.inf)
     for node in reversed(graph.nodes):
-        when = last[node] if isinstance(node, VIEWS) else node.number
+        read_at = last[node] if isinstance(node, VIEWS) else node.number
         for operand in node.operands:
-            if when > last.get(operand, -1):
-                last[operand] = when
+            if read_at > last.get(operand, -1):
+                last[operand] = read_at
     return last
 
 

@@ -1,8 +1,11 @@
-"""The instructions of a fused loop, which it carries out for each cell of its shape.
+"""The instructions of a fused loop, which the loop carries out for each cell of a matrix.
 
-An instruction's position in the loop's list names its value, so `Apply("add", (0, 1))` adds the
-values of the first two. `view` is a position in the loop's list of views. Instructions hold no
-address, size or constant, so loops that differ only in those share their machine code.
+A value is known by the position of its instruction in the loop's list. So `Apply("add", (0, 1))`
+adds the values of the first two instructions. A field named `view` is a position in the loop's list
+of operands, which are the matrices that it reads and writes.
+
+The addresses of those matrices and the values of constants are not part of the instructions. So
+loops that differ only in addresses and constants share their machine code.
 """
 
 from dataclasses import dataclass
@@ -28,12 +31,16 @@ class Load:
     """Loads the current cell of a view. A single row, column or number is broadcast."""
 
     view: int
+    # "cell" is a whole matrix. The other forms are a single row, column or number to broadcast.
     form: Literal["cell", "row", "column", "number"]
 
 
 @dataclass(frozen=True, slots=True)
 class LoadCorner:
-    """Loads one pixel of the current 2x2 square. The loop's rows are squares, the view's pixels."""
+    """Loads one of the four pixels of the current 2x2 square of an image.
+
+    The loop has a row for each square, and the matrix that it reads has a row for each pixel.
+    """
 
     view: int
     corner: Corner

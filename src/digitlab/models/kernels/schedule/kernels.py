@@ -1,6 +1,8 @@
 """The kinds of kernel. A kernel is one pass over memory, which the threads divide among them.
 
-A step runs its kernels in order, and all threads finish one before any begins the next.
+A *step* processes one batch. It runs its kernels in order, and all threads finish one kernel before
+any thread begins the next. A *view* says where in memory a matrix lies. A sparse view lists only
+the matrix's nonzero cells.
 """
 
 from dataclasses import dataclass, field
@@ -17,7 +19,7 @@ _SPARSE_FRACTION = 0.25  # the usual fraction of a sparse input that is not 0
 class Kernel:
     """The base class of all kinds of kernel."""
 
-    images: int = 0  # if it treats each image on its own, how many there are. Otherwise 0
+    images: int = 0  # the number of images if the kernel treats each on its own, and otherwise 0
 
     @property
     def views(self) -> list[BufferView]:
@@ -36,7 +38,11 @@ class Kernel:
 
 @dataclass(eq=False)
 class ReadKernel(Kernel):
-    """Turns a batch of an input into floats, and stores all of them, the nonzero ones, or both."""
+    """Reads one batch of the input with number `index`, and converts it to floats.
+
+    It stores the whole batch in `dense`, and lists the nonzero cells in `sparse`. Either is None if
+    no later kernel needs that form.
+    """
 
     index: int
     shape: Shape
@@ -45,7 +51,9 @@ class ReadKernel(Kernel):
 
     @property
     def views(self) -> list[BufferView]:
-        return [*([self.dense] if self.dense else []), *(self.sparse or [])]
+        dense = [self.dense] if self.dense else []
+        sparse = [self.sparse.entries, self.sparse.counts] if self.sparse else []
+        return dense + sparse
 
 
 @dataclass(eq=False)
@@ -85,9 +93,14 @@ class RowReductionKernel(UnaryKernel):
 
 @dataclass(eq=False)
 class RegroupKernel(UnaryKernel):
-    """Joins each image's rows into one, or cuts that row up again, as the two shapes say."""
+    """Reshapes between a row for each pixel and a row for each image.
 
-    sums: bool = False  # whether it adds an image's rows up instead
+    If `out` has fewer rows than `source`, the rows of each image are joined into one long row. If
+    `out` has more rows, each long row is cut up. With `sums`, the rows of each image are added up
+    instead of joined.
+    """
+
+    sums: bool = False
     images: int = 0
 
 
@@ -150,17 +163,22 @@ class Factors(NamedTuple):
 
 
 class OuterProduct(NamedTuple):
-    """Marks the instruction that computes x.T @ d, where x is a single sparse row."""
+    """Marks the instruction of a loop that computes x.T @ d, where x is one sparse image.
 
-    instruction: int
-    nonzero: SparseView
+    That product is 0 in the row of each blank pixel, so the loop may be able to skip those rows.
+    """
+
+    instruction: int  # its position in the loop
+    nonzero: SparseView  # the nonzero pixels of x
 
 
 @dataclass(eq=False)
 class FusedLoop(Kernel):
-    """Elementwise operations on one shape, with at most one matrix product among their operands.
+    """Several elementwise operations on matrices of one shape, done in a single pass.
 
-    The product is computed a block at a time, and used while that is in the fastest cache.
+    The loop carries out its `instructions` for each cell. One of its inputs may be a matrix
+    product. The product is computed a block at a time, and each block is used while it is in the L1
+    cache.
     """
 
     shape: Shape
@@ -179,7 +197,7 @@ class FusedLoop(Kernel):
         return len(self.instructions) - 1
 
     def add_operand(self, view: BufferView) -> int:
-        """The view's position among the operands, where it is added if it is new."""
+        """Add the view to the loop's operands if it is new, and return its position among them."""
         if view not in self.operands:
             self.operands.append(view)
         return self.operands.index(view)
@@ -199,7 +217,9 @@ class FusedLoop(Kernel):
 
     @property
     def is_sparse(self) -> bool:
-        return bool(self.only_rows or (self.product and isinstance(self.product.left, SparseView)))
+        """Whether the loop skips blank pixels, either as whole rows or as terms of its product."""
+        has_sparse_factor = self.product and isinstance(self.product.left, SparseView)
+        return bool(self.only_rows or has_sparse_factor)
 
     @property
     def views(self) -> list[BufferView]:
@@ -212,12 +232,17 @@ class FusedLoop(Kernel):
     @property
     def work(self) -> float:
         cells = self.shape[0] * self.shape[1] * (_SPARSE_FRACTION if self.is_sparse else 1)
-        return cells * (1 + len(self.instructions) + (self.product.depth if self.product else 0))
+        product_terms = self.product.depth if self.product else 0
+        return cells * (1 + len(self.instructions) + product_terms)
 
 
 @dataclass(eq=False)
 class Chain(Kernel):
-    """Kernels that treat each image on its own. A thread takes a group of images through all."""
+    """Several kernels that each treat every image on its own, and that run together.
+
+    A thread takes `group` images through all the `members`, and then starts on the next images.
+    That keeps the intermediate results in the cache.
+    """
 
     images: int = 0
     group: int = 1

@@ -1,4 +1,7 @@
-"""A formula's operations and kernels as text, which is what DIGITLAB_DEBUG=1 prints."""
+"""A traced function's operations and kernels as text, which is what DIGITLAB_DEBUG=1 prints.
+
+A kernel is one pass over memory. docs/compiler.md shows an example of the text.
+"""
 
 from digitlab.models.kernels.memory import FLOAT_SIZE, Buffer, BufferView, SparseView
 from digitlab.models.kernels.schedule import instructions, kernels
@@ -21,17 +24,20 @@ def listing(title: str, graph: Graph, scheduled: list[Kernel]) -> str:
 class _Lister:
     """Writes kernels as lines of text.
 
-    Temporary buffers are named b0, b1 and so on. A lasting matrix is named after its first node.
+    Temporary buffers are named b0, b1 and so on. A matrix that lasts from step to step is named
+    after the first node that stands for it, such as %1.
     """
 
     def __init__(self, graph: Graph) -> None:
         self._temporaries: dict[Buffer, str] = {}
         views = matrix_views(graph.matrices)
+        # The names of the lasting matrices, by address. In reverse order, the first node wins.
         self._lasting = {
             views[node.panels].buffer.address: f"%{node.number}"
             for node in reversed(graph.nodes)
             if isinstance(node, nodes.StoredNode)
         }
+        # A matrix that is only written has no StoredNode in the graph, and so has no name yet.
         for node in graph.nodes:
             if isinstance(node, nodes.AssignNode):
                 self._lasting.setdefault(
@@ -39,6 +45,7 @@ class _Lister:
                 )
 
     def lines(self, kernel: Kernel) -> list[str]:
+        """The lines that describe one kernel, such as ["row sum of b1 into b2"]."""
         match kernel:
             case FusedLoop():
                 return self._loop(kernel)
@@ -59,6 +66,7 @@ class _Lister:
         return [f"{_verb(kernel)} {' and '.join(sources)} into {out}"]
 
     def _loop(self, loop: FusedLoop) -> list[str]:
+        """A title for a fused loop, and a line for each instruction, such as "v1 = load b0"."""
         title = f"fused loop over {loop.shape}"
         if loop.only_rows:
             title += f", only in the rows listed in {self._name(loop.only_rows)}"
@@ -71,6 +79,7 @@ class _Lister:
         return [title, *_indented(body)]
 
     def _instruction(self, loop: FusedLoop, instruction: instructions.Instruction) -> str:
+        """The text for one instruction of a loop. vN is the value of the loop's instruction N."""
         match instruction:
             case instructions.LoadProduct():
                 assert loop.product
@@ -93,6 +102,7 @@ class _Lister:
                 return f"store v{value} in {part}{self._name(loop.operands[view])}"
 
     def _name(self, view: BufferView | SparseView) -> str:
+        """The name of a view's matrix, such as b0, or b0[:, 3:] for its columns from 3 on."""
         if isinstance(view, SparseView):
             return f"sparse {self._name(view.entries)}"
         if view.buffer.temporary:

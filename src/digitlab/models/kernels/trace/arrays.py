@@ -1,10 +1,12 @@
-"""Traced arrays: what a formula is given in place of NumPy's arrays.
+"""Traced arrays: the stand-ins that a formula is given in place of NumPy's arrays.
 
-NumPy hands each operation on such an array to its `__array_ufunc__` or `__array_function__`. They
-look the operation up in `OPERATIONS`, which the other modules here fill with `@implements`.
+A *formula* is the function that is being compiled, and a *step* is one run of it on one batch. A
+traced array has no values. It stands for a *node*, which is one recorded operation of the formula.
+`read` returns the array's current node, and `write` changes the array in place by giving it another
+node. So a copy costs nothing: it is a second array that starts with the same node.
 
-A traced array has no values. It can `read` the node that it stands for just now, and a change in
-place `write`s another node. So a copy is free: it is a second array that starts with the same node.
+NumPy hands each operation on such an array to its `__array_ufunc__` or `__array_function__`. Those
+methods look the operation up in `OPERATIONS`, which the other modules here fill with `@implements`.
 """
 
 import inspect
@@ -30,12 +32,13 @@ BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 _PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT}
 OPERATIONS: dict[object, Callable[..., Any]] = {}  # by NumPy's function, or by a ufunc's name
 _MAKE_VIEWS = {np.transpose, np.hsplit, np.reshape, np.ravel}
-_OTHER_ARITHMETIC = {"MaskedArray", "matrix"}  # NumPy's, by name, since np.ma is slow to import
+# NumPy's subclasses with other rules of arithmetic. They go by name, since np.ma is slow to import.
+_OTHER_ARITHMETIC = {"MaskedArray", "matrix"}
 _WITHOUT_OPTIONS = "Leave it out, and use .astype or np.where on the result"
 
 
 def implements(*functions: object) -> Callable[[F], F]:
-    """A decorator that makes a function the traced form of these functions of NumPy's."""
+    """A decorator that registers a function as what these NumPy functions do to traced arrays."""
 
     def register(implementation: F) -> F:
         OPERATIONS.update(dict.fromkeys(functions, implementation))
@@ -77,7 +80,11 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """NumPy's class, in a formula, so that `isinstance` and np.isscalar answer as usual."""
+        """The class that `isinstance` sees.
+
+        While a formula is traced, the array claims to be an ndarray, or a NumPy scalar if it has no
+        axes. So `isinstance` and `np.isscalar` answer as they would without the compiler.
+        """
         if ACTIVE.get() is None:
             return type(self)
         return np.ndarray if self._shape else self.dtype.type
@@ -105,25 +112,31 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None, **options: Any
     ) -> Any:
+        """NumPy calls this for a ufunc or an operator on a traced array, as in np.exp(x) or x + 1.
+
+        Only plain calls compile, and not a ufunc's methods such as np.add.reduce.
+        """
         if method != "__call__":
             raise not_compiled(f"np.{ufunc.__name__}.", method)
         result = _call(ufunc, operands, options)
         return result if out is None else _in_place(out[0], result)
 
     def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
+        """NumPy calls this for its functions that are not ufuncs, as in np.sum(x, axis=1)."""
         out = options.pop("out", None)
         result = _call(function, given, options)
         return result if out is None else _in_place(out, result)
 
     def __getattr__(self, name: str) -> Any:
         """Turn a method such as x.sum(...) into the function np.sum(x, ...)."""
-        if name.startswith("_"):  # NumPy and Python look for many such, and do without them
+        if name.startswith("_"):  # NumPy and Python probe for optional special attributes
             raise AttributeError(name)
         if not hasattr(np.ndarray, name):
             known = [each for each in dir(np.ndarray) if not each.startswith("_")]
             raise AttributeError(f"an array has no attribute {name}. {suggest(name, known)}")
         if (function := getattr(np, name, None)) not in OPERATIONS:
             error = not_compiled(".", name)
+            # Outside a formula it must be an AttributeError, so that `hasattr` works.
             raise error if ACTIVE.get() else AttributeError(str(error))
         return lambda *given, **named: self.__array_function__(function, (), (self, *given), named)
 
@@ -131,6 +144,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return _call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
     def transpose(self, *axes: Any) -> Any:
+        """Like NumPy's method, this accepts transpose(), transpose(1, 0) and transpose((1, 0))."""
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
@@ -151,7 +165,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         OPERATIONS[operator.setitem](self, index, value)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
-        active_recording()  # outside a formula, that has the better advice
+        active_recording()  # outside a formula, this raises an error with more fitting advice
         raise NeedsValues("a compiled array cannot become a plain one")
 
     def __bool__(self) -> bool:
@@ -172,7 +186,8 @@ class Temporary(TracedArray):
     def __init__(self, node: Node, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> None:
         self.node, self._shape, self.dtype = node, shape, dtype
         self.recording = ACTIVE.get()
-        self.changed_through: TracedArray | None = None  # see `views.ReshapedArray`
+        # Set when a reshape of this array is changed in place. See `views.ReshapedArray`.
+        self.changed_through: TracedArray | None = None
 
     def read(self) -> Node:
         self._require_this_call()
@@ -203,17 +218,20 @@ class Matrix(TracedArray):
         self.panels, self._shape = panels, panels.shape
 
     def read(self) -> Node:
+        """The node for the matrix's values at this point of the step. The first read records it."""
         contents = active_recording().contents
         if self.panels not in contents:
             contents[self.panels] = record(nodes.StoredNode(self.panels.shape, (), self.panels))
         return contents[self.panels]
 
     def write(self, node: Node) -> None:
+        """Record an assignment to the matrix, unless the node is what the matrix holds already."""
         if node is not (old := self.read()):
             assignment = record(nodes.AssignNode(old.shape, (node,), self.panels, old))
             active_recording().contents[self.panels] = assignment
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        """In a formula, record the assignment. Outside a formula, change the stored values now."""
         if ACTIVE.get():
             super().__setitem__(index, value)
         else:
@@ -229,7 +247,11 @@ class Matrix(TracedArray):
 
 
 class DesignMatrix(TracedArray):
-    """The result of `design(...)`: `scale` times a large matrix that is also stored transposed."""
+    """The result of `design(...)`, which is a linear model's matrix of training images.
+
+    Its value is `scale` times the stored `panels`, so that pixels can stay bytes. Its transpose is
+    stored too. It can be used only as a factor of a matrix product.
+    """
 
     def __init__(self, panels: Panels, transposed: Panels, scale: float) -> None:
         self.panels, self.transposed, self.scale = panels, transposed, scale
@@ -242,7 +264,7 @@ class DesignMatrix(TracedArray):
         )
 
     def write(self, node: Node) -> None:
-        self.read()
+        self.read()  # raises the same error as reading
 
 
 def as_traced(value: Any) -> TracedArray:
@@ -252,18 +274,23 @@ def as_traced(value: Any) -> TracedArray:
     if type(value) in _PYTHON_NUMBERS:
         return Temporary(build.constant(value), (), _PYTHON_NUMBERS[type(value)])
     values = np.asarray(value)
-    if values.dtype.kind not in "biuf" or type(value).__name__ in _OTHER_ARITHMETIC:
+    is_real = values.dtype.kind in "biuf"  # booleans, signed or unsigned integers, or floats
+    if not is_real or type(value).__name__ in _OTHER_ARITHMETIC:
         raise Unsupported(
             f"this {type(value).__name__} is not compiled. Use a plain array of floats"
         )
-    shape, dtype = matrix_shape(values.shape), FLOAT if values.dtype.kind == "f" else values.dtype
+    shape = matrix_shape(values.shape)
+    dtype = FLOAT if values.dtype.kind == "f" else values.dtype
     if values.size == 1:
         return Temporary(build.constant(float(values.item())), values.shape, dtype)
     return Temporary(build.plain_array(values.reshape(shape)), values.shape, dtype)
 
 
 def matrix_shape(shape: tuple[int, ...]) -> Shape:
-    """The shape of the node for an array of this shape."""
+    """The shape of the node for an array of this shape: () gives (1, 1), and (n,) gives (1, n).
+
+    It raises an error for an array that is empty or has more than two axes.
+    """
     if len(shape) > 2 or 0 in shape:
         raise Unsupported(
             f"an array of {shape} is not compiled. Use one or two axes, neither of them empty"
@@ -272,15 +299,22 @@ def matrix_shape(shape: tuple[int, ...]) -> Shape:
 
 
 def _call(function: Any, given: Any, options: dict[str, Any]) -> Any:
-    """Apply the traced form of this function of NumPy's, or refuse it if it has none."""
+    """Apply a NumPy function to the arguments `given`, among which there are traced arrays.
+
+    In a formula, this calls the function's entry in `OPERATIONS`, or raises an error if there is
+    none. Outside a formula, NumPy computes the result from the values of each `matrix(...)`.
+    Functions that make views are the exception, and always use `OPERATIONS`.
+    """
     if recording := ACTIVE.get():
-        for depth in (2, 3):  # an operator or a method is one call further from the user's code
+        # Note which code asked for the operation, because the tracer tells formulas apart by that.
+        # The code is 2 frames up for np.exp(x), and 3 frames up for x + 1 or x.sum().
+        for depth in (2, 3):
             code = sys._getframe(depth).f_code
             recording.callers[id(code)] = code
-    elif function not in _MAKE_VIEWS:  # outside a formula, it is NumPy's
+    elif function not in _MAKE_VIEWS:
         return function(*_with_values(given), **options)
     operation = OPERATIONS.get(function)
-    if operation is None and isinstance(function, np.ufunc):  # one of SciPy's goes by its name
+    if operation is None and isinstance(function, np.ufunc):  # SciPy's are listed by name
         operation = OPERATIONS.get(function.__name__)
     if operation is not None:
         if options and (unknown := options.keys() - _parameters(operation)):
@@ -297,7 +331,7 @@ def _parameters(operation: Callable[..., Any]) -> set[str]:
 
 
 def _with_values(given: Any) -> Any:
-    """The arguments of a call, with each lasting matrix among them copied to a plain array."""
+    """The arguments of a call, with each `matrix(...)` among them copied to a plain array."""
     if isinstance(given, list | tuple):
         return type(given)(map(_with_values, given))
     return np.array(given) if isinstance(given, TracedArray) else given
@@ -310,7 +344,7 @@ def _in_place(target: Any, result: Any) -> Any:
             "a plain array cannot take a compiled result. Make an array that is filled here with "
             f"np.zeros_like(x). {KEEP_STATE}"
         )
-    if target.ndim == 0:  # a single number is never changed: the name moves on to a new one
+    if target.ndim == 0:  # as for NumPy's scalars, `x += 1` makes a new number
         return result
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise TypeError(f"{result.dtype} cannot be put into {target.dtype}. Write x = x + ...")

@@ -1,7 +1,11 @@
 """The operations that work cell by cell, with NumPy's rules for broadcasting and for dtypes.
 
-A *primitive* becomes one node, and has machine code of its own in `generate/primitives.py`. All
-other operations are written here in terms of the primitives, as ordinary NumPy.
+They work on *traced arrays*, the stand-ins that record a function's operations as *nodes* while it
+is compiled. Every node is a float32 matrix, whatever its array's dtype, and booleans are 0 and 1.
+
+A *primitive* is an operation that becomes one node, and has machine code of its own in
+`generate/primitives.py`. All other operations are written here in terms of the primitives, as
+ordinary NumPy. `@implements(np.f)` makes a function the version of np.f for traced arrays.
 """
 
 from functools import cache, partial
@@ -49,6 +53,7 @@ def _apply_ufunc(ufunc: np.ufunc, *given: Any) -> Any:
 
 
 def _record_primitive(op: str, arrays: list[TracedArray], dtype: np.dtype[Any]) -> Any:
+    """Record the primitive `op` on these arrays, and return its result as an array of `dtype`."""
     shape, node_shape = _broadcast(*map(_shape_of, arrays))
     node = build.elementwise(op, [each.read() for each in arrays], node_shape)
     return Temporary(node, shape, dtype)
@@ -56,7 +61,7 @@ def _record_primitive(op: str, arrays: list[TracedArray], dtype: np.dtype[Any]) 
 
 @cache
 def _broadcast(*shapes: tuple[int, ...]) -> tuple[tuple[int, ...], Shape]:
-    """The shape that these broadcast to: as an array's shape, and as a node's."""
+    """The shape that these shapes broadcast to, and that shape padded to two axes for a node."""
     shape = np.broadcast_shapes(*shapes)
     return shape, matrix_shape(shape)
 
@@ -72,7 +77,10 @@ def _result_dtype(ufunc: np.ufunc, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def compiled_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Which of the three dtypes of traced arrays stands for this one."""
+    """The dtype that a traced array uses in place of this one: float32, int64 or bool.
+
+    Unsigned integers and integers of fewer than 32 bits are refused.
+    """
     if dtype.kind == "f":
         return FLOAT
     if dtype.kind == "b":
@@ -84,6 +92,7 @@ def compiled_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 @implements(np.astype)
 def astype(x: TracedArray, dtype: Any) -> Any:
+    """x.astype(dtype). Booleans are made by x != 0, and floats become integers by truncation."""
     if np.dtype(dtype) == np.float16:
         raise Unsupported("float16 is not compiled. Use np.float32")
     dtype = compiled_dtype(np.dtype(dtype))
@@ -123,7 +132,7 @@ def where(condition: Any, *choices: Any) -> Any:
 
 @implements(np.clip)
 def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    """np.clip, which has two names for each bound."""
+    """np.clip. NumPy accepts each bound under two names: a_min or min, and a_max or max."""
     x = copy(as_traced(x))
     for bound, limit in (
         (a_min, np.maximum),
@@ -158,8 +167,9 @@ def square(x: Any) -> Any:
 
 @implements(np.sign)
 def sign(x: Any) -> Any:
+    """np.sign. Where x is neither positive nor negative, the result is x itself: 0 or NaN."""
     dtype = _result_dtype(np.sign, x.dtype)
-    return primitive("where", x > 0, 1, np.where(x < 0, -1, x), dtype=dtype)  # NaN stays NaN
+    return primitive("where", x > 0, 1, np.where(x < 0, -1, x), dtype=dtype)
 
 
 @implements(np.trunc)
@@ -169,9 +179,12 @@ def trunc(x: Any) -> Any:
 
 @implements(np.logaddexp)
 def logaddexp(a: Any, b: Any) -> Any:
+    """log(exp(a) + exp(b)), computed as max(a, b) + log1p(exp(-|a - b|)) to avoid overflow."""
     a, b = (astype(as_traced(each), FLOAT) for each in (a, b))
     gap = abs(b - a)
-    gap = np.where(np.isnan(gap), 0, gap)  # as between equal infinities. The maximum keeps a NaN
+    # inf - inf is NaN, but the result for two equal infinities must be that infinity. If a or b
+    # is itself NaN, np.maximum still makes the result NaN.
+    gap = np.where(np.isnan(gap), 0, gap)
     return np.maximum(b, a) + np.log1p(np.exp(-gap))
 
 
@@ -186,13 +199,13 @@ implements(np.isinf)(lambda x: abs(x) == np.inf)
 implements(np.isfinite)(lambda x: abs(x) < np.inf)
 
 
-def _truth(x: Any) -> Any:
+def _as_booleans(x: Any) -> Any:
     return astype(as_traced(x), BOOL)
 
 
-implements(np.logical_and)(lambda a, b: _truth(a) * _truth(b))
-implements(np.logical_or)(lambda a, b: _truth(a) + _truth(b))
-implements(np.logical_xor)(lambda a, b: _truth(a) != _truth(b))
+implements(np.logical_and)(lambda a, b: _as_booleans(a) * _as_booleans(b))
+implements(np.logical_or)(lambda a, b: _as_booleans(a) + _as_booleans(b))
+implements(np.logical_xor)(lambda a, b: _as_booleans(a) != _as_booleans(b))
 implements(np.logical_not)(lambda x: x == 0)
 
 

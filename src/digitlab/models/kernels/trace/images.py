@@ -1,12 +1,18 @@
-"""Tracing the vocabulary's operations on images. `vocabulary.py` has their definitions in NumPy.
+"""The versions of the operations on images that run while a function is being compiled.
 
-Here a batch of images is a matrix with a row for each pixel and a column for each channel.
+They compute nothing, and record each operation as a *node* of a graph. `vocabulary.py` has
+functions of the same names, which define the operations in NumPy.
+
+A batch of images is a matrix with a row for each pixel and a column for each channel. In a
+convolution, x is the images, W is the filters, and d is the gradient of the loss with respect to
+the output. A *plan* holds a convolution's sizes. It also says whether to compute the convolution by
+direct sums, or in tiles by Winograd's method.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
-from digitlab.models.kernels.memory import LANES, Shape, round_up
+from digitlab.models.kernels.memory import LANES, Shape, ceil_div, round_up
 from digitlab.models.kernels.trace import build, nodes
 from digitlab.models.kernels.trace.arrays import Temporary, as_traced
 from digitlab.models.kernels.trace.nodes import ConvolutionNode, Corner, Node
@@ -19,7 +25,7 @@ class Window(NamedTuple):
 
     shape: Shape
     kernel: int
-    padding: bool  # whether blank pixels around the image let the window stand on every pixel
+    padding: bool  # whether the image is padded with zeros, so that the output has its size
 
     @property
     def places(self) -> Shape:
@@ -35,7 +41,10 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Patches:
-    """What `patches` gives in a formula. It is never stored: a product with it is a convolution."""
+    """A stand-in for the im2col matrix of the images x, which `patches` returns.
+
+    The matrix is never stored. A product with it is recorded as a convolution.
+    """
 
     x: Node
     window: Window
@@ -46,12 +55,14 @@ class Patches:
         return replace(self, transposed=not self.transposed)
 
     def __matmul__(self, right: Any) -> Any:
-        """Record patches @ W as a convolution, or patches.T @ d as its gradient by the filters."""
-        window, other = self.window, _matrix(right)
+        """Record patches @ W as a convolution, or patches.T @ d as the filters' gradient."""
+        window, other = self.window, _matrix_node(right)
         images, filters = _count_images(self.x, window.shape), other.shape[1]
         x, plan = self.x, _direct_plan(window, self.x.shape[1], filters)
         if isinstance(x, nodes.ReshapeNode) and x.operands[0].shape == (images, _area(plan.shape)):
-            x = x.operands[0]  # images of one channel are read where they lie, each in its row
+            # x is a reshape of a matrix with a row for each image, and it has one channel. Direct
+            # sums can read that matrix as it is, which saves the reshape.
+            x = x.operands[0]
         else:
             plan = with_cheapest_tiles(plan, images)
 
@@ -59,9 +70,9 @@ class Patches:
         if other.shape[0] != (places if self.transposed else depth):
             raise ValueError(f"patches of {places, depth} do not fit a matrix of {other.shape}")
         if self.transposed:
-            return _array(_filter_gradient(x, other, plan, images))
+            return _traced_array(_filter_gradient(x, other, plan, images))
         z = ConvolutionNode((places, filters), (x, other), "forward", plan, images, images=images)
-        return _array(record(z))
+        return _traced_array(record(z))
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise Unsupported(
@@ -72,23 +83,30 @@ class Patches:
 
 
 def patches(x: Any, window: Window) -> Patches:
-    return Patches(_matrix(x), window)
+    return Patches(_matrix_node(x), window)
 
 
 def _filter_gradient(x: Node, d: Node, plan: ConvolutionPlan, images: int) -> Node:
-    """Record the gradient of a convolution by its filters.
+    """Record the gradient of a convolution with respect to its filters.
 
-    Each group of images gives one term, so the sum is the same on any number of threads.
+    The images are divided into groups of a fixed size. The convolution node gives one row for each
+    group, which holds that group's gradient, flattened. The rows are then summed. The groups do not
+    depend on the number of threads, so neither does the rounding of the sum.
     """
-    depth, padded = plan.kernel**2 * plan.channels, round_up(plan.filters, LANES)
-    shape = -(-images // plan.group), depth * padded
+    depth = plan.kernel**2 * plan.channels  # the weights in one filter
+    padded = round_up(plan.filters, LANES)  # the filters, padded to whole SIMD vectors
+    shape = ceil_div(images, plan.group), depth * padded
     parts = record(ConvolutionNode(shape, (x, d), "filter_gradient", plan, images))
     total = build.reshape(build.reduce_columns("sum", parts), (depth, padded))
     return build.columns(total, 0, plan.filters)
 
 
 def overlaid(rows: Any, window: Window) -> Any:
-    """Record overlaid(d @ W.T, window) as the gradient of a convolution by its input."""
+    """Record overlaid(d @ W.T, window) as a convolution's gradient with respect to its images.
+
+    `rows` must be the result of a matrix product. The gradient is computed straight from the
+    product's two factors, so the product itself is not needed.
+    """
     product = rows.read()
     if not isinstance(product, nodes.ProductNode):
         raise Unsupported("overlaid is compiled only for a product. Write overlaid(d @ W.T, ...)")
@@ -100,13 +118,14 @@ def overlaid(rows: Any, window: Window) -> Any:
     plan = with_cheapest_tiles(_direct_plan(window, channels, filters.shape[0]), images)
     shape = images * _area(window.shape), channels
     node = ConvolutionNode(shape, (d, filters), "input_gradient", plan, images, images=images)
-    return _array(record(node))
+    return _traced_array(record(node))
 
 
 def corners(x: Any, shape: Shape) -> list[Any]:
-    whole = _matrix(x)
+    """Record four matrices, each with one of the four pixels of every 2x2 square of the images."""
+    whole = _matrix_node(x)
     images = _count_images(whole, shape)
-    halved = images * _area(_squares(shape)), whole.shape[1]
+    halved = images * _area(_squares_per_side(shape)), whole.shape[1]
     corner_nodes = (
         nodes.CornerNode(halved, (whole,), Corner(*shape, k), images=images) for k in range(4)
     )
@@ -114,21 +133,28 @@ def corners(x: Any, shape: Shape) -> list[Any]:
 
 
 def from_corners(parts: list[Any], shape: Shape) -> Any:
+    """Record the inverse of `corners`, which puts four matrices together as images of `shape`."""
     dtype = as_traced(parts[0]).dtype
-    operands = tuple(_matrix(as_traced(part).astype(dtype)) for part in parts)
+    operands = tuple(_matrix_node(as_traced(part).astype(dtype)) for part in parts)
     if [each.shape for each in operands] != [operands[0].shape] * 4:
         raise ValueError("from_corners needs four arrays of one shape")
-    images = _count_images(operands[0], _squares(shape))
+    images = _count_images(operands[0], _squares_per_side(shape))
     whole = images * _area(shape), operands[0].shape[1]
     node = nodes.FromCornersNode(whole, operands, shape, images=images)
     return Temporary(record(node), whole, dtype)
 
 
 def neighbours(rows: Any, places: Any) -> list[Any]:
-    source, columns = _matrix(rows), _matrix(places)
-    if source.shape[1] < 2 or len({1, source.shape[0], columns.shape[0]}) > 2:
+    """Record the two arrays rows[i, p] and rows[i, p + 1], for each column number p in places[i].
+
+    Either operand may have a single row, which is then broadcast.
+    """
+    source, columns = _matrix_node(rows), _matrix_node(places)
+    heights = source.shape[0], columns.shape[0]
+    can_broadcast = heights[0] == heights[1] or 1 in heights
+    if source.shape[1] < 2 or not can_broadcast:
         raise ValueError(f"rows of {source.shape} have no neighbours at places of {columns.shape}")
-    shape = max(source.shape[0], columns.shape[0]), columns.shape[1]
+    shape = max(heights), columns.shape[1]
     sides = (nodes.NeighbourNode(shape, (source, columns), side) for side in (0, 1))
     return [Temporary(build.record_by_row(node), shape, as_traced(rows).dtype) for node in sides]
 
@@ -141,7 +167,7 @@ def _direct_plan(window: Window, channels: int, filters: int) -> ConvolutionPlan
     return ConvolutionPlan(*geometry, channels, filters)
 
 
-def _matrix(value: Any) -> Node:
+def _matrix_node(value: Any) -> Node:
     """The node of a value that must have two axes."""
     array = as_traced(value)
     if array.ndim != 2:
@@ -149,7 +175,7 @@ def _matrix(value: Any) -> Node:
     return array.read()
 
 
-def _array(node: Node) -> Temporary:
+def _traced_array(node: Node) -> Temporary:
     return Temporary(node, node.shape)
 
 
@@ -160,7 +186,7 @@ def _count_images(pixels: Node, shape: Shape) -> int:
     return pixels.shape[0] // _area(shape)
 
 
-def _squares(shape: Shape) -> Shape:
+def _squares_per_side(shape: Shape) -> Shape:
     """How many 2x2 squares an image of this shape has, down and across."""
     return shape[0] // 2, shape[1] // 2
 

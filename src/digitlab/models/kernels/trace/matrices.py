@@ -1,4 +1,9 @@
-"""The operations on whole matrices: products, and stacking."""
+"""The operations on whole matrices: products, and stacking.
+
+They work on *traced arrays*, the stand-ins that record a function's operations as *nodes* while it
+is compiled. A node is always a matrix, and an array of one axis is stored as one row.
+`@implements(np.f)` makes a function the version of np.f for traced arrays.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,18 +30,24 @@ implements(np.size)(lambda x: x.size)
 
 @implements(np.matmul, np.dot)
 def matmul(left: Any, right: Any) -> Any:
+    """Record left @ right, with the shape and dtype that NumPy would give.
+
+    Either factor may be a `DesignMatrix`, which holds a linear model's training images, often as
+    bytes. Compiled code can read bytes only in the right factor, so a design matrix on the left is
+    moved there by transposing the product.
+    """
     a, b = as_traced(left), as_traced(right)
     if not (a.ndim and b.ndim):
         raise ValueError("a single number has no matrix product. Use *")
     if a.shape[-1] != b.shape[0]:
         raise ValueError(f"a matrix of {a.shape} cannot be multiplied by one of {b.shape}")
     if isinstance(a, DesignMatrix) and not isinstance(b, DesignMatrix):
-        return matmul(b.T, a.T).T  # only a right factor can be stored as bytes
+        return matmul(b.T, a.T).T
     shape = a.shape[:-1] + b.shape[1:]
     if isinstance(b, DesignMatrix):
         stored = record(nodes.StoredNode(b.panels.shape, (), b.panels))
         return Temporary(build.product(a.read(), stored), shape) * b.scale
-    if b.ndim == 1:  # it counts as a column, and the result is a row again
+    if b.ndim == 1:  # b is stored as a row. Multiply by it as a column, and store a row again
         node = build.transpose(build.product(a.read(), build.transpose(b.read())))
     else:
         node = build.product(a.read(), b.read())
@@ -46,6 +57,7 @@ def matmul(left: Any, right: Any) -> Any:
 
 @implements(np.concatenate)
 def concatenate(given: Sequence[Any], axis: int = 0) -> Any:
+    """np.concatenate. Nodes can be joined only side by side, so rows are joined as transposes."""
     arrays = [as_traced(each) for each in given]
     ndim = arrays[0].ndim
     if any(each.ndim != ndim for each in arrays):

@@ -1,4 +1,8 @@
-"""The message that refuses a formula: the user's line at fault, and what to write instead."""
+"""The error message for a *formula*, a function on arrays, that cannot be compiled.
+
+The message quotes the user's line that is at fault, and says what to write instead. The compiler
+finds such faults by *tracing*: it calls the formula on stand-ins for arrays, which have no values.
+"""
 
 import re
 import traceback
@@ -18,7 +22,7 @@ KEEP_STATE = "Keep what must last in w = matrix(...), and change it with w[:] = 
 _FROM_OUTSIDE = "NumPy outside the formula, and pass the result in as an input or a step's number"
 _ROUND = "np.floor(x * 10**decimals + 0.5) / 10**decimals, if halves may round up and not to even"
 
-# By the name of a function or a method that is not compiled.
+# What to write instead of each function or method that is not compiled, by its name.
 _SUBSTITUTES = {
     "argmax": "x == x.max(axis=1, keepdims=True) to mark the place",
     "argmin": "x == x.min(axis=1, keepdims=True) to mark the place",
@@ -45,7 +49,8 @@ _SUBSTITUTES = {
     "trace": "(x * np.eye(n)).sum()",
 }
 
-# NumPy does not say why it wants an array's values, so the advice goes by what the line has.
+# Advice for a line that asks for a traced array's values. NumPy does not say why it wants them, so
+# we search the user's line for these patterns, and use the first match. The last matches any line.
 _CONVERSIONS = {
     r"softmax\(": "Write e = np.exp(x - x.max(axis=1, keepdims=True)), and divide e by its sum",
     r"logsumexp\(": "Write m + np.log(np.exp(x - m).sum(axis=1, keepdims=True)), with the max m",
@@ -65,7 +70,8 @@ class NeedsValues(Unsupported):
 class ChangesState(Unsupported):
     """The formula changes a Python variable.
 
-    That is noticed only after the call, so the message quotes `function` and not a running line.
+    The change is noticed only after the formula has returned, so the traceback has none of the
+    user's lines. The message instead quotes the first line of `function`, which made the change.
     """
 
     def __init__(self, message: str, function: object) -> None:
@@ -84,9 +90,10 @@ def not_compiled(prefix: str, name: str) -> Unsupported:
 
 
 def refusal(formula: Callable[..., Any], error: Exception) -> str:
-    """The whole message for an error in tracing.
+    """The whole message for an error that was raised while the formula was traced.
 
-    It quotes the user's last line that was running, or else the formula's first line.
+    It quotes the innermost line of the user's code in the traceback. If the traceback has no such
+    line, it quotes the first line of the function that is at fault.
     """
     frames = traceback.extract_tb(error.__traceback__)
     users_frames = [each for each in frames if is_users_file(each.filename)]
@@ -112,7 +119,10 @@ def refusal(formula: Callable[..., Any], error: Exception) -> str:
 
 @cache
 def is_users_file(file: str) -> bool:
-    """Whether a file is neither a library's nor the compiler's. The learners are the user's."""
+    """Whether a file holds the user's code, and not a library's or the compiler's.
+
+    All of digitlab outside the compiler counts as the user's code, because users edit the learners.
+    """
     path = Path(file)
     if path.is_relative_to(PACKAGE):
         return not path.is_relative_to(_COMPILER)

@@ -1,6 +1,11 @@
-"""The kinds of node in a formula's graph. A node stands for a float32 matrix that never changes.
+"""The kinds of node in the graph of a *formula*, which is a function that is being compiled.
 
+A node is one operation, and stands for the float32 matrix that it gives. That matrix never changes.
 Booleans are 0 and 1. A single number is a matrix of (1, 1), and an array of one axis is one row.
+
+A *step* is one run of the formula on one batch. A *lasting* matrix, made by `matrix(...)`, keeps
+its values from step to step, as weights do. Its memory is a `Panels` object.
+
 A node prints as its number, what it does, the numbers of its operands, and its shape:
 
     %3 = add %1 %2  (4, 10)
@@ -63,7 +68,8 @@ class InputNode(Node):
 class StepNumberNode(Node):
     """A number that is given anew for each step, such as the learning rate.
 
-    A step's numbers arrive as one more input, which is the operand.
+    All of a step's numbers arrive together, as an input with a single row. That input is this
+    node's operand, and `index` is the number's column in it.
     """
 
     index: int
@@ -86,10 +92,11 @@ class ConstantNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class StoredNode(Node):
-    """What a `matrix`, or the copy of a plain array, holds when the step begins."""
+    """The values that a lasting matrix, or the copy of a plain array, holds when a step begins."""
 
     panels: Panels
-    checksum: int | None = None  # of a plain array, to notice that it differs from call to call
+    # Only a plain array has a checksum. It shows whether the array differs between two calls.
+    checksum: int | None = None
 
     @property
     def label(self) -> str:
@@ -98,10 +105,10 @@ class StoredNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class AssignNode(Node):
-    """Writes its operand into a `matrix`, and stands for what that holds from then on."""
+    """Writes its operand into a lasting matrix, and stands for the matrix's new values."""
 
     panels: Panels
-    replaces: Node  # what the matrix held until then
+    replaces: Node  # the node for the matrix's old values
 
     @property
     def label(self) -> str:
@@ -110,7 +117,7 @@ class AssignNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class ElementwiseNode(Node):
-    """One of the primitives in `elementwise.py`. The operands are broadcast to its shape."""
+    """An elementwise operation, such as "add" or "exp". The operands are broadcast to its shape."""
 
     op: str
 
@@ -168,7 +175,7 @@ class RowReductionNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class ReshapeNode(Node):
-    """Joins whole rows of its operand, or cuts each of them evenly."""
+    """A reshape that joins several rows into each new row, or cuts each row into equal pieces."""
 
     @property
     def label(self) -> str:
@@ -186,7 +193,11 @@ class ImageSumsNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class NeighbourNode(Node):
-    """rows[i, places[i, j] + side], where the operands are rows and places."""
+    """Picks columns from each row: cell (i, j) is rows[i, places[i, j] + side].
+
+    The operands are `rows` and `places`. `side` is 0 for the pixel at a place, and 1 for the pixel
+    on its right.
+    """
 
     side: int
 
@@ -208,7 +219,7 @@ class CornerNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class FromCornersNode(Node):
-    """The images whose four corners are its operands."""
+    """Images that are put together from four operands, each with one pixel of every 2x2 square."""
 
     image_shape: Shape
 
@@ -219,12 +230,14 @@ class FromCornersNode(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class ConvolutionNode(Node):
-    """A convolution z of images x with filters W, or a gradient. d is the loss's gradient by z.
+    """A convolution z of images x with filters W, or one of its two gradients.
+
+    d is the gradient of the loss with respect to z.
 
     part              operands   result
     forward           x, W       z
-    input_gradient    d, W.T     the gradient by x
-    filter_gradient   x, d       a row for each group of images, with its term of the gradient by W
+    input_gradient    d, W.T     the gradient with respect to x
+    filter_gradient   x, d       a row for each group of images. The rows sum to the gradient for W
     """
 
     part: ConvolutionPart
@@ -237,9 +250,11 @@ class ConvolutionNode(Node):
 
 
 def structure_of(graph_nodes: list[Node]) -> tuple[list[Panels], list[object]]:
-    """The lasting matrices that the nodes use, and a comparable list of all else about them.
+    """Split a graph into the matrices that it stores, and a description of everything else.
 
-    Graphs with equal lists can share one compiled table.
+    The description is a list that can be compared with `==`. It refers to each stored matrix only
+    by its position in the first list. So two fits of one model, each with its own weights, have
+    equal descriptions, and can share their compiled code.
     """
     places: dict[Panels, int] = {}
     structure: list[object] = []
@@ -260,9 +275,12 @@ _number_of = attrgetter("number")
 
 @cache
 def _plain_fields(kind: type[Node]) -> Callable[[Node], object]:
-    """A function that gets those fields of a node of this type that can be compared with `==`."""
-    others = "operands", "value", "panels", "checksum", "replaces"
-    return attrgetter(*(each.name for each in fields(kind) if each.name not in others))
+    """Return a function that gets a node's simple fields, such as its shape and its number.
+
+    It leaves out the fields that `structure_of` must not compare directly, such as other nodes.
+    """
+    left_out = "operands", "value", "panels", "checksum", "replaces"
+    return attrgetter(*(each.name for each in fields(kind) if each.name not in left_out))
 
 
 def is_sparse(node: Node) -> bool:

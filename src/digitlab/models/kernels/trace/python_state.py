@@ -1,9 +1,13 @@
 """A snapshot of the Python variables that a formula can reach, to see whether a call changes any.
 
-Compiled steps run no Python, so a counter, a list or a random generator that the formula changes
-would stand still. The search starts at the formula. From a function it goes to the globals that it
-names, its closure and its defaults. From a container it goes to the items, and from an object, a
-class or a module to those attributes that any function found so far names.
+A *formula* is a function that is being compiled. Its Python code does not run in the compiled
+steps. So if it changed a counter, a list or a random generator, that change would not be repeated
+in each step. The compiler finds this mistake by comparing snapshots from before and after a call.
+
+A snapshot is made by a search that starts at the formula. From a function, the search goes to its
+closure, its default arguments and the globals that it mentions. From a container, it goes to the
+items. From an object, a class or a module, it goes only to the attributes whose names are mentioned
+in a function that it has found. *The user's* code is all code outside libraries and the compiler.
 """
 
 import dis
@@ -28,12 +32,14 @@ from digitlab.models.kernels.trace.messages import is_users_file
 
 _PLAIN = int, float, complex, str, bytes, np.generic, type(None)
 _SETTINGS = str, int, float, FunctionType
-_MOST_ITEMS = 1000  # that are looked at in one container
-_MOST_CELLS = 2**15  # and in one array
-# Python calls special methods without their being named. These would only lengthen the search.
+_MOST_ITEMS = 1000  # the most items that are looked at in one container
+_MOST_CELLS = 2**15  # the most cells that are looked at in one array
+# The search follows special methods such as __call__, because Python calls them although no code
+# mentions them. It skips the special methods below, which would only make the search longer.
 _NO_PART_OF_A_FORMULA = {"__repr__", "__eq__", "__hash__", "__delattr__", "__init_subclass__"}
 _NO_PART_OF_A_FORMULA |= {"__getstate__", "__setstate__", "__getnewargs__", "__sklearn_tags__"}
-_WRAPPED = "__func__", "__self__", "__wrapped__", "fget"  # by methods, decorators and properties
+# The attributes in which methods, decorators and properties keep what they wrap.
+_WRAPPED = "__func__", "__self__", "__wrapped__", "fget"
 
 
 class Variable(NamedTuple):
@@ -51,11 +57,14 @@ class PythonState:
     """The values, at one moment, of all the Python variables that a formula can reach."""
 
     def __init__(self, formula: object) -> None:
+        """Take the snapshot, by a breadth-first search from the formula."""
         self._states: dict[Variable, list[object]] = defaultdict(list)
-        self._seen: dict[int, object] = {}  # by id. It keeps them alive, so no id is used twice
-        self._functions: list[FunctionType] = []
-        self._names: set[str] = set()  # all that those functions mention
-        self._unnamed: dict[str, list[tuple[Variable, object]]] = defaultdict(list)  # by attribute
+        # The visited objects, by id. Holding them keeps Python from reusing their ids.
+        self._seen: dict[int, object] = {}
+        self._functions: list[FunctionType] = []  # the user's functions that were found
+        self._names: set[str] = set()  # the globals and attributes that those functions mention
+        # The attributes that no function has mentioned yet: for each name, its owners and values.
+        self._unmentioned: dict[str, list[tuple[Variable, object]]] = defaultdict(list)
         name = getattr(formula, "__qualname__", "the formula")
         self._queue = deque([(Variable("self", name), formula)])
         while self._queue:
@@ -74,7 +83,9 @@ class PythonState:
     def _assigner(self, variable: Variable) -> str:
         """The name of the function to blame for changing a variable.
 
-        For an attribute, that is one that assigns to it, and not the one that led to its object.
+        If the variable is an attribute, such as `self.count`, this looks for a function whose
+        bytecode assigns to `.count`. Otherwise it blames the function through which the search
+        reached the variable.
         """
         _, dot, attribute = variable.name.rpartition(".")
         for function in self._functions if dot else []:
@@ -86,7 +97,8 @@ class PythonState:
     def _visit(self, variable: Variable, value: Any) -> None:
         """Note a value's state, and queue all that can be reached from it."""
         if isinstance(value, _PLAIN):
-            self._states[variable].append(value if value == value else "NaN")
+            is_nan = value != value  # NaN is unequal to itself, and would look like a change
+            self._states[variable].append("NaN" if is_nan else value)
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
             if isinstance(value, FunctionType):
@@ -102,7 +114,11 @@ class PythonState:
                 self._visit_attributes(variable, _attributes(value))
 
     def _visit_function(self, function: FunctionType) -> None:
-        """Queue a function's closure and defaults, and its globals if it is the user's code."""
+        """Queue a function's closure and defaults, and its globals if it is the user's code.
+
+        The user's function may also be the first to mention an attribute that was set aside
+        earlier. Such attributes are queued now.
+        """
         code, variables = function.__code__, _captured(function)
         if is_users_file(code.co_filename):
             self._functions.append(function)
@@ -111,60 +127,76 @@ class PythonState:
             variables |= {n: sys.modules.get(n) for n in _modules_in(code)}
             self._names.update(names)
             for name in names:
-                for owner, attribute in self._unnamed.pop(name, ()):
+                for owner, attribute in self._unmentioned.pop(name, ()):
                     self._queue.append((owner.part(f".{name}"), attribute))
-        elif hasattr(function, "__wrapped__"):  # a library's decorator, whose state is its own
+        elif hasattr(function, "__wrapped__"):  # a library's decorator may change its own state
             return
         self._queue.extend((Variable(n, function.__qualname__), v) for n, v in variables.items())
 
     def _visit_attributes(self, owner: Variable, attributes: Mapping[str, object]) -> None:
-        """Queue the attributes that some function names. The others wait until one does."""
+        """Queue an object's special methods, and its attributes that some function mentions.
+
+        Its other attributes are set aside, in case a function that is found later mentions them.
+        """
         for name, attribute in attributes.items():
             is_special = name.startswith("__") and callable(attribute)
             if name in self._names or (is_special and name not in _NO_PART_OF_A_FORMULA):
                 self._queue.append((owner.part(f".{name}"), attribute))
             else:
-                self._unnamed[name].append((owner, attribute))
+                self._unmentioned[name].append((owner, attribute))
 
 
 def _state_of(value: Any) -> object:
-    """What can change in the value itself, apart from its items and attributes."""
+    """A summary of the value that differs after the value has been changed in place.
+
+    It is a checksum for an array, the length of a container, the position of an iterator, or the
+    state of a random generator. A container's items and an object's attributes are not included,
+    because the search visits them separately.
+    """
     if isinstance(value, TracedArray):
         return id(value)
     if isinstance(value, np.ndarray):
-        return value.shape, zlib.crc32(value.flat[:: 1 + value.size // _MOST_CELLS].tobytes())
+        sample = value.flat[:: 1 + value.size // _MOST_CELLS]
+        return value.shape, zlib.crc32(sample.tobytes())
     if isinstance(value, list | dict | set | deque):
         return len(value)
     if isinstance(value, itertools.count):
         return repr(value)
     if inspect.isgenerator(value):
-        return value.gi_frame and value.gi_frame.f_lasti
+        return value.gi_frame and value.gi_frame.f_lasti  # where it is paused, or None if it ended
     if isinstance(value, Iterator):
         return operator.length_hint(value)
-    return _generator_state(value)
+    return _random_state(value)
 
 
-def _generator_state(value: Any) -> object:
-    """The state of a random generator, or of the one behind the module `random` or `np.random`."""
+def _random_state(value: Any) -> object:
+    """The state of a random generator, or None if the value is not one.
+
+    The modules `random` and `np.random` count as generators, because each has a global one.
+    """
     if value is random or type(value) is random.Random:
         return value.getstate()
     if numpy_random := sys.modules.get("numpy.random"):  # NumPy imports it only when it is used
         if value is numpy_random or isinstance(value, np.random.RandomState):
-            return _as_bytes(value.get_state(legacy=False))
+            return _comparable(value.get_state(legacy=False))
         if isinstance(value, np.random.Generator):
-            return _as_bytes(value.bit_generator.state)
+            return _comparable(value.bit_generator.state)
     return None
 
 
-def _as_bytes(state: Any) -> object:
+def _comparable(state: Any) -> object:
     """A random generator's state in a form that `==` can compare."""
     if isinstance(state, dict):
-        return [_as_bytes(each) for each in state.values()]
+        return [_comparable(each) for each in state.values()]
     return state.tobytes() if isinstance(state, np.ndarray) else state
 
 
 def _items(value: Any) -> Iterable[tuple[str, object]]:
-    """What a container holds or a wrapper wraps, each with what it adds to the variable's name."""
+    """The values inside a container, an iterator or a wrapper, as pairs of (suffix, value).
+
+    The suffix extends the variable's name in messages. For example, {"a": 1} gives [("['a']", 1)].
+    The suffix is empty for what a partial, an iterator, a method or a property holds.
+    """
     if isinstance(value, dict):
         return [(f"[{k!r}]", item) for k, item in itertools.islice(value.items(), _MOST_ITEMS)]
     if isinstance(value, list | tuple | set | deque):
@@ -179,7 +211,12 @@ def _items(value: Any) -> Iterable[tuple[str, object]]:
 
 
 def _attributes(value: Any) -> Mapping[str, object]:
-    """The attributes of an object and its class, but none of a library's modules and classes."""
+    """The attributes of an object, a class or a module, by name.
+
+    A library's modules and classes give no attributes, so the search stays out of libraries. For
+    the user's objects and classes, the result also includes the object's class or the class's
+    bases, so that the search reaches their methods.
+    """
     if isinstance(value, ModuleType):
         return vars(value) if _is_users_module(value.__name__) else {}
     if isinstance(value, type):
@@ -196,6 +233,11 @@ def _attributes(value: Any) -> Mapping[str, object]:
 
 @cache
 def _is_users_module(name: str) -> bool:
+    """Whether the module of this name is the user's code.
+
+    A module without a file, such as a notebook's __main__, is the user's unless it belongs to the
+    standard library.
+    """
     file = getattr(sys.modules.get(name), "__file__", None)
     return is_users_file(file) if file else name.partition(".")[0] not in sys.stdlib_module_names
 
@@ -203,6 +245,7 @@ def _is_users_module(name: str) -> bool:
 def _captured(function: FunctionType) -> dict[str, object]:
     """The variables of a function's closure, and its default arguments, by name."""
     code, variables = function.__code__, dict(function.__kwdefaults__ or {})
+    # The defaults belong to the last positional parameters, so pair them up from the end.
     last_first = reversed(code.co_varnames[: code.co_argcount])
     variables |= zip(last_first, reversed(function.__defaults__ or ()), strict=False)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -227,13 +270,18 @@ def _names_in(code: CodeType) -> list[str]:
 
 @cache
 def _modules_in(code: CodeType) -> list[str]:
-    """The modules that the code imports for itself, and numpy.random if it draws from that."""
+    """The names of the modules that the code imports inside its own body.
+
+    "numpy.random" is included if the code uses NumPy's global generator, as np.random.rand() does.
+    """
     modules = []
     for each in _with_inner_code(code):
-        # Disassembling is slow, and seldom needed.
-        if "random" in each.co_names or dis.opmap["IMPORT_NAME"] in each.co_code[::2]:
+        # Disassembling is slow, so first make a quick check. Every second byte is an opcode.
+        has_import = dis.opmap["IMPORT_NAME"] in each.co_code[::2]
+        if has_import or "random" in each.co_names:
             steps = list(dis.get_instructions(each))
             modules += [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+            # Look for three names in a row, such as "np", "random", "rand".
             words = [step.argval for step in steps if isinstance(step.argval, str)]
             for module, attribute, function in zip(words, words[1:], words[2:], strict=False):
                 is_numpys = module in ("np", "numpy") and attribute == "random"
@@ -250,9 +298,12 @@ def _functions_in_tables(function: FunctionType) -> Iterator[CodeType]:
 
 
 def settings_of(value: Any, depth: int = 3) -> object:
-    """A quick summary of what may decide which code a formula runs.
+    """A quick, hashable summary of the settings that may decide which branches a formula takes.
 
-    It has the types, functions and words that the formula holds, and which of its numbers are 0.
+    The tracer uses it to recognize a formula that it has already checked. Strings, types and code
+    are kept as they are. A number is reduced to whether it is 0, so two learning rates give the
+    same summary, but a penalty of 0 and a penalty of 0.1 do not. A function or another object is
+    summarized by its code or type and by the values that it holds, down to `depth` levels.
     """
     if isinstance(value, str | type | CodeType):
         return value
@@ -265,5 +316,6 @@ def settings_of(value: Any, depth: int = 3) -> object:
         parts = [item for _, item in _items(value)]
     elif depth and not isinstance(value, TracedArray):
         attributes = getattr(value, "__dict__", {}).values()
-        parts, depth = [each for each in attributes if isinstance(each, _SETTINGS)], 1
+        parts = [each for each in attributes if isinstance(each, _SETTINGS)]
+        depth = 1  # summarize these attributes, but not what they hold in turn
     return kind, *[settings_of(each, depth - 1) for each in parts]

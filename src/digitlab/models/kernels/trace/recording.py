@@ -1,4 +1,8 @@
-"""The list of the nodes that one call of a formula makes, in the order in which it makes them."""
+"""The *recording*: the list of nodes that one call of a formula makes, in their order.
+
+A *formula* is the function that is being compiled, and a *node* is one of its operations. While a
+formula is being called, `ACTIVE` holds its recording. At other times `ACTIVE` holds None.
+"""
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -18,14 +22,16 @@ class Unsupported(DigitlabError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        if recording := ACTIVE.get():  # so that no `except` in the formula can hide it
+        # The tracer raises a noted error again, so no `except` in the formula can hide it.
+        if recording := ACTIVE.get():
             recording.refusals.append(self)
 
 
 class Recording:
     """The nodes that one call of a formula has made so far.
 
-    Each of `checks` sees every new node, and can refuse it while the user's line is still running.
+    Each function in `checks` is called with every new node, and may raise an error. The user's line
+    that made the node is then still running, so the traceback points at that line.
     """
 
     def __init__(self, checks: Sequence[Check] = ()) -> None:
@@ -34,7 +40,7 @@ class Recording:
         self.contents: dict[Panels, Node] = {}  # what each matrix holds at this point of the step
         self.shared: dict[object, Node] = {}  # constants and single numbers are made only once
         self.refusals: list[Unsupported] = []
-        self.callers: dict[int, CodeType] = {}  # the code that asked for operations, by its id
+        self.callers: dict[int, CodeType] = {}  # by id, the code objects that ran operations
 
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)

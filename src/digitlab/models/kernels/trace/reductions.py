@@ -1,4 +1,9 @@
-"""The operations that turn many numbers into one, along an axis or over a whole array."""
+"""The operations that turn many numbers into one, along an axis or over a whole array.
+
+They work on *traced arrays*, the stand-ins that record a function's operations as *nodes* while it
+is compiled. A node is always a matrix, and an array of one axis is stored as one row.
+`@implements(np.f)` makes a function the version of np.f for traced arrays.
+"""
 
 import math
 from functools import partial
@@ -25,7 +30,8 @@ Axis = int | tuple[int, ...] | None
 def reduce(op: Reduction, x: TracedArray, axis: Axis = None, *, keepdims: bool = False) -> Any:
     """The sum, the maximum or the minimum along some axes, with NumPy's shape and dtype."""
     axes, node = _axes(x, axis), x.read()
-    down, across = x.ndim - 2 in axes, x.ndim - 1 in axes  # the last axis runs across the node
+    # The array's last axis runs across the node, and the axis before it, if any, runs down.
+    down, across = (x.ndim - 2) in axes, (x.ndim - 1) in axes
     if down:
         node = build.reduce_columns(op, node)
     if across:
@@ -34,9 +40,10 @@ def reduce(op: Reduction, x: TracedArray, axis: Axis = None, *, keepdims: bool =
         shape = tuple(1 if n in axes else size for n, size in enumerate(x.shape))
     else:
         shape = tuple(size for n, size in enumerate(x.shape) if n not in axes)
-        if across and len(shape) == 1:  # an array of one axis is a row
+        if across and len(shape) == 1:  # the node is a column, but one axis is stored as a row
             node = build.transpose(node)
-    return Temporary(node, shape, INT if op == "sum" and x.dtype != FLOAT else x.dtype)
+    dtype = INT if op == "sum" and x.dtype != FLOAT else x.dtype  # a sum of booleans is a count
+    return Temporary(node, shape, dtype)
 
 
 implements(np.sum)(partial(reduce, "sum"))
@@ -82,8 +89,10 @@ def std(x: TracedArray, axis: Axis = None, *, ddof: float = 0, keepdims: bool = 
 
 @implements(np.linalg.norm)
 def norm(x: TracedArray, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
+    """np.linalg.norm, for the 1-, 2- and infinity norms of vectors and the Frobenius norm."""
     values, of_vectors = x.astype(FLOAT), len(_axes(x, axis)) == 1
-    if ord in (None, 2 if of_vectors else "fro"):
+    euclidean = 2 if of_vectors else "fro"
+    if ord in (None, euclidean):
         return np.sqrt((values * values).sum(axis, keepdims=keepdims))
     if of_vectors and ord == 1:
         return abs(values).sum(axis, keepdims=keepdims)
@@ -96,6 +105,7 @@ def norm(x: TracedArray, ord: Any = None, axis: Axis = None, keepdims: bool = Fa
 
 
 def _axes(x: TracedArray, axis: Axis) -> tuple[int, ...]:
+    """The axes of x that a reduction's `axis` argument names, as numbers that are not negative."""
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
