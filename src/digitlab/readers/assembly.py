@@ -84,9 +84,7 @@ def assemble(parts: list[Part], hints: Hints, labelled: bool, notes: list[str]) 
         "label column": first.label_place,
         "classes": _describe_classes(labels) if has_labels else "none",
         "pixel range": f"{low:g} to {high:g}, on a scale of {scale[0]:g}..{scale[1]:g}",
-        "ink": "inverted to light on dark (set pixel_range to prevent it)"
-        if inverted
-        else "as stored",
+        "ink": "inverted (set pixel_range to prevent that)" if inverted else "as stored",
         "orientation": orientation,
         "test part": f"{is_test.sum():,} images" if is_test.any() else "none",
         "left out": f"{left_out} (no labels)" if left_out else "",
