@@ -30,7 +30,7 @@ def made_up(texts):
 @pytest.mark.parametrize("scene", scenes.SINGLE + scenes.SEVERAL)
 def test_each_kind_of_picture_is_read(hand, scene):
     pairs = []
-    while sum(len(text) for _, text in pairs) < 40:
+    while sum(len(text) for _, text in pairs) < 80:
         pairs.append((read(scene(hand)).text, hand.text))
     assert scenes.fraction_right(pairs) >= (0.75 if scene is scenes.two_strokes else 0.9), pairs
 
@@ -166,7 +166,7 @@ def test_ink_that_is_left_unread_lowers_the_probability(hand):
 
 
 def test_the_probability_is_that_of_the_whole_text():
-    pictures = made_up([None] * 250)
+    pictures = made_up([None] * 600)
     found = [read(each.picture) for each in pictures]
     right = np.array([a.text == b.text for a, b in zip(found, pictures, strict=True)])
     probabilities = np.array([each.probability for each in found])

@@ -19,7 +19,8 @@ from digitlab.pictures.strokes import Page, search
 from digitlab.readers.picture_file import as_viewed, full_size, open_picture
 
 # What the probability is multiplied by if any ink was left unread, as a `?` or outside the text.
-UNREAD_INK = 0.6
+# It is below 0.9, so such an answer is never sure.
+UNREAD_INK = 0.8
 _FEW_SPECKS = 2  # more unread specks than this, at the low resolution, may be small writing
 
 

@@ -26,7 +26,7 @@ from digitlab.pictures.symbols import separate_symbols, symbol_in, whole_symbol
 from digitlab.readers.picture_file import full_size
 
 _DIGIT_COLUMNS = [CLASSES.index(digit) for digit in DIGITS]
-_SAME_PLACE = 0.6  # the least `_overlap` of two boxes that hold the same symbol
+_SAME_PLACE = 0.3  # of a symbol's size: how far the edges of two boxes around it may differ
 
 
 class Writing(NamedTuple):
@@ -106,11 +106,7 @@ def find_digits(picture: Image.Image, style: Style) -> Writing:
     whole = _styled(symbol, style)
     # A picture of one digit gives the very pixels that it would give for training.
     zoom = found.page.grey.width / page.grey.width
-    if (
-        symbol
-        and len(boxes) == 1
-        and _overlap(np.multiply(symbol.box, zoom), boxes[0]) > _SAME_PLACE
-    ):
+    if symbol and len(boxes) == 1 and _boxes_agree(np.multiply(symbol.box, zoom), boxes[0]):
         images = [whole]
     else:
         images = [_styled(symbol_in(found.page, box), style) for box in boxes]
@@ -157,8 +153,8 @@ def _printed(digit: str) -> Image.Image:
     return picture
 
 
-def _overlap(one: Array, other: Box) -> float:
-    """The area that two boxes share, as a fraction of the smallest box around both."""
-    lower, upper = np.minimum(one, other), np.maximum(one, other)
-    shared, around = (lower[2:] - upper[:2]).clip(0), upper[2:] - lower[:2]
-    return float(shared.prod() / around.prod())
+def _boxes_agree(one: Array, other: Box) -> bool:
+    """Whether each edge of one box lies near the same edge of the other box."""
+    left, top, right, bottom = other
+    size = max(right - left, bottom - top)
+    return bool(np.abs(one - other).max() <= _SAME_PLACE * size)
