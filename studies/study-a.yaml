@@ -15,10 +15,10 @@ table:
   - what: "A: 100,000 steps of 0.0001, scored on its training rows"
     models: [published]
     published: "0.838"
-    reason: It scored 1,000 random training rows; we score all 5,000.
+    reason: Study A scored 1,000 random training rows; we score all 5,000.
   - what: "A: the optimum, scored on its training rows"
     models: [optimum]
-    reason: Its descent stops far from the optimum.
+    reason: Study A's gradient descent stops far from the optimum.
   - what: "A: 100,000 steps, then the optimum, on a 70/30 split"
     models: [published_70_30, optimum_70_30]
-    reason: It recommends this split, and reports no figure.
+    reason: Study A recommends this split, and reports no figure.

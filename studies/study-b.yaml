@@ -59,16 +59,17 @@ table:
     show: counts
     published: 682/0/714/0
     reason: >-
-      It reports this after 100 and 3,000 epochs and does not state its row order. With all threes
-      first we get it exactly, but here the collapse ends in epoch 33.
+      Study B's network calls every image an eight after 100 and 3,000 epochs, and its row order is
+      not stated. With all threes first, ours gives the same counts, but starts to recover in epoch
+      33.
   - what: "B: 99 epochs, equal start: sorted, shuffled"
     models: [equal_sorted, equal_shuffled]
     published: "0.4885"
-    reason: Equal weights make the 100 hidden units one unit.
+    reason: Hidden units that start equal stay equal, so all 100 act as one.
   - what: "B: 99 epochs, random start: sorted, shuffled"
     models: [random_sorted, random_shuffled]
     published: "0.8345"
-    reason: The order of its rows is unknown. Its figure lies between these two.
+    reason: Study B's row order is unknown. Its figure lies between these two.
   - what: "B: 350 epochs, random start, shuffled"
     models: [epochs_350]
     published: "0.9878"
@@ -79,21 +80,22 @@ table:
     models: [units_100, held_20, held_30]
   - what: "B, well started: ten 10% holdouts, true 10-fold"
     models: [held_ten_times, mlp]
-    reason: What it calls ten folds is ten holdouts.
+    reason: What Study B calls ten folds is ten random holdouts.
   - what: "B, well started: ten outputs on all ten digits"
     models: [ten_outputs]
-    reason: It tried this, and reports no figure.
+    reason: Study B tried this, and reports no figure.
   - what: "B, 10-fold: Naive Bayes"
     models: [naive_bayes]
     published: 0.92, 0.926
-    reason: It gives two rates. Ours is the accuracy over ten folds, with pixels binarized above 0.
+    reason: >-
+      Study B gives two rates. Ours is the accuracy over ten folds, with pixels binarized above 0.
   - what: "B, 10-fold: logistic regression, MLP, RNN"
     models: [logistic, mlp, rnn]
     published: logistic is best
-    reason: On shared folds, a well-started network beats it.
+    reason: On shared folds, a well-started network beats logistic regression.
   - what: "B, 10-fold AUC: Naive Bayes, logistic, MLP, RNN"
     models: [naive_bayes, logistic, mlp, rnn]
     show: auc
   - what: "B: the RNN on all ten digits"
     models: [rnn_ten_digits]
-    reason: It only calls its RNN slow.
+    reason: Study B says only that its RNN is slow.
