@@ -74,7 +74,7 @@ def time_variant(work, warm_up, fastest_peer, fastest_variant):
 
 
 def fit_folds(side, fits, at_once):
-    """Run the folds' fits, so many at once with the cores divided. Return the first's result."""
+    """Run the folds' fits, this many at once with the cores divided. Return the first's result."""
     side.use_threads(CORES // at_once)
     with ThreadPoolExecutor(at_once) as pool:
         futures = [pool.submit(fit) for fit in fits]

@@ -23,7 +23,7 @@ def write_idx(file, array):
 
 
 def write_copies(folder, copies):
-    """Write so many copies of MNIST, each shifted in its own way so that no images are equal."""
+    """Write this many copies of MNIST, each shifted in its own way so that no images are equal."""
     folder.mkdir()
     shifts = list(product((0, 1, -1, 2), (0, 1, -1)))[:copies]
     arrays = data.arrays("mnist")

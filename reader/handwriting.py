@@ -11,7 +11,7 @@ from digitlab.core.files import Array
 from digitlab.ocr.recognizer import DIGITS, MARKS, NOT_A_DIGIT
 from reader.glyphs import Glyphs, mark, pick, slash
 
-_BANDS = 12  # the gap between two glyphs is measured in so many level bands
+_BANDS = 12  # the gap between two glyphs is measured in this many level bands
 _CLOSEST_CENTRES = 0.27  # of the digits' height
 
 

@@ -65,7 +65,7 @@ def test_early_stopping_is_not_judged_on_copies_of_its_training_images(mnist):
 
 def test_watched_rows_are_scored_and_steer_nothing(mnist):
     X, y, monitor = mnist.images[:400], mnist.labels[:400], Monitor()
-    monitor.watched = np.arange(300, 400)
+    monitor.watched_rows = np.arange(300, 400)
     model = MLP(epochs=3).fit(X, y, rows=np.arange(300), monitor=monitor)
     assert model.history_["watched_accuracy"][-1] == model.score(X[300:], y[300:])
     assert (model.coef_ == MLP(epochs=3).fit(X[:300], y[:300]).coef_).all()

@@ -36,7 +36,7 @@ def sweep(
     ] = None,
     trials: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Search with so many trials, on validation rows."),
+        typer.Option(metavar="N", min=1, help="Search with this many trials, on validation rows."),
     ] = None,
     metric: Metric = None,
     style: Format = "text",

@@ -14,7 +14,7 @@ from digitlab.evaluation.scores import Record
 
 WANTED_ACCURACIES = 0.99, 0.999
 WANTED_PRECISIONS_AND_RECALLS = 0.8, 0.9, 0.95, 0.99
-_FLOAT64_DIGITS = 17  # so many significant digits give any float64 exactly
+_FLOAT64_DIGITS = 17  # this many significant digits give any float64 exactly
 
 
 class _CutOffs(NamedTuple):

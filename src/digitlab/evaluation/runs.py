@@ -28,19 +28,19 @@ class Run(NamedTuple):
     """The scores of one model with one seed, and on a single split also its mistakes."""
 
     folds: list[Record]  # each fold's scores
-    fitted: float  # the training rows of a fold, on average
-    scored: float  # the held-out rows of a fold, on average
+    training_size: float  # the number of training rows in a fold, on average
+    held_out_size: float  # the number of held-out rows in a fold, on average
     mistakes: str  # a bit for each row, in base64: 1 if it was wrong. Empty with several folds
     answers: str | None  # the wrong rows' predicted classes, `packed`. None in version 0.1
 
     @classmethod
     def of(
-        cls, folds: list[Record], fitted: float, truth: Array, predicted: Array, classes: int
+        cls, folds: list[Record], training_size: float, truth: Array, predicted: Array, classes: int
     ) -> "Run":
         """A run from its folds' scores, and the true and predicted class indices of all folds."""
         wrong = (truth != predicted) if len(folds) == 1 else np.zeros(0, bool)
         answers = packed(predicted[np.flatnonzero(wrong)], classes)
-        return cls(folds, fitted, len(truth) / len(folds), _bits_as_text(wrong), answers)
+        return cls(folds, training_size, len(truth) / len(folds), _bits_as_text(wrong), answers)
 
     def effects(self, task: Record, metric: str) -> Array:
         """Each held-out row's effect on `metric`. The run must be of a single split.
@@ -49,7 +49,7 @@ class Run(NamedTuple):
         only the predicted labels. Those labels are rebuilt from the true ones and the stored
         mistakes.
         """
-        wrong = _bits_of_text(self.mistakes, round(self.scored)) > 0
+        wrong = _bits_of_text(self.mistakes, round(self.held_out_size)) > 0
         if metric == "accuracy":
             return accuracy_effects(~wrong)
         classes = task["classes"]
@@ -76,8 +76,8 @@ def of_distinct_images(task: Record, effects: Array) -> Array:
 def runs_as_record(runs: Sequence[Run]) -> Record:
     """The runs as they are stored in a model's results. `runs_of` reads them back."""
     evidence = {
-        "scored": runs[0].scored,
-        "fitted": runs[0].fitted,
+        "scored": runs[0].held_out_size,
+        "fitted": runs[0].training_size,
         "mistakes": [run.mistakes for run in runs],
         "answers": [run.answers for run in runs],
     }

@@ -37,8 +37,8 @@ class Evidence:
 
     metric: str
     values: Array  # the score of each (seed, fold)
-    scored: float  # the held-out rows of a fold, on average
-    fitted: float  # the training rows of a fold, on average
+    held_out_size: float  # the number of held-out rows in a fold, on average
+    training_size: float  # the number of training rows in a fold, on average
     effects: Array  # on a single split: each row's effect on the score, as a mean over the seeds
     # The part of the mean score's variance that comes from seeds disagreeing on single rows.
     variance_within_rows: float
@@ -63,8 +63,8 @@ class Evidence:
         return cls(
             metric,
             values,
-            scored=runs[0].scored,
-            fitted=runs[0].fitted,
+            held_out_size=runs[0].held_out_size,
+            training_size=runs[0].training_size,
             effects=effects.mean(axis=0),
             variance_within_rows=float(np.sum(_variance_of_mean(effects))),
             is_binomial=values.size == 1 and metric == "accuracy" and not has_copied_images,
@@ -137,13 +137,15 @@ def interval(evidence: Evidence) -> tuple[float, float]:
     is_fraction = evidence.metric != "log_loss"
     # If the folds happen to agree, the t interval is too narrow. Wilson's interval for the number
     # of distinct rows that were scored is the narrowest that is believable.
-    distinct_rows = min(evidence.scored * folds, evidence.scored + evidence.fitted)
+    distinct_rows = min(
+        evidence.held_out_size * folds, evidence.held_out_size + evidence.training_size
+    )
     low, high = wilson(mean, distinct_rows) if is_fraction else (mean, mean)
     if evidence.is_binomial:
         return low, high
     if folds > 1:
         # Nadeau and Bengio's correction, which allows for the overlap of the folds' training rows.
-        correction = 1 / folds + evidence.scored / evidence.fitted
+        correction = 1 / folds + evidence.held_out_size / evidence.training_size
         variance = correction * evidence.values.mean(axis=0).var(ddof=1)
         degrees_of_freedom = folds - 1
     else:
@@ -193,9 +195,11 @@ def _test_on_folds(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Arra
     Every fold is fitted with different seeds, so var(d) already includes the noise of the seeds.
     """
     folds = models[0].folds
-    fitted = np.array([model.fitted for model in models])
+    sizes = np.array([model.training_size for model in models])
+    correction = 1 / folds + models[0].held_out_size / np.minimum.outer(sizes, sizes)
+    # `values` is (seed, fold). The squared distance between two models' centred fold scores is the
+    # sum of (d - mean(d))², which is (J - 1) var(d).
     centred = [model.values.mean(axis=0) - model.mean for model in models]
-    correction = 1 / folds + models[0].scored / np.minimum.outer(fitted, fitted)
     standard_error = np.sqrt(correction * _squared_distances(centred) / (folds - 1))
     # `stdtr` is the CDF of Student's t.
     of_t_test = 2 * _special().stdtr(folds - 1, -ratio(gaps, standard_error))
@@ -230,7 +234,7 @@ def _test_on_rows(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Array
     names = np.where(either_has_seeds, "t-test on seeds and rows", "paired z-test")
     is_binomial = np.array([model.is_binomial for model in models])
     exact = np.logical_and.outer(is_binomial, is_binomial)
-    p[exact] = _mcnemar(gaps[exact], row_variance[exact], models[0].scored)
+    p[exact] = _mcnemar(gaps[exact], row_variance[exact], models[0].held_out_size)
     return np.where(exact, "exact McNemar", names), p
 
 

@@ -123,7 +123,8 @@ class _Screen:
         _, directions = np.linalg.eigh(sample.T @ sample)  # the strongest come last
         self._components = directions[:, -_COMPONENTS:].copy()
         self._points, self._planes = self._project(new, old)
-        self._new_distances, self._old_distances = _least_distances(self._points, self._planes)
+        # Each sketch's distance to the nearest sketch on the other side.
+        self._least_of_new, self._least_of_old = _least_distances(self._points, self._planes)
 
     def suspects(self, positions: Array, new: Array, old: Array) -> tuple[Array, Array]:
         """Return the indices into `new` and into `old` of the sketches that could be in a match.
@@ -133,12 +134,14 @@ class _Screen:
         """
         points, planes = self._project(new, old)
         new_moves = np.linalg.norm(points - self._points[positions], axis=1)
+        # A plane is a matrix of basis vectors, and none of its unit vectors can move further than
+        # the norm of that matrix's change.
         old_moves = np.linalg.norm(planes - self._planes, axis=(1, 2))
         limit = _MAX_RESIDUAL + _ROUNDING_MARGIN
         # A distance can have fallen by at most this sketch's move plus its partner's move. The
         # partner is unknown, so the largest move on the other side is assumed.
-        new_is_near = self._new_distances[positions] - new_moves - old_moves.max() < limit
-        old_is_near = self._old_distances - old_moves - new_moves.max() < limit
+        new_is_near = self._least_of_new[positions] - new_moves - old_moves.max() < limit
+        old_is_near = self._least_of_old - old_moves - new_moves.max() < limit
         return np.flatnonzero(new_is_near), np.flatnonzero(old_is_near)
 
     def _project(self, new: Array, old: Array) -> tuple[Array, Array]:

@@ -27,12 +27,12 @@ class Monitor:
     """
 
     # Rows of X to score after each epoch, for the learning curves. They do not affect the fit.
-    watched: Array | None = None
+    watched_rows: Array | None = None
     # The rows of X from this one on come from `also_train`. Early stopping never sets them aside.
-    first_extra: float = np.inf
+    first_extra_row: float = np.inf
     # A fit normally ends by calibrating the model, and by warning if it predicts one class only.
     # If this is True, the fit skips both steps, because the caller will take them.
-    finishes = False
+    caller_calibrates = False
 
     def progress(self, fraction: float, **figures: float) -> None:
         """Report that this fraction of the fit is done, with figures such as the current loss."""
@@ -96,7 +96,7 @@ class Classifier:
         return set()
 
     def memory_needed(self, rows: int, shape: tuple[int, int], classes: int) -> float:
-        """Roughly how many bytes a fit on so many images takes, besides the images themselves."""
+        """Roughly how many bytes a fit on this many images takes, besides the images themselves."""
         return 0
 
     def least_memory(self) -> float:

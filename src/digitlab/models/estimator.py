@@ -135,11 +135,13 @@ class Learner(Classifier):
         """
         settings = self.validated()
         monitor = monitor or Monitor()
-        classes, spec, examples = settings.examples_of(X, y, rows, sample_weight, monitor.watched)
+        classes, spec, examples = settings.examples_of(
+            X, y, rows, sample_weight, monitor.watched_rows
+        )
         settings.check_memory(len(examples.labels), spec.shape, len(classes))
         weights, history = settings._learn(examples, monitor)
         self.restore(classes, spec, weights, history)
-        if not monitor.finishes:  # the train stage takes these last steps itself
+        if not monitor.caller_calibrates:  # the train stage takes these last steps itself
             self._calibrate_and_check(examples)
         return self
 

@@ -47,11 +47,13 @@ def _count_on(examples: Examples) -> Array:
 
     If the images have sample weights, each image counts as much as its weight.
     """
+    # A `matrix` is an array that compiled code may update in place.
     counts = matrix(np.zeros((examples.classes, examples.pixels.matrix.shape[1])))
 
     def add_batch(x: Array, one_hot: Array) -> None:
         counts[:] = counts + one_hot.T @ x
 
+    # `Pixels` picks rows of any array without a copy. Here each label picks its one-hot row.
     one_hot = Pixels(np.eye(examples.classes, dtype=np.float32), examples.labels)
     if examples.sample_weight is not None:
         one_hot = as_pixels(as_floats(one_hot) * examples.sample_weight[:, None])

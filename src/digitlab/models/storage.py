@@ -42,7 +42,7 @@ from digitlab.models.registry import class_of, kind_of
 FORMAT = 3
 _ARCHIVE = "estimator.skops"  # the third file of a model of kind sklearn
 _PROBES = 4  # the number of probes
-_GAINS = 4, 16, 64  # the probes are also run so many times brighter than the training images
+_GAINS = 4, 16, 64  # the probes are also run this many times brighter than the training images
 _ROUNDING = 1e-4  # how far another machine may move a logit, as a fraction of the largest
 _ERRORS_OF_DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, OSError)
 # The fields of the input spec that model.json has under their own names. `shape` is image_shape.

@@ -108,8 +108,10 @@ class SavedModel:
     def _read_pictures(self, files: list[Path], errors: list[str]) -> Inputs:
         """Open picture files, and prepare their images for the model.
 
-        A picture that already looks like the model's training images is taken as it is. Any other
-        picture is searched for writing. A file that cannot be opened adds to `errors`.
+        A picture that has the size and the look (the "style") of the model's training images is
+        taken as it is. Any other picture is searched for writing. The size is checked first, for
+        each picture. The style is then checked for all pictures of the right size together, because
+        even a real dataset has a few odd images. A file that cannot be opened adds to `errors`.
         """
         style, find_writing = self._known_style("to read pictures,"), self._find_writing
 
@@ -122,12 +124,11 @@ class SavedModel:
             return find_writing(picture, style) if stored is None else stored
 
         results = for_each_picture(take_or_search, files, errors)
-        # Whether pictures of the right size have the style is judged of them all together.
-        sized = {file: each for file, each in results.items() if not isinstance(each, Writing)}
-        if sized:
-            have_style, images = keep_styled(np.array(list(sized.values())), style)
-            results |= dict(zip(sized, images, strict=True))
-            others = [file for file, kept in zip(sized, have_style, strict=True) if not kept]
+        right_size = {file: each for file, each in results.items() if not isinstance(each, Writing)}
+        if right_size:
+            have_style, images = keep_styled(np.array(list(right_size.values())), style)
+            results |= dict(zip(right_size, images, strict=True))
+            others = [file for file, kept in zip(right_size, have_style, strict=True) if not kept]
             results |= for_each_picture(search, others, errors)
 
         opened = [file for file in files if file in results]

@@ -90,8 +90,8 @@ class _PlannedModel(NamedTuple):
     """A model that is to be fitted: that of one seed and fold, or the refit."""
 
     model: Classifier
-    fitted: Array  # its training rows among the task's own
-    scored: Array  # its held-out rows. The refit has none
+    training_rows: Array  # only the task's own, without those of also_train
+    held_out_rows: Array  # the refit has none
     seed_number: int = 0  # counted from 0
     fold: int = 0
 
@@ -116,7 +116,7 @@ def train(
     pool = ImagePool(subset, split, extras)
     finished, warnings = _fit_models(name, planned, saved, pool, subset, split)
 
-    saved_rows = planned[saved].fitted
+    saved_rows = planned[saved].training_rows
     fitted_on = _describe_training_rows(len(saved_rows), refit is not None, split, extras)
     _save_model(finished[saved], pool, saved_rows, fitted_on, folder)
 
@@ -126,7 +126,7 @@ def train(
         # stored as repeats on a single split, as if each model came from another seed.
         rows = np.arange(len(extra.subset.data))
         as_seeds = [
-            plan._replace(scored=rows, seed_number=number, fold=0)
+            plan._replace(held_out_rows=rows, seed_number=number, fold=0)
             for number, plan in enumerate(of_folds)
         ]
         predictions = _predictions(tested_on(name, extra.name), as_seeds, finished, part)
@@ -190,17 +190,17 @@ def _fit_models(
     jobs: list[Job] = []
     samples: list[TrainingSample] = []
     for index, plan in enumerate(planned):
-        fitted = pool.with_extras(plan.fitted)
-        labels = np.searchsorted(classes, pool.data.labels[fitted])
-        sample = training_sample(plan.model, fitted, labels, classes, len(split))
+        training_rows = pool.with_extras(plan.training_rows)
+        labels = np.searchsorted(classes, pool.data.labels[training_rows])
+        sample = training_sample(plan.model, training_rows, labels, classes, len(split))
         samples.append(sample)
         model = plan.model
         for member in model.unfitted_members() if isinstance(model, Committee) else [model]:
             # A watched job also scores its held-out rows after each epoch, for the learning curves.
             # Only the first job does so, and never on test rows.
-            watched = not jobs and split.scored_on == "validation"
-            rows = fitted, plan.scored, sample.rows
-            jobs.append(pool.job(member, *rows, keep_model=index == saved, watched=watched))
+            is_watched = not jobs and split.scored_on == "validation"
+            rows = training_rows, plan.held_out_rows, sample.rows
+            jobs.append(pool.job(member, *rows, keep_model=index == saved, is_watched=is_watched))
 
     try:
         fits = _run_jobs(name, jobs, pool.data, len(classes))
@@ -230,7 +230,7 @@ def _run_jobs(name: str, jobs: list[Job], data: Data, classes: int) -> list[Fit]
             return run_on_cluster(address, jobs, data, progress)
         shape = data.images.shape[1], data.images.shape[2]
         largest = jobs[-1]  # the refit, if there is one. The folds are all about equal
-        bytes_per_job = largest.model.check_memory(len(largest.fitted), shape, classes)
+        bytes_per_job = largest.model.check_memory(len(largest.training_rows), shape, classes)
         most_at_once = min(usable_cores(), int(0.5 * memory() / (1 + bytes_per_job)))
         return run_locally(jobs, data, max(1, most_at_once), progress)
 
@@ -243,11 +243,11 @@ def _predictions(
     `part` is 0 for the task's own held-out rows, and n for the nth dataset of also_test.
     """
     answers = [model.answers(part) for model in finished]
-    sizes = [len(plan.scored) for plan in planned]
+    sizes = [len(plan.held_out_rows) for plan in planned]
     labels = np.concatenate([of_model.labels for of_model in answers])
     return Outcome(
         name=name,
-        row=np.concatenate([plan.scored for plan in planned]).astype(np.int32),
+        row=np.concatenate([plan.held_out_rows for plan in planned]).astype(np.int32),
         seed=np.repeat([plan.seed_number for plan in planned], sizes).astype(np.int16),
         fold=np.repeat([plan.fold for plan in planned], sizes).astype(np.int16),
         predicted=np.searchsorted(finished[0].subset.classes, labels),

@@ -22,7 +22,7 @@ def gradient_warnings(job: Job, data: Data, classes: Sequence[object]) -> list[s
     """
     if not isinstance(job.model, Network):
         return []
-    rows = job.fitted[rows_to_check(len(job.fitted))]
+    rows = job.training_rows[rows_to_check(len(job.training_rows))]
     spec, pixels = InputSpec.of(data.images[rows], None)
     labels = np.searchsorted(np.array(classes), data.labels[rows])
     check = GradientCheck(job.model, Examples(pixels, labels, len(classes), spec.shape))

@@ -46,14 +46,14 @@ class Job:
     """Which model to fit on which rows of the `Data`, and which rows to predict afterwards."""
 
     model: Classifier  # unfitted
-    fitted: Array  # the training rows
-    scored: Array  # the held-out rows. A refit has none
+    training_rows: Array
+    held_out_rows: Array  # a refit has none
     keep_model: bool  # whether the fitted model is wanted too, and not only its predictions
     data_fingerprint: str
-    watched: bool = False  # whether the scored rows are also scored after each epoch
+    is_watched: bool = False  # whether the held-out rows are also scored after each epoch
     # More rows to predict: those of each dataset of also_test, and then a sample of `fitted`.
     also_scored: tuple[Array, ...] = ()
-    first_extra: float = math.inf  # the index of the first row that comes from an extra dataset
+    first_extra_row: float = math.inf  # the index of the first row that comes from an extra dataset
 
     @cached_property
     def checkpoint(self) -> Path:
@@ -62,9 +62,13 @@ class Job:
         Its name is a hash of the fit's data, rows, settings and code, so no other fit can resume
         from it.
         """
-        watched_rows = self.scored if self.watched else ""
+        watched_rows = self.held_out_rows if self.is_watched else ""
         key = digest(
-            self.data_fingerprint, self.fitted, watched_rows, repr(self.model), code_of(self.model)
+            self.data_fingerprint,
+            self.training_rows,
+            watched_rows,
+            repr(self.model),
+            code_of(self.model),
         )
         return cache_folder("checkpoints") / key
 
@@ -110,8 +114,9 @@ def run(job: Job, data: Data, progress: Callable[..., None], say: Callable[[str]
     monitor = _JobMonitor(job, progress, say)
     isolation = fresh_start() if isinstance(job.model, External) else nullcontext()
     with sharing_cores(), isolation:
-        model = replace(job.model).fit(data.images, data.labels, rows=job.fitted, monitor=monitor)
-        parts = [rows for rows in (job.scored, *job.also_scored) if len(rows)]
+        unfitted = replace(job.model)
+        model = unfitted.fit(data.images, data.labels, rows=job.training_rows, monitor=monitor)
+        parts = [rows for rows in (job.held_out_rows, *job.also_scored) if len(rows)]
         answers = [model.answer(data.images, rows=rows) for rows in parts]
         kept = _model_to_save(model, monitor) if job.keep_model else None
     return Fit(answers, model.exhibits(), monitor.warnings, kept, monitor.checkpoint)
@@ -133,12 +138,12 @@ class _JobMonitor(Monitor):
 
     # The fit skips its own calibration and its check for predicting one class only. finishing.py
     # does the first, and the score stage does the second.
-    finishes = True
+    caller_calibrates = True
 
     def __init__(self, job: Job, progress: Callable[..., None], say: Callable[[str], None]):
         self._job, self._progress, self._say = job, progress, say
-        self.watched = job.scored if job.watched else None
-        self.first_extra = job.first_extra
+        self.watched_rows = job.held_out_rows if job.is_watched else None
+        self.first_extra_row = job.first_extra_row
         self.checkpoint: Path | None = None  # set once the file is in use
         self.warnings: list[str] = []
 

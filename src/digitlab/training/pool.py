@@ -52,43 +52,43 @@ class ImagePool:
                 self._also_test_rows.append(rows)
             start += len(rows)
 
-    def with_extras(self, fitted: Array) -> Array:
-        """The training rows `fitted`, with those of also_train added.
+    def with_extras(self, training_rows: Array) -> Array:
+        """The training rows, with those of also_train added.
 
         The added rows are spread evenly among the others, for learners that do not shuffle.
         """
         extra_rows = self._also_train_rows
         if not len(extra_rows):
-            return fitted
-        positions = np.linspace(0, len(fitted), len(extra_rows), endpoint=False).astype(int)
-        return np.insert(fitted, positions, extra_rows)
+            return training_rows
+        positions = np.linspace(0, len(training_rows), len(extra_rows), endpoint=False).astype(int)
+        return np.insert(training_rows, positions, extra_rows)
 
     def job(
         self,
         model: Classifier,
-        fitted: Array,
-        scored: Array,
+        training_rows: Array,
+        held_out_rows: Array,
         sampled: Array,
         *,
         keep_model: bool,
-        watched: bool,
+        is_watched: bool,
     ) -> Job:
-        """Make the job that trains `model` on the rows `fitted`.
+        """Make the job that trains `model` on `training_rows`.
 
-        The job then predicts the held-out rows `scored`, each dataset of also_test, and `sampled`,
+        The job then predicts `held_out_rows`, each dataset of also_test, and `sampled`,
         which is a sample of the training rows. If there are no held-out rows, as in the final fit
-        on all rows, it predicts only `sampled`. `Job` describes `keep_model` and `watched`.
+        on all rows, it predicts only `sampled`. `Job` describes `keep_model` and `is_watched`.
         """
-        also_scored = (*self._also_test_rows, sampled) if len(scored) else (sampled,)
+        also_scored = (*self._also_test_rows, sampled) if len(held_out_rows) else (sampled,)
         return Job(
             model,
-            fitted,
-            scored,
+            training_rows,
+            held_out_rows,
             keep_model,
             self._fingerprint,
-            watched,
+            is_watched,
             also_scored,
-            first_extra=len(self.own),
+            first_extra_row=len(self.own),
         )
 
     def hashes(self, rows: Array, threshold: float | None) -> Array:

@@ -68,7 +68,7 @@ class TrainingLoop:
         self.held_out: dict[str, Examples] = {}
         if settings.early_stopping:
             examples, self.held_out["validation_"] = set_aside(
-                examples, settings.validation_fraction, settings.seed, monitor.first_extra
+                examples, settings.validation_fraction, settings.seed, monitor.first_extra_row
             )
         if examples.watched:
             self.held_out["watched_"] = examples.watched

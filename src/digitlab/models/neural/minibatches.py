@@ -89,11 +89,11 @@ class Minibatches:
 
 
 def set_aside(
-    examples: Examples, fraction: float, seed: int, first_extra: float
+    examples: Examples, fraction: float, seed: int, first_extra_row: float
 ) -> tuple[Examples, Examples]:
     """Split the examples into those to train on and the validation set for early stopping.
 
-    The validation set is a random `fraction` of each class. The rows of X from `first_extra` on
+    The validation set is a random `fraction` of each class. The rows of X from `first_extra_row` on
     come from extra training datasets, and are not drawn. Exact copies of an image all go to the
     same side as the first of them.
     """
@@ -101,7 +101,7 @@ def set_aside(
     images, rows, full, threshold = examples.pixels
     is_aside = np.zeros(len(examples.labels), bool)
     for label in range(examples.classes):
-        candidates = np.flatnonzero((examples.labels == label) & (rows < first_extra))
+        candidates = np.flatnonzero((examples.labels == label) & (rows < first_extra_row))
         is_aside[random.permutation(candidates)[: int(fraction * len(candidates))]] = True
     # If the images are binarized, they count as copies when they are equal after that. `threshold`
     # applies to pixels divided by `full`, but `originals` divides bytes by 255, and floats by 1.

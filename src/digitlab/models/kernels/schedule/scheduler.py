@@ -62,7 +62,7 @@ class _Scheduler:
         self._views: dict[Node, BufferView] = {}  # where each node that is in memory lies
         self._transposes: dict[Node, BufferView] = {}  # where each node's transpose lies
         self._row_copies: dict[Node, BufferView] = {}  # row-by-row copies of nodes stored in panels
-        self._readers: dict[Node, kernels.ReadKernel] = {}  # the kernel that reads each input
+        self._read_kernels: dict[Node, kernels.ReadKernel] = {}  # the kernel that reads each input
         self._deferred_products: list[nodes.ProductNode] = []
         self._open: FusedLoop | None = None
         self._positions: dict[Node, int] = {}  # the position of each node in the open loop
@@ -347,9 +347,9 @@ class _Scheduler:
         """
         match node:
             case nodes.InputNode():
-                reader = self._reader(node)
-                reader.dense = reader.dense or BufferView.new(*node.shape)
-                return reader.dense
+                kernel = self._read_kernel(node)
+                kernel.dense = kernel.dense or BufferView.new(*node.shape)
+                return kernel.dense
             case nodes.StepNumberNode():
                 return self._view(node.operands[0]).columns(node.index, 1)
             case nodes.ColumnsNode():
@@ -394,25 +394,26 @@ class _Scheduler:
         return self._transposes[node]
 
     def _sparse_view(self, node: Node) -> SparseView:
-        """Where the node's nonzero cells are listed. The node is a sparse input or its transpose.
+        """The node in sparse form, which lists the nonzero cells of each row.
 
-        For a transpose this adds a kernel, in which each thread makes its own copy of the lists.
+        The node is a sparse input, or the transpose of one. For a transpose this adds a kernel, in
+        which each thread makes its own transposed copy of those lists.
         """
         if isinstance(node, nodes.InputNode):
-            reader = self._reader(node)
-            reader.sparse = reader.sparse or SparseView.new(*node.shape)
-            return reader.sparse
+            kernel = self._read_kernel(node)
+            kernel.sparse = kernel.sparse or SparseView.new(*node.shape)
+            return kernel.sparse
         source, out = self._sparse_view(node.operands[0]), SparseView.new(*node.shape)
         out.entries.buffer.per_thread = out.counts.buffer.per_thread = True
         self._kernels.append(kernels.SparseTransposeKernel(source, out))
         return out
 
-    def _reader(self, node: nodes.InputNode) -> kernels.ReadKernel:
+    def _read_kernel(self, node: nodes.InputNode) -> kernels.ReadKernel:
         """The kernel that reads this input. It is added when it is first needed."""
-        if node not in self._readers:
-            self._readers[node] = kernels.ReadKernel(node.index, node.shape)
-            self._kernels.append(self._readers[node])
-        return self._readers[node]
+        if node not in self._read_kernels:
+            self._read_kernels[node] = kernels.ReadKernel(node.index, node.shape)
+            self._kernels.append(self._read_kernels[node])
+        return self._read_kernels[node]
 
     def _new_view(self, node: Node) -> BufferView:
         """Give the node a new temporary buffer, which a kernel is about to fill."""
