@@ -128,6 +128,15 @@ def test_two_folds_that_agree_prove_nothing(other):
     assert statistics.interval(perfect)[0] < 0.9
 
 
+@pytest.mark.parametrize(("lost", "is_real"), [(1, False), (3, False), (60, True)])
+def test_folds_that_each_lose_as_many_images_are_judged_by_that_number(lost, is_real):
+    rows = np.array([334, 333, 333])
+    right = np.array([300, 310, 305])
+    pair = [on_folds(each / rows, 1000 / 3, 2000 / 3) for each in (right, right - lost)]
+    assert verdict(*pair)["real"] == is_real
+    assert verdict(*pair)["p"] == pytest.approx(2 * stats.t.sf(np.sqrt(3 * lost), 2), rel=1e-3)
+
+
 @given(st.integers(2, 5), st.sampled_from(list(scores.BY_CLASS)), st.integers(0, 1000))
 @settings(max_examples=10)
 def test_a_rows_effect_is_what_leaving_it_out_does(classes, metric, seed):

@@ -1,5 +1,6 @@
 """Saved models: nothing lost, nothing that answers otherwise, and every format still opens."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from scipy.io import loadmat
 
 from digitlab import CNN, MLP, Committee, DigitlabError, NaiveBayes, load_model, save_model
+from digitlab.models import storage
 from digitlab.models.neural import activations, augmentation
 from digitlab.serving import exports, onnx_graph
 
@@ -56,6 +58,21 @@ def test_an_edited_formula_is_noticed_on_loading_and_followed_by_onnx(
     pixels = {"pixels": digits[0].reshape(300, -1) / np.float32(255)}
     _, found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, pixels)
     np.testing.assert_allclose(found, model.predict_proba(digits[0]), atol=1e-5)
+
+
+def test_a_model_of_a_kind_or_a_setting_that_this_code_lacks_is_refused(
+    digits, tmp_path, monkeypatch
+):
+    @dataclass(kw_only=True, eq=False)
+    class Edited(MLP):
+        layer_norm: bool = False
+
+    for kind, missing in ("mlp", "setting layer_norm"), ("edited", "kind edited"):
+        with monkeypatch.context() as patch:
+            patch.setattr(storage, "kind_of", lambda _, kind=kind: kind)
+            save_model(Edited(epochs=1).fit(*digits), tmp_path)
+        with pytest.raises(DigitlabError, match=f"has no {missing}. Set PYTHONPATH"):
+            load_model(tmp_path)
 
 
 @pytest.mark.parametrize("model", [CNN(epochs=2), MLP(binarize=0.5)], ids=type)

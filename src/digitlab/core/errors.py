@@ -26,6 +26,14 @@ def listed(names: Sequence[object], most: int = 5) -> str:
     return ", ".join(map(str, names[:most])) + more
 
 
+def needs_extra(name: str) -> str:
+    """The end of an error message, which says how to install one of digitlab's optional extras."""
+    return (
+        f"needs an extra. Install digitlab's wheel as 'FILE.whl[{name}]', or in a clone of its "
+        f"repository run: pip install '.[{name}]'"
+    )
+
+
 def suggest(word: object, choices: Iterable[object]) -> str:
     """Return a sentence for an error message, which suggests the choice nearest to a wrong word.
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from digitlab.core.files import Array
 from digitlab.evaluation.runs import Run, of_distinct_images
-from digitlab.evaluation.scores import Record, ratio
+from digitlab.evaluation.scores import OF_PROBABILITIES, Record, ratio
 
 ALPHA = 0.05  # the significance level
 _NO_GAP = 1e-7  # a smaller difference is rounding, since stored scores have 8 digits
@@ -82,6 +82,11 @@ class Evidence:
     def folds(self) -> int:
         return int(self.values.shape[1])
 
+    @property
+    def distinct_rows(self) -> float:
+        """About how many different rows the folds have scored. Repeats score the same rows anew."""
+        return min(self.held_out_size * self.folds, self.held_out_size + self.training_size)
+
     def seed_noise(self) -> SeedNoise:
         """What the seeds add to the mean score's variance on a single split. One seed adds 0."""
         variance = float(_variance_of_mean(self.values[:, 0]))
@@ -137,10 +142,7 @@ def interval(evidence: Evidence) -> tuple[float, float]:
     is_fraction = evidence.metric != "log_loss"
     # If the folds happen to agree, the t interval is too narrow. Wilson's interval for the number
     # of distinct rows that were scored is the narrowest that is believable.
-    distinct_rows = min(
-        evidence.held_out_size * folds, evidence.held_out_size + evidence.training_size
-    )
-    low, high = wilson(mean, distinct_rows) if is_fraction else (mean, mean)
+    low, high = wilson(mean, evidence.distinct_rows) if is_fraction else (mean, mean)
     if evidence.is_binomial:
         return low, high
     if folds > 1:
@@ -201,12 +203,25 @@ def _test_on_folds(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Arra
     # sum of (d - mean(d))², which is (J - 1) var(d).
     centred = [model.values.mean(axis=0) - model.mean for model in models]
     standard_error = np.sqrt(correction * _squared_distances(centred) / (folds - 1))
-    # `stdtr` is the CDF of Student's t.
-    of_t_test = 2 * _special().stdtr(folds - 1, -ratio(gaps, standard_error))
+    t = ratio(gaps, np.maximum(standard_error, _least_standard_error(models, gaps)))
+    of_t_test = 2 * _special().stdtr(folds - 1, -t)  # `stdtr` is the CDF of Student's t
     # If all folds have the same difference, t is undefined, and the sign test takes over.
     of_sign_test = np.where(gaps > _NO_GAP, 2 * 0.5**folds, 1)
     p = np.where(standard_error > _NO_GAP, of_t_test, of_sign_test)
     return np.full(p.shape, "corrected t-test"), p
+
+
+def _least_standard_error(models: Sequence[Evidence], gaps: Array) -> Array:
+    """The smallest believable standard error of each gap, however well the folds agree.
+
+    Three folds that each lose one image agree by chance. A gap in a score that counts rows needs at
+    least k = gap * rows changed answers, and such a count is uncertain by sqrt(k). A mean over
+    several seeds is less uncertain. AUC and log loss count no rows, so they have no such limit.
+    """
+    if models[0].metric in OF_PROBABILITIES:
+        return np.zeros_like(gaps)
+    seeds = [model.seeds for model in models]
+    return np.asarray(np.sqrt(gaps / (models[0].distinct_rows * np.maximum.outer(seeds, seeds))))
 
 
 def _test_on_rows(models: Sequence[Evidence], gaps: Array) -> tuple[Array, Array]:

@@ -13,13 +13,14 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError, under_key
+from digitlab.core.errors import DigitlabError, listed, under_key
 from digitlab.core.files import (
     Array,
     digest,
@@ -37,7 +38,7 @@ from digitlab.models.inputs import InputSpec, thresholded
 from digitlab.models.kernels.pixels import Pixels, as_floats
 from digitlab.models.old_formats import in_current_format
 from digitlab.models.packed_estimator import PackedEstimator, unpack
-from digitlab.models.registry import class_of, kind_of
+from digitlab.models.registry import KINDS, class_of, kind_of
 
 FORMAT = 3
 _ARCHIVE = "estimator.skops"  # the third file of a model of kind sklearn
@@ -130,7 +131,7 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
         )
     description, arrays = in_current_format(description, arrays)
 
-    model: Any = class_of(description["kind"])(**_params_from_json(description["params"]))
+    model = _unfitted_model(folder, description)
     classes = np.array(description["classes"])
     spec_fields = {name: description[name] for name in _SPEC_FIELDS}
     spec = InputSpec(tuple(description["image_shape"]), **spec_fields)
@@ -153,6 +154,21 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
                 "Use the code that trained it, or train it again with `dvc repro`."
             )
     return _with_stored_rule(committee.restore(members) if committee else model, description)
+
+
+def _unfitted_model(folder: str | os.PathLike[str], description: Mapping[str, Any]) -> Any:
+    """A new model of the stored kind and settings. It is refused if this code lacks any of them."""
+    kind, params = description["kind"], _params_from_json(description["params"])
+    if kind not in KINDS:
+        missing = f"kind {kind}"
+    elif unknown := params.keys() - {field.name for field in fields(class_of(kind))}:
+        missing = f"setting {listed(sorted(unknown))}"
+    else:
+        return class_of(kind)(**params)
+    raise DigitlabError(
+        f"{folder} was trained by edited or newer code: this digitlab has no {missing}. "
+        "Set PYTHONPATH to the src folder of the project that trained it."
+    )
 
 
 def _with_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, Any, NamedTuple
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, needs_extra
 from digitlab.core.machine import require_memory
 
 MAX_IMAGES = 100_000_000
@@ -65,7 +65,7 @@ def reading(file: Path) -> Iterator[None]:
     except DigitlabError as error:
         raise DigitlabError(f"{file}: {error}") from error
     except ImportError as error:
-        raise DigitlabError(f"{file}: this needs an extra: pip install '.[formats]'") from error
+        raise DigitlabError(f"{file}: this {needs_extra('formats')}") from error
     except Exception as error:
         if reason := getattr(error, "strerror", None):
             raise DigitlabError(f"{file}: {reason}. Check the path.") from error

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, needs_extra
 from digitlab.core.files import Array
 from digitlab.data.style import Style
 from digitlab.models.answers import DEFAULT_THRESHOLD, DecisionRule, class_scores
@@ -36,9 +36,7 @@ try:
     from onnx import TensorProto, checker, helper, numpy_helper
     from onnx.reference import ReferenceEvaluator
 except ImportError as error:
-    raise DigitlabError(
-        "this needs the onnx extra. In digitlab's folder: pip install '.[onnx]'"
-    ) from error
+    raise DigitlabError(f"ONNX {needs_extra('onnx')}") from error
 
 _OPSET = 17
 _TRACED_ROWS = 2  # the graph takes any number

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from digitlab.core.errors import DigitlabError
+from digitlab.core.errors import DigitlabError, needs_extra
 from digitlab.training.job import Data, Fit, Job, code_of, run
 from digitlab.training.progress import Progress
 
 _TIMEOUT_SECONDS = 5
 _OTHER_CODE = (
     "DIGITLAB_SCHEDULER: a worker has other code than this experiment, another numpy or llvmlite, "
-    "or another NUMBA_DISABLE_JIT. Install this project's code on every worker and restart them, "
-    "or unset the variable."
+    "or another NUMBA_DISABLE_JIT. Restart every worker with PYTHONPATH set to a copy of this "
+    "project's src folder, or unset DIGITLAB_SCHEDULER."
 )
 
 
@@ -37,9 +37,7 @@ def _connect(address: str) -> Any:
     try:
         import distributed
     except ImportError as error:
-        raise DigitlabError(
-            "DIGITLAB_SCHEDULER needs Dask. In the project's folder: pip install '.[cluster]'"
-        ) from error
+        raise DigitlabError(f"DIGITLAB_SCHEDULER {needs_extra('cluster')}") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=_TIMEOUT_SECONDS, set_as_default=False)
