@@ -18,8 +18,8 @@ from digitlab.training.progress import Progress
 _TIMEOUT_SECONDS = 5
 _OTHER_CODE = (
     "DIGITLAB_SCHEDULER: a worker has other code than this experiment, another numpy or llvmlite, "
-    "or another NUMBA_DISABLE_JIT. Restart every worker with PYTHONPATH set to a copy of this "
-    "project's src folder, or unset DIGITLAB_SCHEDULER."
+    "or another NUMBA_DISABLE_JIT. Give every worker this project's libraries and src folder, and "
+    "restart it with that folder as PYTHONPATH. Or unset DIGITLAB_SCHEDULER."
 )
 
 
