@@ -174,6 +174,9 @@ def test_a_failed_point_is_reported_and_the_others_go_on(project):
     assert len(project.run("git", "for-each-ref", "refs/exps").splitlines()) == 2
     last = names_in(output)[-1]
     assert yaml_in(project, last, "params.yaml")["models"]["other_mlp"]["seeds"] == 3
+    # A sweep of one point has nothing to compare, and shows the models that it was about.
+    output = project.run("digitlab", "sweep", "tasks.other.split.holdout=0.3", "--only", "other")
+    assert "other_mlp" in output and "pair_mlp" not in output
 
 
 CRASHING = """

@@ -5,6 +5,7 @@ difference between two scores is statistically significant.
 """
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -69,8 +70,11 @@ class ComparisonOptions:
         if self.style == "html" and sys.stdout.isatty():
             raise DigitlabError("--format html: send the page to a file, as in `> sweep.html`.")
 
-    def show(self, names: list[str]) -> None:
-        """Compare the named revisions, and print the result."""
+    def show(self, names: list[str], otherwise: Sequence[str] = ()) -> None:
+        """Compare the named revisions, and print the result.
+
+        If no model differs among them, the models `otherwise` are shown, or by default all models.
+        """
         from digitlab.experiments import comparison
         from digitlab.experiments.comparison_tables import stale_notes
         from digitlab.experiments.revisions import read_revisions
@@ -78,7 +82,7 @@ class ComparisonOptions:
         revisions = read_revisions(names)
         notes = list(stale_notes(revisions))
         _tell_wrapped(notes)
-        comparisons = comparison.compare(revisions, self.sort, self.metric)
+        comparisons = comparison.compare(revisions, self.sort, self.metric, otherwise)
         if not comparisons:
             raise DigitlabError("there are no current scores to compare. Run `dvc repro`.")
         self._print(comparisons, revisions[0], notes)

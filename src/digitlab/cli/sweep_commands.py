@@ -74,8 +74,9 @@ def sweep(
     failures = [run for run in runs if run.failure]
     for run in failures:
         tell(f"error: {run.point.label}: {run.failure}")
-    if names := [run.name for run in runs if not run.failure]:
-        options.show(names)
+    if finished := [run for run in runs if not run.failure]:
+        swept_models = requested.swept_models(finished[0].point.params)
+        options.show([run.name for run in finished], otherwise=swept_models)
     if failures:
         raise DigitlabError(f"{len(failures)} of the experiments failed, as shown above.")
 

@@ -7,7 +7,7 @@ print and draw the tables.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -211,11 +211,14 @@ class ModelComparison:
         return sorted(self.settings, key=lambda setting: _sort_key(setting, self.metric))
 
 
-def compare(revisions: list[Revision], sort: str | None, metric: str) -> list[ModelComparison]:
+def compare(
+    revisions: list[Revision], sort: str | None, metric: str, otherwise: Collection[str] = ()
+) -> list[ModelComparison]:
     """Return a table, with verdicts by `metric`, for each model that differs among the revisions.
 
     A model differs if it has more than one distinct result, or if the first revision lacks it. If
-    no model differs, every model gets a table. `sort` names the column that orders the rows.
+    no model differs, the models `otherwise` get a table, or by default all models do. `sort` names
+    the column that orders the rows.
     """
     models = dict.fromkeys(model for revision in revisions for model in revision.results)
     comparisons = [
@@ -227,7 +230,8 @@ def compare(revisions: list[Revision], sort: str | None, metric: str) -> list[Mo
         result_count = sum(len(setting.revisions) for setting in comparison.settings)
         return result_count > 1 or comparison.model not in in_first_revision
 
-    comparisons = list(filter(differs, comparisons)) or comparisons
+    fallback = [each for each in comparisons if each.model in (otherwise or models)]
+    comparisons = list(filter(differs, comparisons)) or fallback
     for comparison in comparisons:
         _set_verdicts(comparison)
     sort_settings(comparisons, sort or metric)
