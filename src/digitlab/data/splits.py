@@ -175,9 +175,11 @@ def _fingerprint(data: Dataset, roles: Array) -> str:
 def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int) -> Array:
     """Return a mask of the rows that no fold may fit.
 
-    Without validation, these are the official test rows if the method is "official", and otherwise
-    there are none. With validation they are the sealed rows: any official test rows and their
-    copies, plus a holdout unless the method is "official".
+    Some datasets come with a test part, as MNIST does. The mask marks these rows:
+
+        method          without validation    with validation (the rows are then called sealed)
+        "official"      the test part         the test part and its copies
+        any other       none                  the test part, its copies, and a random holdout
     """
     official = settings.method == "official"
     if official and (data.is_test.all() or not data.is_test.any()):
@@ -187,7 +189,8 @@ def _reserved(data: Dataset, original: Array, settings: SplitSettings, seed: int
     if not settings.validation:
         return data.is_test & official
     sealed = np.isin(original, original[data.is_test])
-    if not official:  # this stream draws the rows that a holdout without validation would score
+    if not official:
+        # The first holdout of a split without validation uses this same random stream.
         sealed |= _holdout(data.labels, original, settings.holdout, stream(seed, "split", 0))
     _require_classes(data.labels, np.flatnonzero(~sealed), "validation")
     return sealed

@@ -43,7 +43,7 @@ def resized(picture: Image.Image, shape: tuple[int, int] | None) -> Array:
     return np.asarray(picture.resize(shape[::-1], Image.Resampling.HAMMING) if shape else picture)
 
 
-def as_stored(picture: Image.Image, style: Style) -> Array | None:
+def at_training_size(picture: Image.Image, style: Style) -> Array | None:
     """The picture as the training dataset would hold it, or None if its size is another."""
     if picture.size[::-1] not in (style.shape, style.resized_from):
         return None
@@ -51,7 +51,7 @@ def as_stored(picture: Image.Image, style: Style) -> Array | None:
     return grey if grey.dtype == np.uint8 else as_type(grey / 255, np.uint8)
 
 
-def keep_styled(images: Array, style: Style) -> tuple[Array, Array]:
+def check_styles(images: Array, style: Style) -> tuple[Array, Array]:
     """Return a mask of the images that have the style, and the images, inverted where that helps.
 
     Every dataset has a few odd images, so if nearly all have the style, all are taken to.
@@ -68,7 +68,7 @@ def keep_styled(images: Array, style: Style) -> tuple[Array, Array]:
 
 def to_style(images: Array, style: Style) -> Array:
     """Bring a dataset's images to this style. An image without ink becomes bare paper."""
-    kept, plain = keep_styled(images, style)
+    kept, plain = check_styles(images, style)
     if kept.all():
         return plain
     dark = has_dark_ink(unit_scale(images[:: 1 + len(images) // 200]))
@@ -85,8 +85,8 @@ def to_style(images: Array, style: Style) -> Array:
 
 def prepare_picture(picture: Image.Image, style: Style) -> Array | None:
     """A picture of one symbol as uint8 (height, width), or None if it is blank."""
-    if (stored := as_stored(picture, style)) is not None:
-        [kept], [image] = keep_styled(stored[None], style)
+    if (stored := at_training_size(picture, style)) is not None:
+        [kept], [image] = check_styles(stored[None], style)
         if kept:
             return np.asarray(image)
     return _one_symbol(picture, style)

@@ -18,9 +18,10 @@ _SIDE = 56  # pixels. Strokes are changed at this size or more, which allows fin
 
 def styled(digit: Piece, style: Style) -> Array:
     """Give one symbol the style's size, position and stroke width, as uint8 (height, width)."""
-    ink = _at_side(digit, max(_SIDE, style.box))
+    ink = _resized_ink(digit, max(_SIDE, style.box))
     restroked = _with_stroke_of(style, ink)
-    if restroked.sum() < ink.sum():  # the width of a short, fat stroke is underestimated at first
+    was_thinned = restroked.sum() < ink.sum()
+    if was_thinned:  # the width of a short, fat stroke is underestimated at first
         restroked = _with_stroke_of(style, restroked)
     return as_type(style.paper + (style.ink - style.paper) * _fitted(restroked, style), np.uint8)
 
@@ -30,7 +31,7 @@ def bare_paper(style: Style) -> Array:
     return as_type(np.full(style.shape, style.paper), np.uint8)
 
 
-def _at_side(digit: Piece, side: float) -> Array:
+def _resized_ink(digit: Piece, side: float) -> Array:
     """The digit's ink of 0..1, resized so that its longer side has about `side` pixels."""
     zoom = side / digit.size
     growth = max(0, round((2.5 / zoom - digit.stroke) / 2))  # or a fine line would fade away

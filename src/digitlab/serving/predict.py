@@ -15,7 +15,7 @@ from digitlab.data.style import Style
 from digitlab.models.external import External
 from digitlab.models.storage import describe_model, load_model, members_of, read_stored
 from digitlab.ocr.transcript import Transcript
-from digitlab.pictures.preparation import WORKING_SIDE, as_stored, keep_styled, to_style
+from digitlab.pictures.preparation import WORKING_SIDE, at_training_size, check_styles, to_style
 from digitlab.pictures.styling import bare_paper
 from digitlab.readers import Hints, is_picture, is_picture_folder, read_source
 from digitlab.readers.picture_file import open_picture
@@ -120,13 +120,13 @@ class SavedModel:
 
         def take_or_search(file: Path) -> Array | Writing:
             picture = open_picture(file, WORKING_SIDE)
-            stored = as_stored(picture, style)
+            stored = at_training_size(picture, style)
             return find_writing(picture, style) if stored is None else stored
 
         results = for_each_picture(take_or_search, files, errors)
         right_size = {file: each for file, each in results.items() if not isinstance(each, Writing)}
         if right_size:
-            have_style, images = keep_styled(np.array(list(right_size.values())), style)
+            have_style, images = check_styles(np.array(list(right_size.values())), style)
             results |= dict(zip(right_size, images, strict=True))
             others = [file for file, kept in zip(right_size, have_style, strict=True) if not kept]
             results |= for_each_picture(search, others, errors)

@@ -37,6 +37,7 @@ def minimise(
     """
     line = StepLine(X, y, weights, l2, row_weights)
     solver = ConjugateGradients(line, Preconditioner(sample, ridge=l2 / len(X)))
+    # `in_turn` compiles each of these methods, for one batch that holds all the rows.
     move_to = in_turn(line.move_to, len(y))
     begin_solve, improve_step = in_turn(solver.begin, len(y)), in_turn(solver.iterate, len(y))
 

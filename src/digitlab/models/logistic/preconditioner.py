@@ -48,6 +48,7 @@ def _principal_directions(X: Array) -> tuple[Array, Array]:
     further round multiplies them by X.T @ X, and makes them orthonormal again.
     """
     # `in_turn` compiles these two products.
+    # `in_turn` compiles these two products.
     combine_rows = in_turn(lambda coefficients: coefficients @ X, _DIRECTIONS)
     project_rows = in_turn(lambda directions: directions @ X.T, _DIRECTIONS)
     uniform = stream(0, "directions").random((_DIRECTIONS, len(X)), np.float32)

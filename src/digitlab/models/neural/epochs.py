@@ -66,11 +66,11 @@ class TrainingLoop:
         self.monitor = monitor
         # Rows that are scored and not trained on, by the prefix of their scores in the history.
         self.held_out: dict[str, Examples] = {}
-        if settings.early_stopping:
+        if settings.early_stopping:  # the monitor says which rows are also_train's, to be kept
             examples, self.held_out["validation_"] = set_aside(
                 examples, settings.validation_fraction, settings.seed, monitor.first_extra_row
             )
-        if examples.watched:
+        if examples.watched:  # the pipeline's validation rows, for the learning curves
             self.held_out["watched_"] = examples.watched
         self.examples = examples
         self.minibatches = Minibatches(settings, examples)
@@ -80,6 +80,7 @@ class TrainingLoop:
         if examples.sample_weight is not None:
             self.row_weights = with_mean_one(examples.sample_weight)[:, None]
             step = partial(_weighted_step, network.step)
+        # Both of these compile a function, and return one that runs it on all the batches.
         self.take_steps = in_turn(step, self.minibatches.size)
         self.row_losses = row_by_row(partial(_loss_and_error, settings.loss), _SCORED_AT_ONCE)
         self.history: dict[str, list[float]] = {"loss": [], "error_sum": [], "accuracy": []}
