@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from photos import photograph
 from PIL import ExifTags, Image, ImageDraw, ImageFont
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from digitlab import DigitlabError, read
 from digitlab.ocr.transcript import SURE
@@ -173,6 +175,15 @@ def test_the_probability_is_that_of_the_whole_text():
     numbers = np.array(["?" not in each.text for each in found])
     assert probabilities[numbers].mean() == pytest.approx(right[numbers].mean(), abs=0.07)
     assert right[probabilities >= SURE].mean() > 0.95 and np.mean(probabilities >= SURE) > 0.35
+
+
+def test_reading_from_several_threads_leaves_blas_as_it_was(hand):
+    pictures = [scenes.photo(hand) for _ in range(6)]
+    in_turn = list(map(read, pictures))
+    with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
+        before = threadpool_info()
+        assert list(pool.map(read, pictures)) == in_turn
+        assert threadpool_info() == before
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(2, 256), st.integers(1, 9))

@@ -249,7 +249,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_bytes(project, tm
 
 def test_a_checkpoint_belongs_to_its_data_params_and_code(monkeypatch):
     first = job.Job(new_model("mlp", {}), np.arange(5), np.arange(2), True, "data")
-    changes = [{}, {"data_fingerprint": "other"}, {"fitted": np.arange(5)[::-1]}]
+    changes = [{}, {"data_fingerprint": "other"}, {"training_rows": np.arange(5)[::-1]}]
     changes += [{"model": new_model("mlp", settings)} for settings in ({"seed": 1}, {"l2": 1e-9})]
     files = {replace(first, **change).checkpoint for change in changes}
     monkeypatch.setattr(job, "source_digest", lambda *_: "edited")

@@ -1,7 +1,8 @@
 """Reading many pictures, or the many lines of one, side by side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from threading import Lock
 from typing import TypeVar
 
@@ -12,7 +13,25 @@ from digitlab.core.machine import cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _FEW = 4  # fewer items are not worth starting threads for
-_CORES_TAKEN = Lock()
+_CORES_TAKEN, _BLAS_LIMITED = Lock(), Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's matrix products on the calling thread, within this block.
+
+    The reader's products are too small to gain from BLAS's threads. On a busy machine those threads
+    wait for each other, which makes reading three times as slow. The limit holds for the whole
+    process, so only the first of several overlapping blocks sets and restores it.
+    """
+    if not _BLAS_LIMITED.acquire(blocking=False):
+        yield
+        return
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        _BLAS_LIMITED.release()
 
 
 def on_all_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -24,8 +43,7 @@ def on_all_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
     if len(items) < _FEW or not _CORES_TAKEN.acquire(blocking=False):
         return list(map(work, items))
     try:
-        # Our threads fill the cores, so BLAS's own would only be in their way.
-        with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
             return list(pool.map(work, items))
     finally:
         _CORES_TAKEN.release()

@@ -11,6 +11,7 @@ from PIL import Image
 from digitlab.core.errors import DigitlabError
 from digitlab.data.style import has_dark_ink
 from digitlab.ocr.layout import FoundLine, find_lines, outside_symbols, read_closely, unread
+from digitlab.ocr.parallel import one_blas_thread
 from digitlab.ocr.recognizer import NOT_A_DIGIT, load_weights
 from digitlab.ocr.transcript import PixelBox, ReadSymbol, Transcript
 from digitlab.pictures.pieces import Box, Piece
@@ -80,6 +81,7 @@ def read(picture: str | os.PathLike[str] | Image.Image | Any) -> Transcript:
     return read_page(viewed).transcript(full_size(viewed))
 
 
+@one_blas_thread()
 def read_page(picture: Image.Image) -> ReadPage:
     """Read a picture, and read it again inverted if ink and paper seem to have been mixed up.
 
