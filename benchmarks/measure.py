@@ -148,7 +148,9 @@ def main(side_name, title, file, fastest_peer="inf"):
     fastest, fastest_result = Timing(math.inf), None
     for name, work in variants_of(side, row, X, y).items():
         # torch.compile may take a minute, which says nothing about the runs after it.
-        warm_up = math.inf if name == "compiled" else WARM_UP_SECONDS[side_name]
+        # Folds run in threads, which cannot be stopped, and would slow the next variant.
+        runs_to_its_end = name == "compiled" or row.folds > 1
+        warm_up = math.inf if runs_to_its_end else WARM_UP_SECONDS[side_name]
         timing, result = time_variant(work, warm_up, fastest_peer, fastest.seconds)
         if timing.seconds < fastest.seconds:
             fastest, fastest_result = timing, result

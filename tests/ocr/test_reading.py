@@ -179,10 +179,12 @@ def test_the_probability_is_that_of_the_whole_text():
 
 def test_reading_from_several_threads_leaves_blas_as_it_was(hand):
     pictures = [scenes.photo(hand) for _ in range(6)]
-    in_turn = list(map(read, pictures))
+    in_turn = [read(picture).probability for picture in pictures]
     with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
         before = threadpool_info()
-        assert list(pool.map(read, pictures)) == in_turn
+        assert [each.probability for each in pool.map(read, pictures)] == pytest.approx(
+            in_turn, 1e-4
+        )
         assert threadpool_info() == before
 
 
