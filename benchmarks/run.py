@@ -1,6 +1,6 @@
 """Time digitlab and its peers on the same work, and print the tables of docs/performance.md.
 
-make bench                       all rows, which takes about 20 minutes
+make bench                       all rows, which takes about 25 minutes
 make bench ROWS='CNN predicts'   the rows whose titles hold one of these words
 
 Each row is printed as soon as it is known. The details of each side's runs go to stderr. A time
