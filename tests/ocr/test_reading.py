@@ -182,9 +182,8 @@ def test_reading_from_several_threads_leaves_blas_as_it_was(hand):
     in_turn = [read(picture).probability for picture in pictures]
     with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
         before = threadpool_info()
-        assert [each.probability for each in pool.map(read, pictures)] == pytest.approx(
-            in_turn, 1e-4
-        )
+        side_by_side = [each.probability for each in pool.map(read, pictures)]
+        assert side_by_side == pytest.approx(in_turn, rel=1e-4)
         assert threadpool_info() == before
 
 

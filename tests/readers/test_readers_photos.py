@@ -88,7 +88,7 @@ def test_heic_is_turned_upright_and_needs_the_extra(digits, tmp_path, monkeypatc
     stored.save(tmp_path / "a.heic", exif=exif.tobytes())
     assert likeness(np.array(open_picture(tmp_path / "a.heic")), np.array(upright)) > 0.99
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(DigitlabError, match=r"a\.heic: this needs an extra.*formats"):
+    with pytest.raises(DigitlabError, match=r"a\.heic: this needs an extra\. .*formats"):
         open_picture(tmp_path / "a.heic")
 
 

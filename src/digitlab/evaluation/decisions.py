@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from digitlab.core.files import Array
+from digitlab.evaluation.rounding import rounded_between
 from digitlab.evaluation.scores import Record
 
 WANTED_ACCURACIES = 0.99, 0.999
 WANTED_PRECISIONS_AND_RECALLS = 0.8, 0.9, 0.95, 0.99
-_FLOAT64_DIGITS = 17  # this many significant digits give any float64 exactly
 
 
 class _CutOffs(NamedTuple):
@@ -43,12 +43,7 @@ class _CutOffs(NamedTuple):
         It is their midpoint with as few digits as possible, such as 0.7 for 0.68 and 0.74.
         """
         low, high = self.just_below[index], self.just_above[index]
-        middle: float = (low + high) / 2
-        for digits in range(1, _FLOAT64_DIGITS + 1):
-            rounded = float(f"{middle:.{digits}g}")
-            if low < rounded < high:
-                return rounded
-        return middle
+        return rounded_between((low + high) / 2, low, high)
 
 
 def coverage(correct: Array, confidence: Array) -> list[Record]:

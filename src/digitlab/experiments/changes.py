@@ -14,11 +14,11 @@ from digitlab.data.dataset import unit_scale
 from digitlab.data.subset import Subset
 from digitlab.experiments.frames import held_out_predictions
 from digitlab.experiments.revisions import Revision
-from digitlab.reporting.text import short
+from digitlab.reporting.text import short, short_in_title
 
 COLUMNS = ["change", "file", "row", "label", "before", "after"]
 _MOST_DRAWN = 25  # the figure shows up to this many fixed images, and as many broken ones
-_LONGEST_MODEL_NAME, _LONGEST_LABEL = 24, 5  # in characters. The figure cuts longer ones short
+_LONGEST_LABEL = 5  # in characters. The figure cuts longer ones short
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class ChangedImages:
         from digitlab.reporting.sheets import changes_sheet
 
         fixed, broken = self._captioned_sample("fixed"), self._captioned_sample("broken")
-        model = short(self.model, _LONGEST_MODEL_NAME)
+        model = short_in_title(self.model)
         title = (
             f"{model}: {len(fixed)} of {self.count('fixed'):,} fixed (left), "
             f"{len(broken)} of {self.count('broken'):,} broken (right); answers before → after"

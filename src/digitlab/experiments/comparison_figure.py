@@ -15,12 +15,12 @@ from digitlab.evaluation.scores import ON_TRAINING_ROWS, advantage
 from digitlab.experiments.comparison import ModelComparison, natural_order
 from digitlab.experiments.comparison_tables import column_names
 from digitlab.reporting.canvas import COLOURS, DPI, log_scale, new_figure
-from digitlab.reporting.text import short, show
+from digitlab.reporting.text import short, short_in_title, show
 
 # Sizes are in inches. Figures are narrow if there are more than two, to fit side by side.
 _WIDTH, _NARROW_WIDTH, _HEIGHT = 5.4, 3.9, 3.8
 _MARGINS = 0.95, 0.2, 0.9, 0.35  # left, right, bottom and top
-_LONGEST_MODEL_NAME, _LONGEST_TICK_LABEL = 24, 16  # in characters
+_LONGEST_TICK_LABEL = 16  # in characters
 _MOST_TICKS = 12  # with more values than this, Matplotlib chooses the ticks of a numeric axis
 _MOST_CATEGORY_LABELS = 20
 _MOST_LEVEL_LETTERS = 30  # tick labels that need more room than this many letters are slanted
@@ -55,7 +55,7 @@ def score_figures(comparison: ModelComparison, score: str) -> list[Any]:
     }
     if not params:
         params = {"experiment": _ParamValues.of([setting.label for setting in settings])}
-    title = f"{short(comparison.model, _LONGEST_MODEL_NAME)}: {_scored_on(comparison)} {score}"
+    title = f"{short_in_title(comparison.model)}: {_scored_on(comparison)} {score}"
     if _is_grid(list(params.values())):
         figure, [axes] = new_figure(_WIDTH, _HEIGHT, margins=_MARGINS)
         _draw_heat_map(axes, comparison, score, params)

@@ -18,6 +18,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from digitlab.core.errors import DigitlabError
 from digitlab.core.seeds import derive_seed
 from digitlab.data.outcome import MIN_PROBABILITY
+from digitlab.evaluation.rounding import rounded_between
 from digitlab.evaluation.scores import advantage
 from digitlab.experiments.engine.sweep_runner import FinishedPoint, Point
 from digitlab.experiments.overrides import key_of, parse, tasks_of, with_overrides
@@ -29,7 +30,6 @@ from digitlab.project.pipeline.params import Params
 _TRIALS_AT_ONCE = 4
 _RANDOM_TRIALS = 6  # drawn at random before Optuna starts to use the scores
 _SIGNIFICANT_DIGITS = 3
-_FLOAT64_DIGITS = 17  # this many significant digits write any float exactly
 _LARGEST_END = 1e300  # of an interval, so that its width cannot overflow
 _MARGIN = 1e-6  # a drawn value stays this fraction of a linear interval away from both ends
 _WORST_SCORES = {"log_loss": -math.log(MIN_PROBABILITY)}  # for any other metric it is 0
@@ -86,11 +86,7 @@ class _SearchRange:
         low, high = self.distribution.low, self.distribution.high
         margin = 0 if self.distribution.log else (high - low) * _MARGIN
         value = min(max(value, low + margin), high - margin)
-        for digits in range(_SIGNIFICANT_DIGITS, _FLOAT64_DIGITS + 1):
-            rounded = float(f"{value:.{digits}g}")
-            if low < rounded < high:
-                return rounded
-        return value
+        return rounded_between(value, low, high, _SIGNIFICANT_DIGITS)
 
 
 def search(sweep: Sweep, trials: int) -> list[FinishedPoint]:

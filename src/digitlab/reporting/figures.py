@@ -19,7 +19,7 @@ from digitlab.evaluation.results import mistakes_of
 from digitlab.evaluation.scores import Record, confusion, pooled_curves
 from digitlab.reporting import charts, sheets
 from digitlab.reporting.canvas import save
-from digitlab.reporting.text import short
+from digitlab.reporting.text import short, short_in_title
 
 # For each figure, its file's name and a function that draws it.
 Drawings = Iterator[tuple[str, Callable[[], Any]]]
@@ -42,7 +42,7 @@ def draw_extras(extras: list[Extra], folder: Path) -> None:
     get them, so they are binarized if the task binarizes.
     """
     for extra in extras:
-        title = f"images of {short(extra.name, 24)}"
+        title = f"images of {short_in_title(extra.name)}"
         rows = sheets.sample_rows(len(extra.subset.data))
         rows = rows[np.argsort(extra.subset.targets[rows], stable=True)]
         sheet = sheets.sample_sheet(extra.subset.seen(rows), extra.subset.data.labels[rows], title)

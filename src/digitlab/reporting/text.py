@@ -67,6 +67,11 @@ def escape_markdown(text: object) -> str:
     return re.sub(f"{symbol}|{outer_underscore}", r"\\\g<0>", one_line)
 
 
+def short_in_title(name: object) -> str:
+    """Shorten a model's or a dataset's name, so that it fits into a figure's title."""
+    return short(name, most=24)
+
+
 def short(name: object, most: int = 12) -> str:
     """Shorten a name to `most` characters, by replacing its middle with an ellipsis.
 
